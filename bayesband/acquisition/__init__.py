@@ -1,0 +1,1 @@
+"""Rules that turn a posterior into one score per arm."""

@@ -1,0 +1,109 @@
+"""What all acquisitions share, and the adapter that makes a plain function one."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import as_numbers, as_scalar
+from bayesband.backend.intake import REAL, Range
+from bayesband.backend.program import Frozen, Port, Program
+from bayesband.backend.streams import Stream, generator_from
+from bayesband.posteriors.base import Posterior
+
+
+class Round(NamedTuple):
+    """What an acquisition knows besides the posterior."""
+
+    t: Tensor  # [runs], counted from 1
+    maximize: bool
+    stream: Stream
+
+    @property
+    def sign(self) -> float:
+        """The direction of optimism."""
+        return 1.0 if self.maximize else -1.0
+
+
+class Acquisition(Frozen, ABC):
+    needs: ClassVar[type[Posterior]] = Posterior
+    outcome_range: Range = REAL
+    """The outcomes for which the rule is sound."""
+
+    def __call__(
+        self,
+        posterior: Posterior,
+        *,
+        t: int = 1,
+        maximize: bool = True,
+        generator: torch.Generator | None = None,
+    ) -> Tensor:
+        """Scores [..., L] for round `t`. With `maximize=False`, optimism is the lower bound."""
+        clock = as_scalar(t, "t", low=1)
+        self.check_posterior(posterior)
+        with posterior.plans.lock:
+            version = self, bool(maximize)
+            program, now, scores = posterior.plans.latest(
+                type(self), version, self._build_call, posterior, bool(maximize)
+            )
+            now.t.fill_(clock)
+            if now.stream.is_used:
+                now.stream.restart(generator)
+            program.run()
+            return scores.read()
+
+    def check_posterior(self, posterior: Posterior) -> None:
+        if not isinstance(posterior, self.needs):
+            fitting = [kind.__name__ for kind in self.needs.__subclasses__()]
+            raise ValueError(
+                f"{type(self).__name__} does not work with {type(posterior).__name__}; "
+                f"it needs a posterior such as {' or '.join(fitting)}"
+            )
+
+    @abstractmethod
+    def plan(self, program: Program, posterior: Any, now: Round) -> Tensor:
+        """Scores [runs, L]."""
+
+    def _build_call(self, posterior: Posterior, maximize: bool) -> tuple[Program, Round, Port]:
+        program = Program(posterior.runs, posterior.device)
+        now = Round(program.buffer(), maximize, Stream(0, program.runs, program.device))
+        scores = self.plan(program, posterior, now)
+        return program, now, Port(scores.view(*posterior.batch_shape, -1))
+
+    def __repr__(self) -> str:
+        settings = [f"{k}={v!r}" for k, v in vars(self).items() if k != "outcome_range"]
+        return f"{type(self).__name__}({', '.join(settings)})"
+
+
+class FromFunction(Acquisition):
+    """Runs `function(posterior, *, t, maximize, generator)` on the host."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if isinstance(function, type) or not callable(function):
+            raise ValueError(
+                f"acquisition must be an object such as Thompson(), or a function, not {function!r}"
+            )
+        self.function = function
+
+    def plan(self, program: Program, posterior: Posterior, now: Round) -> Tensor:
+        keys, out = now.stream.plan_keys(program), program.buffer(posterior.num_arms)
+        shape = (*posterior.batch_shape, posterior.num_arms)
+        port = Port(out.view(shape))
+
+        def score() -> None:
+            scores = self.function(
+                posterior, t=int(now.t[0]), maximize=now.maximize, generator=generator_from(keys)
+            )
+            scores = scores.detach() if isinstance(scores, Tensor) else as_numbers(scores, "scores")
+            if tuple(scores.shape) != shape:
+                raise ValueError(
+                    f"the acquisition gave scores of shape {tuple(scores.shape)}, not {shape}"
+                )
+            port.write(scores)
+
+        program.host(score)
+        return out

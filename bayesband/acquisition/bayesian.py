@@ -1,0 +1,82 @@
+"""Acquisitions that work with any posterior."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from bayesband.acquisition.base import Acquisition, Round
+from bayesband.backend.arrays import ArrayLike, as_finite, as_scalar, broadcast
+from bayesband.backend.program import Port, Program
+from bayesband.backend.routine import Array, routine
+from bayesband.posteriors.base import Posterior
+
+
+@routine
+def _bound(
+    run: int, arm: int, mean: Array, variance: Array, beta: Array, sign: float, cap: float, out: Array
+) -> None:
+    out[run, arm] = min(mean[run, arm] + sign * math.sqrt(beta[run] * variance[run, arm]), cap)
+
+
+@routine
+def _optimistic_level(run: int, t: Array, delta: float, maximize: int, levels: Array) -> None:
+    tail = delta if delta > 0.0 else 1.0 / max(t[run], 2.0)
+    levels[run] = 1.0 - tail if maximize else tail
+
+
+class Greedy(Acquisition):
+    """The posterior mean. It never explores on purpose."""
+
+    def plan(self, program: Program, posterior: Posterior, now: Round) -> Tensor:
+        return posterior.plan_mean(program)
+
+
+class Thompson(Acquisition):
+    """One joint draw from the posterior."""
+
+    def plan(self, program: Program, posterior: Posterior, now: Round) -> Tensor:
+        return posterior.plan_draws(program, now.stream, 1)[:, 0]
+
+
+class UCB(Acquisition):
+    """mean +- sqrt(beta) std, and at most `cap`. `beta` is a number or `beta(t, posterior)`."""
+
+    def __init__(
+        self, beta: float | Callable[[int, Any], ArrayLike], *, cap: float | None = None
+    ) -> None:
+        self.beta = beta if callable(beta) else as_scalar(beta, "beta", low=0)
+        self.cap = None if cap is None else as_scalar(cap, "cap")
+
+    def plan(self, program: Program, posterior: Posterior, now: Round) -> Tensor:
+        schedule = self.beta
+        beta = program.buffer(fill=0.0 if callable(schedule) else schedule)
+        if callable(schedule):
+            port, clock = Port(beta), Port(now.t)
+
+            def follow_schedule() -> None:
+                value = as_finite(schedule(int(clock.on_host()[0]), posterior), "beta", low=0)
+                if value.ndim:
+                    value = np.ravel(broadcast(value, posterior.batch_shape, "beta"))
+                port.write(value)
+
+            program.host(follow_schedule)
+        mean, variance = posterior.plan_mean(program), posterior.plan_variance(program)
+        cap = math.inf if self.cap is None else self.cap
+        return program.map(_bound, posterior.num_arms, mean, variance, beta, now.sign, cap)
+
+
+class BayesUCB(Acquisition):
+    """The posterior's 1 - delta quantile. By default delta is 1 / t, and 1/2 in the first round."""
+
+    def __init__(self, delta: float | None = None) -> None:
+        self.delta = None if delta is None else as_scalar(delta, "delta", 1e-15, 0.5)
+
+    def plan(self, program: Program, posterior: Posterior, now: Round) -> Tensor:
+        levels = program.buffer()
+        program.launch(_optimistic_level, now.t, self.delta or 0.0, now.maximize, levels)
+        return posterior.plan_quantile(program, levels)

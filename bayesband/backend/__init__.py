@@ -1,0 +1,1 @@
+"""What every part stands on: routines, the programs that launch them, and random streams."""

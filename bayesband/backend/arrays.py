@@ -1,0 +1,198 @@
+"""The boundary: users' values become checked arrays, numbers and devices."""
+
+from __future__ import annotations
+
+import importlib.util
+import math
+import operator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+ArrayLike = Any
+"""A list, a NumPy array, a pandas object or a tensor."""
+
+CPU = torch.device("cpu")
+LARGEST = 1e100
+"""The largest magnitude of an input. Sums of squares of such values still fit a float64."""
+MOST_NUMBERS = {"cpu": 1 << 28, "cuda": 1 << 30}
+"""The most numbers in one tensor. A policy holds a handful of its largest."""
+
+
+def check_size(shape: tuple[int, ...], device: torch.device) -> None:
+    if math.prod(shape) > MOST_NUMBERS[device.type]:
+        raise ValueError(
+            f"this needs an array of {' x '.join(f'{n:,}' for n in shape)} numbers, above the "
+            f"limit of {MOST_NUMBERS[device.type]:,}; use fewer runs, arms or draws at a time"
+        )
+
+
+def allocate(
+    shape: tuple[int, ...],
+    device: torch.device,
+    dtype: torch.dtype = torch.float64,
+    fill: float = 0,
+) -> Tensor:
+    check_size(shape, device)
+    # State made in a caller's inference mode could not be updated outside it.
+    with torch.inference_mode(False):
+        return torch.full(shape, fill, dtype=dtype, device=device)
+
+
+def as_tensor(values: np.ndarray) -> Tensor:
+    """A view where torch can share the memory, otherwise a copy."""
+    return torch.from_numpy(np.require(values, requirements=["C", "W"]))
+
+
+def owned(values: np.ndarray | Tensor, device: torch.device, runs: int | None = None) -> Tensor:
+    """A contiguous copy on `device`; with `runs`, a leading axis of 1 is repeated that often."""
+    if isinstance(values, np.ndarray):
+        values = as_tensor(values)
+    shape = tuple(values.shape) if runs is None else (runs, *values.shape[1:])
+    return allocate(shape, device, values.dtype).copy_(values)
+
+
+def as_device(device: str | torch.device) -> torch.device:
+    try:
+        device = torch.device(device)
+    except (RuntimeError, TypeError):
+        raise ValueError(f"device must be 'cpu' or 'cuda', not {device!r}") from None
+    if device.type == "cpu":
+        return CPU
+    if device.type != "cuda":
+        raise ValueError(f"device must be 'cpu' or 'cuda', not {device.type!r}")
+    if not torch.cuda.is_available():
+        raise ValueError("CUDA was asked for, but torch finds no CUDA device; use 'cpu'")
+    if importlib.util.find_spec("numba_cuda") is None:
+        raise ValueError("CUDA needs numba-cuda; install bayesband with its 'cuda' extra")
+    index = torch.cuda.current_device() if device.index is None else device.index
+    if index >= torch.cuda.device_count():
+        raise ValueError(f"there is no {device}: torch finds {torch.cuda.device_count()} devices")
+    return torch.device("cuda", index)
+
+
+def device_of(*values: object) -> torch.device:
+    """The device of the first tensor among `values` that is off the CPU, or else the CPU."""
+    for value in values:
+        if isinstance(value, Tensor) and not value.is_cpu:
+            return as_device(value.device)
+    return CPU
+
+
+def as_numbers(values: ArrayLike, name: str) -> np.ndarray:
+    """Booleans, integers or floats on the host. May share memory with `values`."""
+    if isinstance(values, Tensor):
+        try:
+            array = values.numpy()
+        except (TypeError, RuntimeError):  # off the CPU, tracked by autograd, or bfloat16
+            array = (values.double() if values.is_floating_point() else values).numpy(force=True)
+    else:
+        try:
+            array = np.asarray(values)
+            if array.dtype.kind == "O":
+                array = array.astype(np.float64)
+        except (TypeError, ValueError, RuntimeError, OverflowError) as error:
+            raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype.name} values")
+    return array
+
+
+def describe_range(low: float, high: float) -> str:
+    if low > -LARGEST and high < LARGEST:
+        return f"in [{low:g}, {high:g}]"
+    if low > -LARGEST:
+        return f"at least {low:g}"
+    return f"at most {high:g}" if high < LARGEST else "any real number"
+
+
+def range_error(name: str, value: float, low: float, high: float) -> ValueError:
+    if not math.isfinite(value):
+        return ValueError(f"{name} must be finite, but got {'NaN' if math.isnan(value) else value}")
+    if abs(value) > LARGEST:
+        return ValueError(f"{name} must be at most {LARGEST:g} in magnitude, but got {value:g}")
+    return ValueError(f"{name} must be {describe_range(low, high)}, but got {value!r}")
+
+
+def as_finite(
+    values: ArrayLike, name: str, low: float = -LARGEST, high: float = LARGEST
+) -> np.ndarray:
+    """Float64 values within [low, high]. May share memory with `values`."""
+    array = as_numbers(values, name)
+    check_size(array.shape, device_of(values))
+    array = array.astype(np.float64, copy=False)
+    if array.size and not low <= array.min() <= array.max() <= high:
+        raise range_error(name, float(array[~((low <= array) & (array <= high))][0]), low, high)
+    return array
+
+
+def as_positive(values: ArrayLike, name: str) -> np.ndarray:
+    array = as_finite(values, name)
+    if array.size and array.min() < 1 / LARGEST:
+        raise ValueError(f"{name} must be positive (1e-100 or more), but got {array.min():g}")
+    return array
+
+
+def as_scalar(value: ArrayLike, name: str, low: float = -LARGEST, high: float = LARGEST) -> float:
+    array = as_finite(value, name, low, high)
+    if array.size != 1:
+        raise ValueError(f"{name} must be one number, but has shape {array.shape}")
+    return float(array.item())
+
+
+def as_scale(value: ArrayLike, name: str) -> float:
+    return as_scalar(as_positive(value, name), name)
+
+
+def as_count(value: Any, name: str, least: int = 1) -> int:
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise ValueError(f"{name} must be a whole number, but got {value!r}") from None
+    if count < least or isinstance(value, bool):
+        raise ValueError(f"{name} must be a whole number of at least {least}, but got {value}")
+    return count
+
+
+def as_indices(values: ArrayLike, name: str) -> np.ndarray:
+    """Whole numbers on the host, not yet checked for range."""
+    array = as_numbers(values, name)
+    kind = array.dtype.kind
+    if kind == "i":
+        return array
+    if kind == "b":
+        raise ValueError(f"{name} must be indices, not a boolean mask")
+    whole = np.isfinite(array) & (array == np.floor(array))
+    if not whole.all():
+        raise ValueError(f"{name} must be whole numbers, but got {array[~whole][0]}")
+    if array.size and np.abs(array).max() >= 2.0**62:
+        raise IndexError(f"{name} holds an index out of range: {np.abs(array).max()}")
+    return array.astype(np.int64)
+
+
+def check_arms(arms: np.ndarray, num_arms: int) -> None:
+    """Raise unless every entry is an arm or the padding, -1."""
+    outside = (arms < -1) | (arms >= num_arms)
+    if outside.any():
+        raise IndexError(f"arm {arms[outside][0]} is out of range for {num_arms} arms")
+
+
+def as_mask(values: ArrayLike, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    """Booleans with `shape`, to which leading axes are broadcast."""
+    array = as_numbers(values, name)
+    if array.dtype.kind != "b" and not ((array == 0) | (array == 1)).all():
+        raise ValueError(f"{name} must be a boolean mask, not indices or other numbers")
+    if array.shape != shape:
+        if array.shape[-1:] != shape[-1:]:
+            raise ValueError(f"{name} has shape {array.shape}, but {shape} is needed")
+        array = broadcast(array, shape, name)
+    return array.astype(np.bool_, copy=False)
+
+
+def broadcast(array: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray:
+    try:
+        return np.broadcast_to(array, shape)
+    except ValueError:
+        raise ValueError(f"{name} has shape {array.shape}, but {shape} is needed") from None

@@ -1,0 +1,224 @@
+"""Runs a sequence of launches on CPU threads with no Python between them.
+
+Each routine is compiled once, to a C function that reads its arguments from a table of integers.
+A tape lists (function, table) pairs, and one compiled loop replays it. So any mix of parts runs at
+the speed of a hand-fused loop, and no mix needs a compilation of its own.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from itertools import pairwise
+from time import perf_counter
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from bayesband.backend.launch import Launch, TensorKind
+from bayesband.backend.routine import cached_where_possible, entry_name, rebind, translate
+
+_ELEMENT_TYPES = {
+    torch.float64: types.float64,
+    torch.int64: types.int64,
+    torch.uint32: types.uint32,
+    torch.bool: types.boolean,
+}
+_WORD = ir.IntType(64)
+_ENTRY_SIGNATURE = types.void(types.int64, types.int64, types.int64, types.CPointer(types.int64))
+# Without Numba's runtime there is no reference counting, and an allocation fails to compile.
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+
+# Waking a thread costs about 50 microseconds, more while torch's own threads are still spinning.
+_SECONDS_WORTH_THREADS = 5e-4
+_SECONDS_PER_ITEM_GUESS = 1e-8
+_LANES_WORTH_THREADS = 1 << 15
+
+# The templates below see these under other values; see `rebind`.
+body: Any = None
+unpack: Any = None
+
+
+def _run_entry(run: int, first: int, last: int, table: Any) -> None:
+    body(run, *unpack(table))
+
+
+def _lanes_entry(run: int, first: int, last: int, table: Any) -> None:
+    arguments = unpack(table)
+    # The clamp shows LLVM that no index is negative, which it needs in order to vectorise.
+    for lane in range(max(first, 0), last):
+        body(run, lane, *arguments)
+
+
+def _jit(function: Any, reorders_sums: bool) -> Any:
+    return numba.njit(  # type: ignore[call-overload]
+        forceinline=True,
+        fastmath={"contract", "reassoc"} if reorders_sums else {"contract"},
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+        **_OPTIONS,
+    )(function)
+
+
+def _pack(arguments: Sequence[Any]) -> list[int]:
+    words: list[int] = []
+    for argument in arguments:
+        if isinstance(argument, tuple):
+            words += _pack(argument)
+        elif isinstance(argument, torch.Tensor):
+            words += [argument.data_ptr(), *argument.shape]
+        elif isinstance(argument, float):
+            words += struct.unpack("q", struct.pack("d", argument))
+        else:
+            words.append(argument)
+    return words
+
+
+def numba_type(kind: Any) -> Any:
+    """The type under which a routine sees one entry of a layout, or a whole layout."""
+    if isinstance(kind, TensorKind):
+        return types.Array(_ELEMENT_TYPES[kind.dtype], kind.axes, "C")
+    if isinstance(kind, tuple):
+        return types.Tuple([numba_type(member) for member in kind])
+    return types.float64 if kind is float else types.int64
+
+
+def _unpacker(layout: tuple[Any, ...]) -> Any:
+    """The compiled inverse of `_pack`."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        words = (builder.load(builder.gep(operands[0], [_WORD(i)])) for i in range(1 << 16))
+
+        def read(member: Any) -> Any:
+            if isinstance(member, types.BaseTuple):
+                return context.make_tuple(builder, member, [read(part) for part in member])
+            if not isinstance(member, types.Array):
+                return builder.bitcast(next(words), context.get_value_type(member))
+            array = context.make_array(member)(context, builder)
+            data = builder.inttoptr(next(words), array.data.type)
+            shape = [next(words) for _ in range(member.ndim)]
+            strides = [_WORD(context.get_abi_sizeof(context.get_data_type(member.dtype)))]
+            for extent in shape[:0:-1]:
+                strides.insert(0, builder.mul(strides[0], extent))
+            context.populate_array(
+                array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None
+            )
+            return array._getvalue()
+
+        return read(signature.return_type)
+
+    return intrinsic(lambda _, table: (numba_type(layout)(table), generate))
+
+
+@cache
+def _entry(function: Any, layout: tuple[Any, ...], has_lanes: bool) -> Any:
+    entry = rebind(
+        _lanes_entry if has_lanes else _run_entry,
+        entry_name(function, layout),
+        body=translate(function, _jit),
+        unpack=_unpacker(layout),
+    )
+    return cached_where_possible(
+        lambda cache: numba.cfunc(_ENTRY_SIGNATURE, cache=cache, **_OPTIONS)(entry)
+    )
+
+
+@intrinsic
+def _call(_: Any, address: Any, run: Any, first: Any, last: Any, table: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> None:
+        pointer = _WORD.as_pointer()
+        entry = ir.FunctionType(ir.VoidType(), [_WORD, _WORD, _WORD, pointer])
+        function = builder.inttoptr(operands[0], entry.as_pointer())
+        builder.call(function, [*operands[1:4], builder.inttoptr(operands[4], pointer)])
+
+    return types.void(*[types.int64] * 5), generate
+
+
+def _replay_source(tape: Any, first_run: int, last_run: int, repeats: int) -> None:
+    # Runs are independent, so one run does all its repeats while its state is in the cache.
+    for run in range(first_run, last_run):
+        for _ in range(repeats):
+            for i in range(tape.shape[0]):
+                _call(tape[i, 0], run, tape[i, 1], tape[i, 2], tape[i, 3])  # type: ignore[call-arg]
+
+
+_replay = cached_where_possible(lambda cache: numba.njit(nogil=True, cache=cache)(_replay_source))
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    # Numba's own thread pools are either unsafe after a fork or unsafe under a caller's threads.
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="bayesband")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def _in_parallel(work: Callable[[int, int], None], count: int, threads: int) -> None:
+    """Call `work(first, last)` on even shares of `range(count)`."""
+    own, *others = pairwise(count * i // threads for i in range(threads + 1))
+    futures = [_pool().submit(work, *share) for share in others]
+    try:
+        work(*own)
+    finally:
+        wait(futures)
+    for future in futures:
+        future.result()
+
+
+class Tape:
+    """Consecutive launches, bound to their tensors. Uses up to `torch.get_num_threads()`."""
+
+    def __init__(self, launches: Sequence[Launch], runs: int) -> None:
+        self._launches = launches  # keeps alive the memory that the tables point to
+        self._runs = runs
+        self._tables = [np.array(_pack(launch.arguments), dtype=np.int64) for launch in launches]
+        rows = [
+            (
+                _entry(launch.routine, launch.layout, launch.lanes is not None).address,
+                0,
+                launch.width,
+                table.ctypes.data,
+            )
+            for launch, table in zip(launches, self._tables, strict=True)
+        ]
+        self._tape = np.array(rows, dtype=np.int64)
+        widths = [launch.width for launch in launches]
+        self._divisible = runs > 1 or max(widths) >= _LANES_WORTH_THREADS
+        self._seconds = runs * sum(widths) * _SECONDS_PER_ITEM_GUESS
+
+    def __call__(self, repeats: int = 1) -> None:
+        if not self._divisible:
+            _replay(self._tape, 0, 1, repeats)
+            return
+        worth_threads = self._seconds * repeats > _SECONDS_WORTH_THREADS
+        threads = torch.get_num_threads() if worth_threads else 1
+        start = perf_counter()
+        if threads == 1:
+            _replay(self._tape, 0, self._runs, repeats)
+        elif self._runs > 1:
+            threads = min(threads, self._runs)
+            _in_parallel(lambda *runs: _replay(self._tape, *runs, repeats), self._runs, threads)
+        else:
+            for _ in range(repeats):
+                for row in self._tape:
+                    self._share_lanes(row, threads)
+        self._seconds = (perf_counter() - start) * threads / repeats
+
+    @staticmethod
+    def _share_lanes(row: np.ndarray, threads: int) -> None:
+        address, _, lanes, table = row
+
+        def work(first: int, last: int) -> None:
+            _replay(np.array([[address, first, last, table]], dtype=np.int64), 0, 1, 1)
+
+        _in_parallel(work, lanes, threads if lanes >= _LANES_WORTH_THREADS else 1)

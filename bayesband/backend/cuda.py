@@ -1,0 +1,101 @@
+"""Runs launches as CUDA kernels on torch's current stream, one thread per work item."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from numba import cuda
+
+from bayesband.backend.launch import Launch
+from bayesband.backend.routine import cached_where_possible, entry_name, rebind, translate
+
+_LARGEST_BLOCK = 128
+_BLOCKS_TO_FILL_A_CARD = 1024
+
+# The templates below see this under another value; see `rebind`.
+body: Any = None
+
+
+def _run_kernel(items: int, lanes: int, arguments: Any) -> None:
+    item = cuda.grid(1)
+    if item < items:
+        body(item, *arguments)
+
+
+def _lanes_kernel(items: int, lanes: int, arguments: Any) -> None:
+    item = cuda.grid(1)
+    if item < items:
+        run = item // lanes
+        body(run, item - run * lanes, *arguments)
+
+
+def _jit(function: Any, reorders_sums: bool) -> Any:
+    return cuda.jit(device=True)(function)
+
+
+def kernel_source(function: Any, layout: tuple[Any, ...], has_lanes: bool) -> Any:
+    """The uncompiled kernel `(items, lanes, arguments)` for a routine."""
+    template = _lanes_kernel if has_lanes else _run_kernel
+    return rebind(template, entry_name(function, layout), body=translate(function, _jit))
+
+
+@cache
+def _kernel(function: Any, layout: tuple[Any, ...], has_lanes: bool) -> Any:
+    source = kernel_source(function, layout, has_lanes)
+    return cached_where_possible(lambda cache: cuda.jit(cache=cache)(source))
+
+
+def _device_view(argument: Any) -> Any:
+    if isinstance(argument, tuple):
+        return tuple(map(_device_view, argument))
+    if isinstance(argument, torch.Tensor):
+        # Everything runs on torch's stream, so Numba has nothing to wait for.
+        return cuda.as_cuda_array(argument, sync=False)
+    return argument
+
+
+class Kernels:
+    """Consecutive launches, bound to their tensors."""
+
+    def __init__(self, launches: Sequence[Launch], runs: int, device: torch.device) -> None:
+        self._device = device
+        self._calls = []
+        self._configured: dict[int, list[Any]] = {}
+        with cuda.gpus[device.index]:
+            for launch in launches:
+                items = runs * launch.width
+                # Threads of one warp wait for each other's branches, so while the card has room,
+                # whole-run routines (searches, heaps) get a warp each.
+                block = _LARGEST_BLOCK
+                if launch.width == 1:
+                    block = min(block, -(-items // _BLOCKS_TO_FILL_A_CARD))
+                kernel = _kernel(launch.routine, launch.layout, launch.lanes is not None)
+                arguments = (items, launch.width, _device_view(launch.arguments))
+                self._calls.append((kernel, -(-items // block), block, arguments))
+
+    def _configure(self, handle: int) -> list[Any]:
+        stream = cuda.external_stream(handle)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*Grid size")
+            return [kernel[grid, block, stream] for kernel, grid, block, _ in self._calls]
+
+    def __call__(self, repeats: int = 1) -> None:
+        handle = torch.cuda.current_stream(self._device).cuda_stream
+        with cuda.gpus[self._device.index]:
+            if handle not in self._configured:
+                self._configured[handle] = self._configure(handle)
+            for _ in range(repeats):
+                for configured, call in zip(self._configured[handle], self._calls, strict=True):
+                    configured(*call[-1])
+
+
+def capture(step: Callable[[], None], device: torch.device) -> Callable[[], None]:
+    """Record `step` as a CUDA graph, without running it, and return what replays it."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.device(device), torch.cuda.graph(graph, stream=torch.cuda.Stream(device)):
+        step()
+    return graph.replay

@@ -1,0 +1,132 @@
+"""Takes in a caller's observations: all are checked before any state changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import LARGEST, describe_range, range_error
+from bayesband.backend.program import Port, Program
+from bayesband.backend.routine import Array, routine
+
+
+class Range(NamedTuple):
+    """The values that a part accepts or gives: an interval, or only its two ends."""
+
+    low: float = -LARGEST
+    high: float = LARGEST
+    ends_only: bool = False
+
+    def covers(self, other: Range) -> bool:
+        if self.ends_only:
+            return other == self
+        return self.low <= other.low and other.high <= self.high
+
+    def meet(self, other: Range) -> Range:
+        low, high = max(self.low, other.low), min(self.high, other.high)
+        return Range(low, high, self.ends_only or other.ends_only)
+
+    def error(self, name: str, value: float) -> ValueError:
+        if self.ends_only and abs(value) <= LARGEST:
+            return ValueError(f"{name} must be {self}, but got {value!r}")
+        return range_error(name, value, self.low, self.high)
+
+    def __str__(self) -> str:
+        if self.ends_only:
+            return f"{self.low:g} or {self.high:g}"
+        return describe_range(self.low, self.high)
+
+
+REAL = Range()
+NON_NEGATIVE = Range(0.0)
+UNIT = Range(0.0, 1.0)
+BINARY = Range(0.0, 1.0, ends_only=True)
+
+
+@routine
+def _check_arms(run: int, step: int, arms: Array, num_arms: int, bad: Array, flag: Array) -> None:
+    for slot in range(arms.shape[2]):
+        if not -1 <= arms[run, step, slot] < num_arms:
+            bad[0] = arms[run, step, slot]
+            flag[0] = 1
+
+
+@routine
+def _check_values(
+    run: int,
+    step: int,
+    arms: Array,
+    values: Array,
+    one_per_arm: int,
+    low: float,
+    high: float,
+    ends_only: int,
+    bad: Array,
+    flag: Array,
+) -> None:
+    for slot in range(values.shape[2]):
+        value = values[run, step, slot]
+        allowed = (value == low or value == high) if ends_only else low <= value <= high
+        if not allowed and not (one_per_arm and arms[run, step, slot] < 0):
+            bad[0] = value
+            flag[0] = 1
+
+
+def as_rounds(array: np.ndarray, batch_shape: tuple[int, ...], name: str) -> np.ndarray:
+    """[K], [..., K] or a log [N, ..., K], as [runs, N, K]."""
+    if array.ndim <= 1 and not batch_shape:
+        return array.reshape(1, 1, array.size)
+    if array.ndim <= 1:
+        array = np.broadcast_to(array, (*batch_shape, array.size))
+    if array.shape[:-1] == batch_shape:
+        array = array[None]
+    if array.shape[1:-1] != batch_shape:
+        one_round = ", ".join([*map(str, batch_shape), "K"])
+        raise ValueError(
+            f"{name} has shape {array.shape}, but [{one_round}] is needed, "
+            f"or [N, {one_round}] for a log of N rounds"
+        )
+    runs = int(np.prod(batch_shape))
+    return array.reshape(len(array), runs, array.shape[-1]).swapaxes(0, 1)
+
+
+class Intake:
+    """Checks arms [runs, N, K] and values [runs, N, M], then runs what `plan` made of them."""
+
+    def __init__(
+        self,
+        device: torch.device,
+        arms_shape: tuple[int, ...],
+        values_width: int | None,
+        num_arms: int,
+        accepted: Range,
+        plan: Callable[[Program, Tensor, Tensor], None],
+    ) -> None:
+        """With `values_width=None` there is one value per arm, which is ignored at padding."""
+        runs, rounds, width = arms_shape
+        self._check = check = Program(runs, device)
+        self._arms = Port(check.buffer(rounds, width, dtype=torch.int64))
+        self._values = Port(check.buffer(rounds, values_width or width))
+        arms, values = self._arms.tensor, self._values.tensor
+        bad_arm, bad_value = check.buffer(dtype=torch.int64), check.buffer()
+        arm_flag = check.flag(
+            lambda: IndexError(f"arm {int(bad_arm[0])} is out of range for {num_arms} arms")
+        )
+        value_flag = check.flag(lambda: accepted.error("outcomes", float(bad_value[0])))
+        check.launch(_check_arms, arms, num_arms, bad_arm, arm_flag, lanes=rounds)
+        one_per_arm = values_width is None
+        check.launch(
+            _check_values, arms, values, one_per_arm, *accepted, bad_value, value_flag, lanes=rounds
+        )
+        self._apply = Program(runs, device)
+        plan(self._apply, arms, values)
+
+    def __call__(self, arms: np.ndarray, values: np.ndarray) -> None:
+        self._arms.write(arms)
+        self._values.write(values)
+        self._check.run()
+        self._apply.run()

@@ -1,0 +1,229 @@
+"""Programs: the steps of a call, planned once over fixed tensors and then run many times."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable
+from itertools import groupby
+from numbers import Integral
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import allocate, as_tensor
+from bayesband.backend.launch import Launch
+
+Plan = TypeVar("Plan")
+
+_MOST_FLAGS = 16
+_NO_FLAG_SET = bytes(8 * _MOST_FLAGS)
+# Eager repeats before a CUDA graph is captured: they compile the kernels and settle lazy state.
+_WARM_UP_REPEATS = 3
+
+
+class Program:
+    """An ordered list of steps over `runs` independent runs.
+
+    Parts add their steps in `plan_*` methods and pass each other the tensors that those steps will
+    fill. Nothing is computed until `run`, so a tensor given to a step must be updated in place and
+    never replaced.
+    """
+
+    def __init__(self, runs: int, device: torch.device) -> None:
+        self.runs = runs
+        self.device = device
+        self.needs_host = False
+        self._steps: list[Launch | Callable[[], object]] = []
+        self._bound: list[Callable[..., object]] | None = None
+        self._only_launches = True
+        self._errors: list[Callable[[], Exception]] = []
+        self._flags = Port(allocate((_MOST_FLAGS,), device, torch.int64))
+        self._eager_repeats = 0
+        self._replay_graph: Callable[[], None] | None = None
+
+    def buffer(self, *shape: int, dtype: torch.dtype = torch.float64, fill: float = 0) -> Tensor:
+        """Working memory [runs, *shape]."""
+        return allocate((self.runs, *shape), self.device, dtype, fill)
+
+    def constant(self, values: Tensor | np.ndarray) -> Tensor:
+        """Read-only data, on the program's device."""
+        return torch.as_tensor(values, device=self.device).contiguous()
+
+    def flag(self, error: str | Callable[[], Exception]) -> Tensor:
+        """A tensor [1] that a routine sets to make `run` raise: `ValueError(error)` or `error()`."""
+        self._errors.append((lambda: ValueError(error)) if isinstance(error, str) else error)
+        return self._flags.tensor[len(self._errors) - 1].view(1)
+
+    def launch(self, routine: Callable[..., None], *arguments: Any, lanes: int | None = None) -> None:
+        """Add `routine(run, *arguments)`, or `routine(run, lane, *arguments)` for every lane."""
+        if lanes != 0:
+            self._steps.append(Launch(routine, self._argument(arguments), lanes))
+
+    def map(self, routine: Callable[..., None], lanes: int, *arguments: Any) -> Tensor:
+        """Launch `routine(run, lane, *arguments, out)` and return the new `out`, [runs, lanes]."""
+        out = self.buffer(lanes)
+        self.launch(routine, *arguments, out, lanes=lanes)
+        return out
+
+    def dense(self, step: Callable[[], object]) -> None:
+        """Add torch operations that have static shapes and never wait for the device."""
+        self._only_launches = False
+        self._steps.append(step)
+
+    def host(self, step: Callable[[], object]) -> None:
+        """Add any Python. It runs only if no earlier step has set a flag."""
+        self.needs_host = True
+        self.dense(self._raise_if_flagged)
+        self.dense(step)
+
+    def run(self, repeats: int = 1) -> None:
+        """Run all the steps, `repeats` times over, then raise the first flag that was set."""
+        steps = self._bound if self._bound is not None else self._bind()
+        if repeats == 1:
+            for step in steps:
+                step()
+        elif self.device.type == "cuda" and not self.needs_host:
+            self._repeat_as_graph(repeats)
+        elif self._only_launches and steps:
+            steps[0](repeats)
+        else:
+            for _ in range(repeats):
+                self._run_once()
+        if self._errors:
+            self._raise_if_flagged()
+
+    def _argument(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(self._argument, value))
+        if not isinstance(value, Tensor):
+            return int(value) if isinstance(value, Integral | np.bool_) else float(value)
+        # Compiled code trusts both, and would read the wrong memory.
+        if value.device != self.device or not value.is_contiguous():
+            raise ValueError(f"a routine needs contiguous tensors on {self.device}")
+        return value
+
+    def _bind(self) -> list[Callable[..., object]]:
+        bound: list[Any] = []
+        for are_launches, steps in groupby(self._steps, lambda step: isinstance(step, Launch)):
+            bound += [self._bind_launches(list(steps))] if are_launches else steps
+        self._bound = bound
+        return bound
+
+    def _bind_launches(self, launches: list[Any]) -> Callable[..., None]:
+        # Imported here, since Numba takes a while to load and numba-cuda is optional.
+        if self.device.type == "cuda":
+            from bayesband.backend.cuda import Kernels
+
+            return Kernels(launches, self.runs, self.device)
+        from bayesband.backend.cpu import Tape
+
+        return Tape(launches, self.runs)
+
+    def _run_once(self) -> None:
+        for step in self._bound or ():
+            step()
+
+    def _repeat_as_graph(self, repeats: int) -> None:
+        from bayesband.backend.cuda import capture
+
+        for _ in range(repeats):
+            if self._replay_graph is None and self._eager_repeats == _WARM_UP_REPEATS:
+                self._replay_graph = capture(self._run_once, self.device)
+            if self._replay_graph is None:
+                self._eager_repeats += 1
+                self._run_once()
+            else:
+                self._replay_graph()
+
+    def _raise_if_flagged(self) -> None:
+        flags = self._flags.on_host()
+        if flags.tobytes() != _NO_FLAG_SET:
+            error = self._errors[np.flatnonzero(flags)[0]]()
+            self._flags.write(np.int64(0))
+            raise error
+
+
+class Port:
+    """A program's input or output. On the CPU it goes through NumPy, which is quicker to call."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+        self._array = tensor.numpy() if tensor.device.type == "cpu" else None
+
+    def write(self, values: Any) -> None:
+        """Copy in a NumPy array or a tensor that broadcasts to this shape."""
+        if isinstance(values, Tensor):
+            self.tensor.copy_(values)
+        elif self._array is not None:
+            self._array[...] = values
+        else:
+            self.tensor.copy_(as_tensor(values))
+
+    def on_host(self) -> np.ndarray:
+        """The contents, valid until the program runs again."""
+        return self._array if self._array is not None else self.tensor.cpu().numpy()
+
+    def read(self, length: int | None = None) -> Tensor:
+        """A copy of the contents, or of the first `length` entries."""
+        if self._array is None:
+            return self.tensor[:length].clone()
+        return torch.from_numpy(self._array[:length].copy())
+
+
+class Plans:
+    """An object's planned calls, with the lock that guards their working memory.
+
+    Plans point at raw memory, so a copy or a pickle of this is empty.
+    """
+
+    _MOST_PLANS = 256
+    _MOST_NUMBERS = 1 << 24
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self._plans: dict[Hashable, Any] = {}
+        self._numbers = 0
+
+    def get(self, key: Hashable, build: Callable[..., Plan], *arguments: Any, size: int = 0) -> Plan:
+        """The plan under `key`, built by `build(*arguments)` if new.
+
+        `size` counts the numbers in a plan whose shape the caller's input decides, so that calls
+        of ever new shapes cannot fill the memory.
+        """
+        plan = self._plans.get(key)
+        if plan is None:
+            plan = build(*arguments)
+            if size > self._MOST_NUMBERS:
+                return plan
+            if len(self._plans) == self._MOST_PLANS or self._numbers + size > self._MOST_NUMBERS:
+                self.clear()
+            self._plans[key] = plan
+            self._numbers += size
+        return plan
+
+    def latest(
+        self, key: Hashable, version: object, build: Callable[..., Plan], *arguments: Any
+    ) -> Plan:
+        """As `get`, but a new `version` replaces the plan and frees what the old one held."""
+        if self._plans.get(key, (None,))[0] != version:
+            self._plans[key] = version, build(*arguments)
+        return self._plans[key][1]
+
+    def clear(self) -> None:
+        self._plans.clear()
+        self._numbers = 0
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Plans, ()
+
+
+class Frozen:
+    """Refuses to change a public attribute, since plans have the old value built in."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in vars(self) and not name.startswith("_"):
+            kind = type(self).__name__
+            raise AttributeError(f"{kind}.{name} cannot be changed; build a new {kind}")
+        super().__setattr__(name, value)

@@ -1,0 +1,64 @@
+"""State that lives in tensors with one row per run, and can be moved or copied along a batch."""
+
+from __future__ import annotations
+
+import copy
+import math
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import as_count, as_device, check_size, owned
+from bayesband.backend.program import Frozen, Plans
+
+
+class BatchedState(Frozen):
+    """What is known about L arms, for each member of a batch of shape `...`.
+
+    Inside, the batch is flattened to one axis of `runs`.
+    """
+
+    _per_run: ClassVar[tuple[str, ...]] = ()
+    """The tensors that change. Any other tensor is a constant, which copies may share."""
+
+    def __init__(self, num_arms: int, batch_shape: tuple[int, ...], device: torch.device) -> None:
+        self.num_arms = as_count(num_arms, "num_arms")
+        self.batch_shape = tuple(as_count(size, "each batch size") for size in batch_shape)
+        check_size((*self.batch_shape, self.num_arms), device)
+        self.device = device
+        self.plans = Plans()
+        """Every plan that points into this state, its policies' included."""
+
+    @property
+    def runs(self) -> int:
+        return math.prod(self.batch_shape)
+
+    def to(self, device: str | torch.device) -> Self:
+        """Move to `device`, in place."""
+        with self.plans.lock:
+            self._relocate(as_device(device), None)
+            self.plans.clear()
+        return self
+
+    def replicate(self, runs: int, device: torch.device) -> Self:
+        """An independent copy with the batch shape (runs,)."""
+        if self.batch_shape not in ((), (1,), (runs,)):
+            raise ValueError(f"a batch of shape {self.batch_shape} cannot serve {runs} runs")
+        check_size((runs, self.num_arms), device)
+        with self.plans.lock:
+            twin = copy.copy(self)
+            vars(twin).update(plans=Plans(), batch_shape=(runs,))
+            twin._relocate(device, runs)
+        return twin
+
+    def _relocate(self, device: torch.device, runs: int | None) -> None:
+        moved = {
+            name: owned(value, device, runs) if name in self._per_run else value.to(device)
+            for name, value in vars(self).items()
+            if isinstance(value, Tensor)
+        }
+        vars(self).update(moved, device=device)
+
+    def _shaped(self, per_run: Tensor) -> Tensor:
+        return per_run.view((*self.batch_shape, *per_run.shape[1:]))

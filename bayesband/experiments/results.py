@@ -1,0 +1,87 @@
+"""The regret of a simulation, as tables and as a plot."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from torch import Tensor
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+def _standard_error(regret: np.ndarray) -> np.ndarray:
+    """Of the mean over runs; NaN for a single run."""
+    if len(regret) == 1:
+        return np.full(regret.shape[1:], np.nan)
+    return regret.std(0, ddof=1) / math.sqrt(len(regret))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Results:
+    rounds: Tensor
+    """The recorded rounds [R], ending with the last."""
+    regret: dict[str, Tensor]
+    """Each policy's cumulative regret [runs, R], on the CPU."""
+    comparator: str
+    """What the regret is measured against."""
+    seconds: dict[str, float]
+    """The time that each policy took, with any compilation."""
+
+    def summary(self) -> pd.DataFrame:
+        """Final regret by policy: the mean over runs, its standard error, the median and worst."""
+        import pandas as pd
+
+        finals = {name: regret[:, -1].numpy() for name, regret in self.regret.items()}
+        rows = [(x.mean(), float(_standard_error(x)), np.median(x), x.max()) for x in finals.values()]
+        index = pd.Index(list(finals), name="policy", tupleize_cols=False)
+        return pd.DataFrame(rows, index, columns=["regret", "std_error", "median", "worst"])
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each policy, run and recorded round."""
+        import pandas as pd
+
+        regret = np.stack([values.numpy() for values in self.regret.values()])
+        levels = list(self.regret), range(regret.shape[1]), self.rounds.numpy()
+        index = pd.MultiIndex.from_product(levels, names=["policy", "run", "round"])
+        return pd.DataFrame({"regret": regret.reshape(-1)}, index).reset_index()
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Mean regret against rounds, with bands of two standard errors."""
+        if ax is None:
+            import matplotlib.pyplot as plt
+
+            ax = plt.subplots(layout="constrained")[1]
+        rounds = np.append(0, self.rounds.numpy())
+        lines = []
+        for values in self.regret.values():
+            regret = np.pad(values.numpy(), ((0, 0), (1, 0)))
+            mean, band = regret.mean(0), 2 * _standard_error(regret)
+            lines += ax.plot(rounds, mean)
+            color = lines[-1].get_color()
+            ax.fill_between(rounds, mean - band, mean + band, color=color, alpha=0.2, linewidth=0)
+        for line, name in zip(lines, self.regret, strict=True):
+            line.set_label(str(name))
+        for text in ax.legend(lines, map(str, self.regret), frameon=False).get_texts():
+            text.set_parse_math(False)
+        ax.set(xlabel="Round", ylabel="Cumulative regret (mean ± 2 standard errors)")
+        ax.set_title(f"Against {self.comparator}", fontsize="medium")
+        ax.margins(x=0)
+        ax.grid(alpha=0.3)
+        return ax
+
+    def __repr__(self) -> str:
+        runs = len(next(iter(self.regret.values())))
+        table = self.summary().to_string(float_format=_four_digits, index_names=False)
+        return (
+            f"Regret after {int(self.rounds[-1]):,} rounds against {self.comparator}, "
+            f"over {runs:,} run{'s' * (runs != 1)}\n{table}"
+        )
+
+
+def _four_digits(value: float) -> str:
+    return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.4g}"

@@ -1,0 +1,170 @@
+"""Graphs whose edges are arms. Users name nodes by their own labels; indices stay inside."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+from functools import cached_property
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import CPU, ArrayLike, as_finite, as_indices, check_arms, owned
+from bayesband.backend.program import Frozen
+
+
+class Arcs(NamedTuple):
+    """The ways in which edges can be travelled: node indices, and the edge of each."""
+
+    tails: np.ndarray
+    heads: np.ndarray
+    edges: np.ndarray
+
+    def select(self, which: np.ndarray) -> Arcs:
+        return Arcs(*(part[which] for part in self))
+
+
+def _label(node: Any) -> Hashable:
+    # A tensor hashes by identity, so equal ones would become different nodes.
+    return node.item() if isinstance(node, Tensor | np.generic) else node
+
+
+def _pairs_as_array(edges: Any) -> np.ndarray:
+    """[E, 2] labels."""
+    if hasattr(edges, "to_numpy"):
+        edges = edges.to_numpy(dtype=None if edges.dtypes.nunique() == 1 else object)
+    if isinstance(edges, Tensor):
+        edges = edges.numpy(force=True)
+    if isinstance(edges, np.ndarray):
+        if edges.ndim != 2 or edges.shape[1] != 2:
+            raise ValueError(f"edges must be [E, 2] node labels, but has shape {edges.shape}")
+        return edges
+    labels: list[Hashable] = []
+    for number, pair in enumerate(edges):
+        if isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2:
+            raise ValueError(f"edge {number} must be a pair of nodes, but is {pair!r}")
+        labels += map(_label, pair)
+    return np.fromiter(labels, dtype=object, count=len(labels)).reshape(-1, 2)
+
+
+class Graph(Frozen):
+    """Edge e is arm e, in the order given. Parallel edges and loops are kept.
+
+    `edges` holds pairs of hashable labels, `edge_data` one number per edge under each name, and
+    `nodes` any labels that no edge has. A route may start or end at one of the `zones` but not
+    pass through it.
+    """
+
+    def __init__(
+        self,
+        edges: Any,
+        directed: bool = True,
+        *,
+        edge_data: Mapping[str, ArrayLike] | None = None,
+        nodes: Iterable[Hashable] = (),
+        zones: Iterable[Hashable] = (),
+    ) -> None:
+        import pandas as pd
+
+        pairs = _pairs_as_array(edges)
+        if len(pairs) == 0:
+            raise ValueError("a graph needs at least one edge")
+        try:
+            indices, labels = pd.factorize(pairs.reshape(-1))
+        except TypeError as error:
+            raise ValueError(f"node labels must be hashable: {error}") from None
+        if indices.min() < 0:
+            raise ValueError(f"edge {indices.argmin() // 2} has a missing node (None or NaN)")
+        self.directed = bool(directed)
+        self.num_edges = len(pairs)
+        self.nodes = tuple(dict.fromkeys([*labels.tolist(), *map(_label, nodes)]))
+        self.num_nodes = len(self.nodes)
+        self.tails, self.heads = indices[0::2].astype(np.int64), indices[1::2].astype(np.int64)
+        self.zones = frozenset(self.nodes[self.node_index(zone)] for zone in zones)
+        self.edge_data: dict[str, Tensor] = {}
+        for name, values in (edge_data or {}).items():
+            column = as_finite(values, f"edge_data[{name!r}]")
+            if column.shape != (self.num_edges,):
+                raise ValueError(
+                    f"edge_data[{name!r}] has shape {column.shape}, for {self.num_edges} edges"
+                )
+            self.edge_data[name] = owned(column, CPU)
+
+    @classmethod
+    def from_networkx(cls, graph: Any) -> Graph:
+        """With the edges in NetworkX's order, and the finite numbers that every edge has."""
+        edges = list(graph.edges(data=True))
+        columns = {name: [data.get(name) for *_, data in edges] for *_, d in edges[:1] for name in d}
+        numeric = {
+            name: column
+            for name, column in columns.items()
+            if all(isinstance(value, Real) and np.isfinite(float(value)) for value in column)
+        }
+        pairs = [(tail, head) for tail, head, _ in edges]
+        return cls(pairs, graph.is_directed(), edge_data=numeric, nodes=graph.nodes)
+
+    def edge_ids(self, pairs: Any) -> Tensor:
+        """The arm of each (tail, head) pair, [N]; of parallel edges, the first."""
+        labels = _pairs_as_array(pairs).tolist()
+        wanted = [self.node_index(u) * self.num_nodes + self.node_index(v) for u, v in labels]
+        keys, edges = self._sorted_arcs
+        found = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+        missing = keys[found] != wanted
+        if missing.any():
+            tail, head = labels[missing.argmax()]
+            raise KeyError(f"the graph has no edge from {tail!r} to {head!r}")
+        return torch.from_numpy(edges[found])
+
+    def endpoints(self, arms: ArrayLike) -> list[tuple[Hashable, Hashable]]:
+        """The (tail, head) labels of `arms` [K], as the edges were given. Padding is skipped."""
+        arms = np.atleast_1d(as_indices(arms, "arms"))
+        if arms.ndim != 1:
+            raise ValueError(f"arms must be [K], but has shape {arms.shape}")
+        check_arms(arms, self.num_edges)
+        return [(self.nodes[self.tails[e]], self.nodes[self.heads[e]]) for e in arms[arms >= 0]]
+
+    def to_directed(self) -> Graph:
+        """One arm each way: the edges as given, then the reverse of each that is not a loop."""
+        if self.directed:
+            return self
+        tails, heads, edges = self.arcs()
+        labels = np.fromiter(self.nodes, dtype=object, count=self.num_nodes)
+        data = {name: column[edges] for name, column in self.edge_data.items()}
+        pairs = labels[np.stack([tails, heads], axis=1)]
+        return Graph(pairs, edge_data=data, nodes=self.nodes, zones=self.zones)
+
+    def arcs(self) -> Arcs:
+        edges = np.arange(self.num_edges)
+        if self.directed:
+            return Arcs(self.tails, self.heads, edges)
+        back = edges[self.tails != self.heads]
+        return Arcs(
+            np.concatenate([self.tails, self.heads[back]]),
+            np.concatenate([self.heads, self.tails[back]]),
+            np.concatenate([edges, back]),
+        )
+
+    def node_index(self, node: Hashable) -> int:
+        """The position of a label in `nodes`."""
+        try:
+            return self._indices[_label(node)]
+        except (KeyError, TypeError):
+            raise KeyError(f"the graph has no node {node!r}") from None
+
+    def __repr__(self) -> str:
+        kind = "directed" if self.directed else "undirected"
+        data = f", edge_data={list(self.edge_data)}" if self.edge_data else ""
+        return f"Graph({self.num_nodes:,} nodes, {self.num_edges:,} {kind} edges{data})"
+
+    @cached_property
+    def _indices(self) -> dict[Hashable, int]:
+        return {node: index for index, node in enumerate(self.nodes)}
+
+    @cached_property
+    def _sorted_arcs(self) -> tuple[np.ndarray, np.ndarray]:
+        tails, heads, edges = self.arcs()
+        keys = tails * self.num_nodes + heads
+        order = np.lexsort((edges, keys))
+        return keys[order], edges[order]

@@ -1,0 +1,159 @@
+"""`ask` and `tell`, for anything that can plan a decision and an update."""
+
+from __future__ import annotations
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import (
+    ArrayLike,
+    allocate,
+    as_indices,
+    as_mask,
+    as_numbers,
+    owned,
+)
+from bayesband.backend.intake import Intake, Range, as_rounds
+from bayesband.backend.program import Frozen, Plans, Port, Program
+from bayesband.backend.routine import Array, routine
+from bayesband.backend.state import BatchedState
+from bayesband.backend.streams import Stream
+from bayesband.feedback import Feedback
+from bayesband.oracles.base import Oracle
+
+
+@routine
+def _advance(run: int, t: Array, rounds: float) -> None:
+    t[run] += rounds
+
+
+class Learner(Frozen, ABC):
+    """Chooses actions from those of `oracle`, and learns from `feedback` on them."""
+
+    def __init__(
+        self,
+        state: BatchedState,
+        oracle: Oracle,
+        feedback: Feedback,
+        outcome_range: Range,
+        seed: int | None,
+    ) -> None:
+        self._state = state
+        self.oracle = oracle
+        self.feedback = feedback
+        self.outcome_range = outcome_range
+        self._t = allocate((state.runs,), state.device, fill=1.0)
+        self._stream = Stream(seed, state.runs, state.device)
+
+    @property
+    def t(self) -> int:
+        """1 + the number of rounds told."""
+        return int(self._t[0])
+
+    @property
+    def num_arms(self) -> int:
+        return self._state.num_arms
+
+    @property
+    def device(self) -> torch.device:
+        return self._state.device
+
+    @property
+    def plans(self) -> Plans:
+        return self._state.plans
+
+    def ask(self, available: ArrayLike | None = None) -> Tensor:
+        """The action to take now, among the arms that the mask `available` [..., L] allows.
+
+        It comes as the oracle gives it. Only the randomness advances.
+        """
+        state, masked = self._state, available is not None
+        if masked:
+            available = as_mask(available, "available", (*state.batch_shape, state.num_arms))
+        plans = state.plans
+        with plans.lock:
+            program, mask, action, rewind = plans.get((self, masked), self._build_ask, masked)
+            if masked:
+                mask.write(available)
+            try:
+                program.run()
+            except Exception:
+                rewind()
+                raise
+            return self.oracle.read_action(action)
+
+    def tell(self, action: ArrayLike, outcome: ArrayLike) -> None:
+        """Learn from one round, or from a log of N rounds along one more leading axis.
+
+        `action` is [..., K], with -1 as padding, and need not come from `ask`. `outcome` is what
+        the feedback part describes. If this raises, nothing has changed.
+        """
+        batch_shape = self._state.batch_shape
+        action, outcome = as_indices(action, "action"), as_numbers(outcome, "outcome")
+        arms = as_rounds(action, batch_shape, "action")
+        values = as_rounds(outcome, batch_shape, "outcome")
+        shape = arms.shape
+        if values.shape != shape:
+            raise ValueError(
+                f"action has shape {action.shape}, but outcome has shape {outcome.shape}; "
+                f"{self.feedback!r} takes one value for each arm of the action"
+            )
+        if shape[1] == 0:
+            return
+        if shape[2] == 0:
+            raise ValueError("action is empty")
+        plans = self._state.plans
+        with plans.lock:
+            plans.get((self, shape), self._build_tell, shape, size=arms.size)(arms, values)
+
+    def to(self, device: str | torch.device) -> Self:
+        """Move to `device`, in place. The random stream continues where it was."""
+        self._state.to(device)
+        return self
+
+    def replicate(self, runs: int, device: torch.device, seed: int) -> Self:
+        """An independent copy with the batch shape (runs,) and a new stream for each run."""
+        twin = copy.copy(self)
+        with self.plans.lock:
+            twin._state = self._state.replicate(runs, device)
+            twin._t = owned(self._t, device, runs)
+        twin._stream = Stream(seed, runs, device)
+        return twin
+
+    @abstractmethod
+    def plan_ask(self, program: Program, available: Tensor) -> Tensor:
+        """The action [runs, K]. `available` is as the oracle takes it."""
+
+    def plan_tell(self, program: Program, arms: Tensor, outcome: Tensor) -> None:
+        """Learn from N checked rounds: `arms` and `outcome` are [runs, N, K]."""
+        self._plan_learning(program, arms, outcome)
+        program.launch(_advance, self._t, float(arms.shape[1]))
+
+    @abstractmethod
+    def _plan_learning(self, program: Program, arms: Tensor, outcome: Tensor) -> None: ...
+
+    def _follow_state(self) -> None:
+        """The state can be moved on its own, which drops all plans and so leads here."""
+        self._t = self._t.to(self.device)
+        self._stream.counters = self._stream.counters.to(self.device)
+
+    def _build_ask(self, masked: bool) -> tuple[Program, Port, Port, Callable[[], object]]:
+        self._follow_state()
+        batch_shape = self._state.batch_shape
+        program = Program(math.prod(batch_shape), self.device)
+        available = program.buffer(self.num_arms if masked else 0, dtype=torch.bool)
+        rewind = self._stream.plan_rewind(program)
+        action = self.plan_ask(program, available)
+        mask = available.view(*batch_shape, available.shape[1])
+        return program, Port(mask), Port(action.view(*batch_shape, -1)), rewind
+
+    def _build_tell(self, shape: tuple[int, ...]) -> Callable[[np.ndarray, np.ndarray], None]:
+        self._follow_state()
+        return Intake(self.device, shape, None, self.num_arms, self.outcome_range, self.plan_tell)

@@ -1,0 +1,1 @@
+"""Solvers that turn one score per arm into the best feasible action."""

@@ -1,0 +1,181 @@
+"""What all oracles share: the public call, built on each one's planned steps."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import (
+    ArrayLike,
+    as_finite,
+    as_indices,
+    as_mask,
+    as_numbers,
+    check_arms,
+    device_of,
+    owned,
+)
+from bayesband.backend.intake import REAL, Range
+from bayesband.backend.program import Frozen, Plans, Port, Program
+from bayesband.backend.routine import Array, routine, row_of
+
+
+@routine
+def is_available(available: Array, run: int, arm: int) -> bool:
+    """`available` is [runs, L], or [runs, 0] where everything is."""
+    return available.shape[1] == 0 or available[run, arm]
+
+
+@routine
+def pad_from(action: Array, run: int, length: int) -> None:
+    """Pad after `length` arms. What follows the previous action's own arms is already padding."""
+    while length < action.shape[1] and action[run, length] >= 0:
+        action[run, length] = -1
+        length += 1
+
+
+@routine
+def _check_score(
+    run: int, arm: int, scores: Array, low: float, high: float, flag: Array, out: Array
+) -> None:
+    # The solver runs before the flag is read, so it must be given something that it can handle.
+    allowed = low <= scores[run, arm] <= high
+    out[run, arm] = scores[run, arm] if allowed else 0.0
+    if not allowed:
+        flag[0] = 1
+
+
+@routine
+def _sum_means(run: int, action: Array, means: Array, out: Array) -> None:
+    total = 0.0
+    for slot in range(action.shape[1]):
+        if action[run, slot] >= 0:
+            total += means[row_of(means, run), action[run, slot]]
+    out[run] = total
+
+
+class Oracle(Frozen, ABC):
+    """Chooses the feasible set of arms with the greatest, or the least, total score."""
+
+    def __init__(self, maximize: bool, num_arms: int | None, score_range: Range = REAL) -> None:
+        self.maximize = bool(maximize)
+        self.num_arms = num_arms
+        """`None` where any number of arms will do."""
+        self.score_range = score_range
+        self._plans = Plans()
+
+    def __call__(self, scores: ArrayLike, available: ArrayLike | None = None) -> Tensor:
+        """The best action for `scores` [..., L], using only the arms that are `available`.
+
+        Returns int64 arms [..., K], padded with -1 in a batch and trimmed for a single input.
+        """
+        device = device_of(scores)
+        scores = as_numbers(scores, "scores") if device.type == "cpu" else scores.detach()
+        shape = tuple(scores.shape)
+        if available is not None:
+            available = as_mask(available, "available", shape)
+        with self._plans.lock:
+            key = shape, device, available is not None
+            program, inputs, mask, action = self._plans.get(
+                key, self._build_call, *key, size=math.prod(shape)
+            )
+            inputs.write(scores)
+            if available is not None:
+                mask.write(available)
+            program.run()
+            return self.read_action(action)
+
+    def value(self, action: ArrayLike, means: ArrayLike) -> Tensor:
+        """The expected reward or cost [...] of `action` [..., K] under the arms' `means` [..., L]."""
+        device = device_of(means, action)
+        means = as_finite(means, "means")
+        self.check_num_arms(means.shape[-1] if means.ndim else 0)
+        action = self.as_action(action, means.shape[-1])
+        try:
+            batch = np.broadcast_shapes(action.shape[:-1], means.shape[:-1])
+        except ValueError:
+            raise ValueError(
+                f"action has shape {action.shape}, but means has shape {means.shape}"
+            ) from None
+
+        def per_run(array: np.ndarray) -> Tensor:
+            rows = np.broadcast_to(array, (*batch, array.shape[-1]))
+            return owned(rows.reshape(math.prod(batch), array.shape[-1]), device)
+
+        program = Program(math.prod(batch), device)
+        table = owned(means[None], device) if means.ndim == 1 else per_run(means)
+        values = self.plan_value(program, per_run(action), table)
+        program.run()
+        return values.view(batch)
+
+    def check_num_arms(self, num_arms: int) -> None:
+        """Raise unless this oracle can choose among `num_arms` arms."""
+        if self.num_arms not in (None, num_arms):
+            raise ValueError(f"{self!r} chooses among {self.num_arms} arms, not {num_arms}")
+
+    def most_arms(self, num_arms: int) -> int:
+        """K: no action has more arms."""
+        return num_arms
+
+    def as_action(self, action: ArrayLike, num_arms: int) -> np.ndarray:
+        """A caller's action, checked."""
+        arms = np.atleast_1d(as_indices(action, "action")).astype(np.int64)
+        check_arms(arms, num_arms)
+        return arms
+
+    def read_action(self, action: Port) -> Tensor:
+        """A planned action as callers get it."""
+        if action.tensor.dim() > 1:
+            return action.read()
+        arms = action.on_host()
+        length = len(arms) if arms[-1] >= 0 else arms.argmin()
+        return action.read(length)
+
+    def same_choices(self, other: Oracle) -> bool:
+        """False if the two are known to choose from different sets, or in different directions."""
+        if type(other) is not type(self):
+            return self.maximize == other.maximize
+        pairs = zip(self._constraints(), other._constraints(), strict=True)
+        return self.maximize == other.maximize and all(np.array_equal(*pair) for pair in pairs)
+
+    @abstractmethod
+    def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
+        """The action [runs, K], padded at its end, for checked `scores` [runs, L].
+
+        `available` is as `is_available` takes it. Where nothing is feasible, set a flag.
+        """
+
+    def plan_value(self, program: Program, action: Tensor, means: Tensor) -> Tensor:
+        """The value [runs] of `action` [runs, K] under `means` [1 or runs, L]."""
+        out = program.buffer()
+        program.launch(_sum_means, action, means, out)
+        return out
+
+    def _constraints(self) -> tuple[ArrayLike, ...]:
+        """The numbers that decide what is feasible."""
+        return ()
+
+    def _build_call(
+        self, shape: tuple[int, ...], device: torch.device, masked: bool
+    ) -> tuple[Program, Port, Port, Port]:
+        if not shape or 0 in shape:
+            raise ValueError(f"scores must be [..., L], but has shape {shape}")
+        batch, num_arms = shape[:-1], shape[-1]
+        self.check_num_arms(num_arms)
+        program = Program(math.prod(batch), device)
+        scores = program.buffer(num_arms)
+        available = program.buffer(num_arms if masked else 0, dtype=torch.bool)
+        low, high, _ = self.score_range
+
+        def error() -> ValueError:
+            outside = scores[~((low <= scores) & (scores <= high))]
+            return self.score_range.error(f"scores for {type(self).__name__}", float(outside[0]))
+
+        checked = program.map(_check_score, num_arms, scores, low, high, program.flag(error))
+        action = self.plan(program, checked, available)
+        mask = available.view(shape) if masked else available
+        return program, Port(scores.view(shape)), Port(mask), Port(action.view(*batch, -1))

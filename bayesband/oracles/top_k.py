@@ -1,0 +1,101 @@
+"""The k best arms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import ArrayLike, as_count, as_indices
+from bayesband.backend.heap import heap_pop, heap_push, heap_replace_least
+from bayesband.backend.program import Program
+from bayesband.backend.routine import Array, routine
+from bayesband.oracles.base import Oracle, is_available
+
+
+@routine
+def _top_k(
+    run: int,
+    scores: Array,
+    available: Array,
+    sign: float,
+    positions: Array,
+    heap: tuple[Array, Array],
+    action: Array,
+    flag: Array,
+) -> None:
+    keys, arms, k = heap[0][run], heap[1][run], action.shape[1]
+    size, to_beat = 0, -math.inf
+    for arm in range(scores.shape[1]):
+        score = sign * scores[run, arm]
+        if score > to_beat and is_available(available, run, arm):
+            if size < k:
+                heap_push(keys, arms, size, score, arm)
+                size += 1
+            else:
+                heap_replace_least(keys, arms, k, score, arm)
+            if size == k:
+                to_beat = keys[0]
+    for rank in range(size, k):
+        action[run, positions[rank]] = -1
+    for rank in range(size - 1, -1, -1):
+        action[run, positions[rank]] = heap_pop(keys, arms, rank + 1)[1]
+    if size == 0:
+        flag[0] = 1
+    elif size < k:
+        filled = 0
+        for slot in range(k):
+            arm, action[run, slot] = action[run, slot], -1
+            if arm >= 0:
+                action[run, filled] = arm
+                filled += 1
+
+
+class TopK(Oracle):
+    """The k arms with the best scores, or all that are available if those are fewer.
+
+    They come best first. `order="worst_first"` reverses that, and a permutation of range(k) puts
+    the i-th best arm at position `order[i]`.
+    """
+
+    def __init__(
+        self, k: int, maximize: bool = True, *, order: str | Sequence[int] = "best_first"
+    ) -> None:
+        super().__init__(maximize, None)
+        self.k = as_count(k, "k")
+        self.order = order if isinstance(order, str) else tuple(as_indices(order, "order").flat)
+        if self.order not in ("best_first", "worst_first") and (
+            len(self.order) != self.k or sorted(self.order) != list(range(self.k))
+        ):
+            raise ValueError(
+                f"order must be 'best_first', 'worst_first' or a permutation of range({k}), "
+                f"but got {order!r}"
+            )
+
+    def check_num_arms(self, num_arms: int) -> None:
+        if self.k > num_arms:
+            raise ValueError(f"k={self.k} is above the number of arms, {num_arms}")
+
+    def most_arms(self, num_arms: int) -> int:
+        return self.k
+
+    def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
+        ranks = np.arange(self.k)
+        named = {"best_first": ranks, "worst_first": self.k - 1 - ranks}
+        positions = named[self.order] if isinstance(self.order, str) else np.array(self.order)
+        heap = program.buffer(self.k), program.buffer(self.k, dtype=torch.int64)
+        action = program.buffer(self.k, dtype=torch.int64)
+        flag = program.flag("nothing is feasible: no arm is available")
+        sign = 1.0 if self.maximize else -1.0
+        places = program.constant(positions.astype(np.int64))
+        program.launch(_top_k, scores, available, sign, places, heap, action, flag)
+        return action
+
+    def _constraints(self) -> tuple[ArrayLike, ...]:
+        return (self.k,)
+
+    def __repr__(self) -> str:
+        return f"TopK({self.k}{'' if self.maximize else ', maximize=False'})"

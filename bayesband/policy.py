@@ -1,0 +1,116 @@
+"""A policy: a posterior, an acquisition, an oracle and a kind of feedback."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+from torch import Tensor
+
+from bayesband.acquisition.base import Acquisition, FromFunction, Round
+from bayesband.backend.arrays import CPU, LARGEST, ArrayLike, as_finite, owned
+from bayesband.backend.program import Program
+from bayesband.backend.routine import Array, routine
+from bayesband.backend.streams import lane_state, next_uniform
+from bayesband.feedback import Feedback, SemiBandit
+from bayesband.learner import Learner
+from bayesband.oracles.base import Oracle
+from bayesband.posteriors.base import Posterior
+
+# Scores move by up to this share of their size: enough to survive the rounding of a long path's
+# sum, and far below any difference that data could establish.
+_TIE_NOISE = 2.0**-40
+_SIZE_OF_ZERO = 1e-150
+
+
+@routine
+def _prepare_score(
+    run: int,
+    arm: int,
+    scores: Array,
+    weights: Array,
+    low: float,
+    high: float,
+    keys: Array,
+    flag: Array,
+    out: Array,
+) -> None:
+    """Weigh a score, clip it to what the oracle accepts, and break its ties at random."""
+    score = scores[run, arm] * weights[arm]
+    if not abs(score) <= LARGEST:
+        flag[0] = 1
+        score = 0.0
+    clipped = min(max(score, low), high)
+    size = abs(clipped if clipped != 0.0 else score) + _SIZE_OF_ZERO
+    noise = _TIE_NOISE * size * next_uniform(lane_state(keys, run, arm))[0]
+    out[run, arm] = clipped + noise if clipped + noise <= high else clipped - noise
+
+
+def _require(part: object, kind: type, name: str, example: str) -> None:
+    if not isinstance(part, kind):
+        raise ValueError(f"{name} must be an object such as {example}, not {part!r}")
+
+
+class Policy(Learner):
+    """Scores the arms with `acquisition` over `posterior`, and lets `oracle` choose.
+
+    `feedback` is `SemiBandit()` by default. `weights` [L] are known multipliers of the arms' means,
+    such as prices; outcomes are told without them.
+    """
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        acquisition: Acquisition | Callable[..., Any],
+        oracle: Oracle,
+        feedback: Feedback | None = None,
+        *,
+        weights: ArrayLike | None = None,
+        seed: int | None = None,
+    ) -> None:
+        feedback = SemiBandit() if feedback is None else feedback
+        _require(posterior, Posterior, "posterior", "BetaBernoulli(10)")
+        _require(oracle, Oracle, "oracle", "TopK(3)")
+        _require(feedback, Feedback, "feedback", "SemiBandit()")
+        self.acquisition = acquisition
+        self._rule = acquisition if isinstance(acquisition, Acquisition) else FromFunction(acquisition)
+        self._rule.check_posterior(posterior)
+        oracle.check_num_arms(posterior.num_arms)
+        accepted = posterior.outcome_range.meet(self._rule.outcome_range)
+        if feedback.outcome_range.ends_only and not accepted.covers(feedback.outcome_range):
+            raise ValueError(f"{feedback!r} gives 0 or 1, but outcomes must be {accepted}")
+        self.weights = as_weights(weights, posterior.num_arms)
+        super().__init__(posterior, oracle, feedback, accepted.meet(feedback.outcome_range), seed)
+
+    @property
+    def posterior(self) -> Posterior:
+        return cast(Posterior, self._state)
+
+    def plan_ask(self, program: Program, available: Tensor) -> Tensor:
+        now = Round(self._t, self.oracle.maximize, self._stream)
+        scores = self._rule.plan(program, self.posterior, now)
+        weights = program.constant(np.ones(self.num_arms) if self.weights is None else self.weights)
+        low, high, _ = self.oracle.score_range
+        keys = self._stream.plan_keys(program)
+        flag = program.flag("the acquisition gave a score that is NaN, infinite or above 1e100")
+        scores = program.map(_prepare_score, self.num_arms, scores, weights, low, high, keys, flag)
+        return self.oracle.plan(program, scores, available)
+
+    def _plan_learning(self, program: Program, arms: Tensor, outcome: Tensor) -> None:
+        observed = self.feedback.plan_observed(program, arms, outcome)
+        self.posterior.plan_update(program, observed.flatten(1), outcome.flatten(1))
+
+    def __repr__(self) -> str:
+        parts = self.posterior, self.acquisition, self.oracle, self.feedback
+        return f"Policy({', '.join(map(repr, parts))}, t={self.t})"
+
+
+def as_weights(weights: ArrayLike | None, num_arms: int) -> Tensor | None:
+    """Known multipliers [L], checked. A negative one would turn optimism into pessimism."""
+    if weights is None:
+        return None
+    weights = as_finite(weights, "weights", low=0)
+    if weights.shape != (num_arms,):
+        raise ValueError(f"weights has shape {weights.shape}, for {num_arms} arms")
+    return owned(weights, CPU)

@@ -1,0 +1,159 @@
+"""What all posteriors share: the public calls, built on each one's planned steps."""
+
+from __future__ import annotations
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import (
+    ArrayLike,
+    as_count,
+    as_device,
+    as_finite,
+    as_indices,
+    as_mask,
+    as_numbers,
+    broadcast,
+    owned,
+)
+from bayesband.backend.intake import REAL, Intake, Range, as_rounds
+from bayesband.backend.program import Frozen, Plans, Port, Program
+from bayesband.backend.state import BatchedState
+from bayesband.backend.streams import Stream
+
+
+class Posterior(BatchedState, ABC):
+    """A belief about the means of L arms, for each member of a batch of shape `...`."""
+
+    outcome_range: ClassVar[Range] = REAL
+
+    @property
+    def mean(self) -> Tensor:
+        """The expected mean of each arm, [..., L]."""
+        return self._evaluate(self.plan_mean)
+
+    @property
+    def variance(self) -> Tensor:
+        """The variance of each arm's mean, without outcome noise, [..., L]."""
+        return self._evaluate(self.plan_variance)
+
+    def quantile(self, q: ArrayLike) -> Tensor:
+        """Each arm's q-quantile, [..., L], for one 0 < q < 1 or for one per batch member."""
+        levels = broadcast(as_finite(q, "q"), self.batch_shape, "q").reshape(-1)
+        if not 0 < levels.min() <= levels.max() < 1:
+            raise ValueError(f"q must lie strictly between 0 and 1, but got {q}")
+        with self.plans.lock:
+            program, level, result = self.plans.get("quantile", self._build_quantile)
+            level.write(levels)
+            program.run()
+            return result.read()
+
+    def sample(self, n: int = 1, generator: torch.Generator | None = None) -> Tensor:
+        """Joint draws of all the arms' means, [n, ..., L]. torch's global generator is not used."""
+        n = as_count(n, "n")
+        with self.plans.lock:
+            size = n * self.runs * self.num_arms
+            program, stream, draws = self.plans.get(("sample", n), self._build_sample, n, size=size)
+            stream.restart(generator)
+            program.run()
+            draws = draws.transpose(0, 1).clone(memory_format=torch.contiguous_format)
+        return draws.view(n, *self.batch_shape, self.num_arms)
+
+    def update(self, arms: ArrayLike, values: ArrayLike, mask: ArrayLike | None = None) -> None:
+        """Observe `values` at `arms`, both [..., K] or a log [N, ..., K]. An arm may repeat.
+
+        Entries are skipped where the arm is -1 or `mask` is false.
+        """
+        arms, values = as_indices(arms, "arms"), as_numbers(values, "values")
+        if mask is not None:
+            arms = np.where(as_mask(mask, "mask", values.shape), self._pair(arms, values), -1)
+        indices = as_rounds(arms, self.batch_shape, "arms")
+        outcomes = as_rounds(values, self.batch_shape, "values")
+        if indices.shape != outcomes.shape:
+            raise ValueError(f"arms has shape {arms.shape}, but values has shape {values.shape}")
+        if indices.size:
+            with self.plans.lock:
+                shape = indices.shape
+                intake = self.plans.get(shape, self._build_intake, shape, size=indices.size)
+                intake(indices, outcomes)
+
+    def __repr__(self) -> str:
+        batch = f", batch_shape={self.batch_shape}" if self.batch_shape else ""
+        return f"{type(self).__name__}(num_arms={self.num_arms}{batch}, device='{self.device}')"
+
+    @abstractmethod
+    def plan_mean(self, program: Program) -> Tensor:
+        """[runs, L]. Like the other results of a plan, it must not be written to."""
+
+    @abstractmethod
+    def plan_variance(self, program: Program) -> Tensor:
+        """[runs, L]."""
+
+    @abstractmethod
+    def plan_quantile(self, program: Program, levels: Tensor) -> Tensor:
+        """[runs, L], at `levels` [runs]."""
+
+    @abstractmethod
+    def plan_draws(self, program: Program, stream: Stream, n: int) -> Tensor:
+        """[runs, n, L]."""
+
+    @abstractmethod
+    def plan_update(self, program: Program, arms: Tensor, values: Tensor) -> None:
+        """Observe checked `values` at `arms`, both [runs, M]. An arm of -1 is skipped."""
+
+    def _evaluate(self, plan: Callable[[Program], Tensor]) -> Tensor:
+        with self.plans.lock:
+            program, result = self.plans.get(plan.__name__, self._build_result, plan)
+            program.run()
+            return result.read()
+
+    def _build_result(self, plan: Callable[[Program], Tensor]) -> tuple[Program, Port]:
+        program = Program(self.runs, self.device)
+        return program, Port(self._shaped(plan(program)))
+
+    def _build_quantile(self) -> tuple[Program, Port, Port]:
+        program = Program(self.runs, self.device)
+        levels = program.buffer()
+        return program, Port(levels), Port(self._shaped(self.plan_quantile(program, levels)))
+
+    def _build_sample(self, n: int) -> tuple[Program, Stream, Tensor]:
+        program = Program(self.runs, self.device)
+        stream = Stream(0, self.runs, self.device)
+        return program, stream, self.plan_draws(program, stream, n)
+
+    def _build_intake(self, shape: tuple[int, ...]) -> Intake:
+        def plan(program: Program, arms: Tensor, values: Tensor) -> None:
+            self.plan_update(program, arms.flatten(1), values.flatten(1))
+
+        return Intake(self.device, shape, None, self.num_arms, self.outcome_range, plan)
+
+    @staticmethod
+    def _pair(arms: np.ndarray, values: np.ndarray) -> np.ndarray:
+        if arms.shape[-1:] != values.shape[-1:]:
+            raise ValueError(f"arms has shape {arms.shape}, but values has shape {values.shape}")
+        return broadcast(arms, values.shape, "arms")
+
+
+def batch_of(num_arms: int, **priors: np.ndarray) -> tuple[int, ...]:
+    """The batch shape implied by priors that are each a number, [L] or [..., L]."""
+    try:
+        shape = np.broadcast_shapes((num_arms,), *(prior.shape for prior in priors.values()))
+    except ValueError:
+        shape = ()
+    if shape[-1:] != (num_arms,):
+        shapes = " and ".join(f"{name} has shape {prior.shape}" for name, prior in priors.items())
+        raise ValueError(f"{shapes}, but one number or one for each of {num_arms} arms is needed")
+    return shape[:-1]
+
+
+def per_arm(prior: np.ndarray, shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """A prior as [runs, L], or as [1, L] where the whole batch shares it. `shape` is [..., L]."""
+    rows = np.broadcast_to(prior, shape if prior.ndim > 1 else shape[-1:])
+    return owned(rows.reshape(-1, shape[-1]), device)

@@ -1,0 +1,66 @@
+"""What a Gaussian process has observed, on the host, in a form in which repeats can be merged."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesband.backend.streams import mix
+
+
+class Observations(NamedTuple):
+    """Row i of a run says: `counts[i]` noisy sums of `amounts[i]` times the means of `arms[i]`
+    averaged `values[i]`. Padding has the amount 0; a row that is all padding has the count 0."""
+
+    arms: np.ndarray  # [runs, n, W]
+    amounts: np.ndarray  # [runs, n, W]
+    counts: np.ndarray  # [runs, n]
+    values: np.ndarray  # [runs, n]
+
+    @classmethod
+    def empty(cls, runs: int, size: int = 0, width: int = 1) -> Observations:
+        terms, rows = (runs, size, width), (runs, size)
+        return cls(np.zeros(terms, np.int64), np.zeros(terms), np.zeros(rows), np.zeros(rows))
+
+    @classmethod
+    def from_sums(cls, arms: np.ndarray, amounts: np.ndarray, values: np.ndarray) -> Observations:
+        """From the arguments of `plan_update_sums`, less the rows that every run skips."""
+        present = arms >= 0
+        counted = present.any(2)
+        rows = cls(np.maximum(arms, 0), amounts * present, counted * 1.0, np.where(counted, values, 0))
+        return rows if counted.all() else cls(*(part[:, counted.any(0)] for part in rows))
+
+    @property
+    def size(self) -> int:
+        return self.counts.shape[1]
+
+    def followed_by(self, other: Observations) -> Observations:
+        width = max(self.arms.shape[2], other.arms.shape[2])
+
+        def widened(part: np.ndarray) -> np.ndarray:
+            if part.ndim == 2 or part.shape[2] == width:
+                return part
+            return np.pad(part, ((0, 0), (0, 0), (0, width - part.shape[2])))
+
+        pairs = zip(self, other, strict=True)
+        return Observations(*(np.concatenate([widened(a), widened(b)], axis=1) for a, b in pairs))
+
+    def merged(self) -> Observations:
+        """The same information with one row for each distinct sum."""
+        # A 64-bit digest that ignores the order of a sum's terms, and is exact for single arms.
+        terms = mix(mix(self.amounts.view(np.uint64)) + self.arms.view(np.uint64))
+        digests = np.where(self.amounts != 0, terms, np.uint64(0)).sum(2)
+        groups = []
+        for digest, counts in zip(digests, self.counts, strict=True):
+            rows = np.flatnonzero(counts)
+            _, first, group = np.unique(digest[rows], return_index=True, return_inverse=True)
+            groups.append((rows, rows[first], group))
+        size = max(len(first) for _, first, _ in groups)
+        out = Observations.empty(len(groups), size, self.arms.shape[2])
+        for run, (rows, first, group) in enumerate(groups):
+            kept, counts = np.s_[run, : len(first)], self.counts[run, rows]
+            out.arms[kept], out.amounts[kept] = self.arms[run, first], self.amounts[run, first]
+            out.counts[kept] = np.bincount(group, counts)
+            out.values[kept] = np.bincount(group, counts * self.values[run, rows]) / out.counts[kept]
+        return out

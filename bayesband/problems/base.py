@@ -1,0 +1,100 @@
+"""What all problems share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from bayesband.backend.arrays import CPU, ArrayLike, as_finite, owned
+from bayesband.backend.intake import Range
+from bayesband.backend.program import Frozen, Program
+from bayesband.backend.routine import Array, routine, row_of
+from bayesband.feedback import Feedback
+from bayesband.learner import Learner
+from bayesband.oracles.base import Oracle
+
+# Two equally good actions can differ by this much, from summing in another order.
+_ROUNDING = 1e-14
+
+
+@routine
+def _add_shortfall(run: int, best: Array, value: Array, sign: float, regret: Array) -> None:
+    shortfall = sign * (best[row_of(best, run)] - value[run])
+    if abs(shortfall) > _ROUNDING * abs(value[run]):
+        regret[run] += shortfall
+
+
+class Turn(NamedTuple):
+    """One simulated round, as a problem sees it."""
+
+    action: Tensor  # [runs, K], from the policy
+    arms: Tensor  # [runs, M], whose outcomes the feedback needs
+    keys: Tensor  # [runs], the same whichever policy plays
+    regret: Tensor  # [runs], the total so far
+    horizon: int
+
+
+class Problem(Frozen, ABC):
+    """True values, the feasible actions, and the feedback that a policy would really get.
+
+    `features` [L, d] or [runs, L, d] are what a policy may know about the arms in advance.
+    """
+
+    comparator = "the oracle's answer on the true means"
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        oracle: Oracle,
+        feedback: Feedback,
+        outcome_range: Range,
+        features: ArrayLike | None,
+    ) -> None:
+        """`shape` is that of the true values: [L], or [runs, L] for a different world in each run."""
+        if len(shape) not in (1, 2) or 0 in shape:
+            raise ValueError(f"true values must be [L] or [runs, L], but have shape {shape}")
+        if not isinstance(oracle, Oracle):
+            raise ValueError(f"oracle must be an object such as TopK(3), not {oracle!r}")
+        self.num_arms = shape[-1]
+        self.runs = shape[0] if len(shape) == 2 else None
+        oracle.check_num_arms(self.num_arms)
+        self.oracle, self.feedback, self.outcome_range = oracle, feedback, outcome_range
+        self.features = None if features is None else self._as_features(features)
+
+    def check_learner(self, learner: Learner) -> None:
+        """Raise if `learner` was built for another problem, where its regret would mean nothing."""
+        if learner.num_arms != self.num_arms:
+            raise ValueError(f"it has {learner.num_arms} arms, but the problem has {self.num_arms}")
+        if not self.oracle.same_choices(learner.oracle):
+            raise ValueError(f"it uses {learner.oracle!r}, but the problem uses {self.oracle!r}")
+        if not learner.outcome_range.covers(self.outcome_range):
+            raise ValueError(
+                f"its outcomes must be {learner.outcome_range}, "
+                f"but the problem's can be {self.outcome_range}"
+            )
+
+    @abstractmethod
+    def plan_round(self, program: Program, turn: Turn) -> Tensor:
+        """Add the action's shortfall to the regret, and return the arms' outcomes [runs, M]."""
+
+    def _plan_regret(self, program: Program, turn: Turn, best: Tensor, value: Tensor) -> None:
+        """`best` is [1 or runs] and `value` is [runs]."""
+        sign = 1.0 if self.oracle.maximize else -1.0
+        program.launch(_add_shortfall, program.constant(best), value, sign, turn.regret)
+
+    def _as_features(self, features: ArrayLike) -> Tensor:
+        features = as_finite(features, "features")
+        if features.ndim not in (2, 3) or features.shape[-2] != self.num_arms:
+            raise ValueError(f"features has shape {features.shape}, for {self.num_arms} arms")
+        return owned(features, CPU)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.num_arms:,} arms, {self.oracle!r})"
+
+
+def as_table(values: np.ndarray) -> Tensor:
+    """True values [L] or [runs, L] as [1 or runs, L]."""
+    return owned(np.atleast_2d(values), CPU)

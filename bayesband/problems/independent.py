@@ -1,0 +1,139 @@
+"""Problems in which each arm has a fixed distribution and an action earns their sum."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+
+import numpy as np
+from torch import Tensor
+
+from bayesband.backend.arrays import CPU, ArrayLike, as_finite, broadcast, owned
+from bayesband.backend.intake import BINARY, REAL, Range
+from bayesband.backend.program import Program
+from bayesband.backend.routine import Array, routine, row_of
+from bayesband.backend.samplers import next_normal
+from bayesband.backend.streams import lane_state, next_uniform
+from bayesband.feedback import SemiBandit
+from bayesband.oracles.base import Oracle
+from bayesband.policy import as_weights
+from bayesband.problems.base import Problem, Turn, as_table
+
+# An outcome's lane is its arm, not its slot, so policies that choose the same arm see the same.
+
+
+@routine
+def _bernoulli(run: int, slot: int, arms: Array, keys: Array, means: Array, out: Array) -> None:
+    arm = arms[run, slot]
+    if arm >= 0:
+        out[run, slot] = next_uniform(lane_state(keys, run, arm))[0] < means[row_of(means, run), arm]
+
+
+@routine
+def _gaussian(
+    run: int, slot: int, arms: Array, keys: Array, means: Array, spread: Array, out: Array
+) -> None:
+    arm, row = arms[run, slot], row_of(means, run)
+    if arm >= 0:
+        noise = next_normal(lane_state(keys, run, arm))[0]
+        out[run, slot] = means[row, arm] + spread[row, arm] * noise
+
+
+@routine
+def _uniform(
+    run: int, slot: int, arms: Array, keys: Array, low: Array, high: Array, out: Array
+) -> None:
+    arm, row = arms[run, slot], row_of(low, run)
+    if arm >= 0:
+        share = next_uniform(lane_state(keys, run, arm))[0]
+        out[run, slot] = low[row, arm] + share * (high[row, arm] - low[row, arm])
+
+
+class FixedMeans(Problem):
+    """An action is worth the sum of its arms' `means`, each times its known weight if any."""
+
+    def __init__(
+        self,
+        means: np.ndarray,
+        oracle: Oracle,
+        outcome_range: Range,
+        features: ArrayLike | None,
+        weights: ArrayLike | None,
+    ) -> None:
+        super().__init__(means.shape, oracle, SemiBandit(), outcome_range, features)
+        self.means = owned(means, CPU)
+        self.weights = as_weights(weights, self.num_arms)
+        self._worth = as_table(means if self.weights is None else means * self.weights.numpy())
+        self._best = oracle.value(oracle(self._worth), self._worth)
+
+    def plan_round(self, program: Program, turn: Turn) -> Tensor:
+        value = self.oracle.plan_value(program, turn.action, program.constant(self._worth))
+        self._plan_regret(program, turn, self._best, value)
+        return self._plan_outcomes(program, turn.arms, turn.keys)
+
+    @abstractmethod
+    def _plan_outcomes(self, program: Program, arms: Tensor, keys: Tensor) -> Tensor: ...
+
+
+class Bernoulli(FixedMeans):
+    """Independent 0/1 outcomes with `means` [L] or [runs, L]."""
+
+    def __init__(
+        self,
+        means: ArrayLike,
+        oracle: Oracle,
+        *,
+        features: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+    ) -> None:
+        super().__init__(as_finite(means, "means", 0, 1), oracle, BINARY, features, weights)
+
+    def _plan_outcomes(self, program: Program, arms: Tensor, keys: Tensor) -> Tensor:
+        means = program.constant(self.means.view(-1, self.num_arms))
+        return program.map(_bernoulli, arms.shape[1], arms, keys, means)
+
+
+class Gaussian(FixedMeans):
+    """`means` [L] or [runs, L] plus independent noise; `noise_std` is a number or one per arm."""
+
+    def __init__(
+        self,
+        means: ArrayLike,
+        oracle: Oracle,
+        noise_std: ArrayLike = 1.0,
+        *,
+        features: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+    ) -> None:
+        means = as_finite(means, "means")
+        super().__init__(means, oracle, REAL, features, weights)
+        spread = broadcast(as_finite(noise_std, "noise_std", low=0), means.shape, "noise_std")
+        self._tables = as_table(means), as_table(spread)
+
+    def _plan_outcomes(self, program: Program, arms: Tensor, keys: Tensor) -> Tensor:
+        tables = map(program.constant, self._tables)
+        return program.map(_gaussian, arms.shape[1], arms, keys, *tables)
+
+
+class Uniform(FixedMeans):
+    """Independent outcomes, uniform between `low` and `high`, both [L] or [runs, L]."""
+
+    def __init__(
+        self,
+        low: ArrayLike,
+        high: ArrayLike,
+        oracle: Oracle,
+        *,
+        features: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+    ) -> None:
+        low = as_finite(low, "low")
+        high = broadcast(as_finite(high, "high"), low.shape, "high")
+        if (low > high).any():
+            raise ValueError("low must not be above high")
+        reach = Range(float(low.min(initial=np.inf)), float(high.max(initial=-np.inf)))
+        super().__init__((low + high) / 2, oracle, reach, features, weights)
+        self._tables = as_table(low), as_table(high)
+
+    def _plan_outcomes(self, program: Program, arms: Tensor, keys: Tensor) -> Tensor:
+        tables = map(program.constant, self._tables)
+        return program.map(_uniform, arms.shape[1], arms, keys, *tables)

@@ -1,0 +1,70 @@
+"""A user reads a list from the top, clicks what attracts them, and may then stop."""
+
+from __future__ import annotations
+
+import numpy as np
+from torch import Tensor
+
+from bayesband.backend.arrays import CPU, ArrayLike, as_finite, broadcast, owned
+from bayesband.backend.intake import BINARY
+from bayesband.backend.program import Program
+from bayesband.backend.routine import Array, routine, row_of
+from bayesband.backend.streams import lane_state, next_uniform
+from bayesband.feedback import Cascade
+from bayesband.oracles.top_k import TopK
+from bayesband.problems.base import Problem, Turn, as_table
+
+
+@routine
+def _browse(
+    run: int, action: Array, keys: Array, attraction: Array, stop: Array, value: Array, clicks: Array
+) -> None:
+    reading, unsatisfied = True, 1.0
+    for slot in range(action.shape[1]):
+        item = action[run, slot]
+        chance = attraction[row_of(attraction, run), item] if item >= 0 else 0.0
+        # One draw settles both: below `chance` is a click, and the lowest part of that a last one.
+        draw = next_uniform(lane_state(keys, run, item))[0]
+        clicks[run, slot] = reading & (draw < chance)
+        reading &= draw >= chance * stop[slot]
+        unsatisfied *= 1.0 - chance * stop[slot]
+    value[run] = 1.0 - unsatisfied
+
+
+class Ranking(Problem):
+    """Lists of k items with independent `attraction`, [L] or [runs, L].
+
+    After a click at position i the user stops, satisfied, with the chance `stop[i]`; by default
+    always. A list is worth the chance of that.
+    """
+
+    comparator = "the best list under the true attractions"
+
+    def __init__(
+        self,
+        attraction: ArrayLike,
+        k: int,
+        stop: ArrayLike | None = None,
+        *,
+        features: ArrayLike | None = None,
+    ) -> None:
+        attraction = as_finite(attraction, "attraction", 0, 1)
+        super().__init__(attraction.shape, TopK(k), Cascade(), BINARY, features)
+        stop = broadcast(as_finite(1.0 if stop is None else stop, "stop", 0, 1), (k,), "stop")
+        self.attraction, self.k, self.stop = owned(attraction, CPU), k, owned(stop, CPU)
+        self._table = as_table(attraction)
+        # The most attractive items belong where a click is most likely to satisfy.
+        best = self._table.topk(k).values * self.stop.sort(descending=True).values
+        self._best = 1.0 - (1.0 - best).prod(1)
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """The positions, from the most satisfying to the least: what a policy may know of `stop`."""
+        return tuple(np.argsort(-self.stop.numpy(), kind="stable").tolist())
+
+    def plan_round(self, program: Program, turn: Turn) -> Tensor:
+        value, clicks = program.buffer(), program.buffer(turn.action.shape[1])
+        truth = program.constant(self._table), program.constant(self.stop)
+        program.launch(_browse, turn.action, turn.keys, *truth, value, clicks)
+        self._plan_regret(program, turn, self._best, value)
+        return clicks

@@ -1,0 +1,117 @@
+"""Recorded outcomes, played back one row a round."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import CPU, ArrayLike, as_finite, as_numbers, check_size, owned
+from bayesband.backend.intake import BINARY, Range
+from bayesband.backend.program import Program
+from bayesband.backend.routine import Array, routine
+from bayesband.backend.streams import lane_state, next_uniform
+from bayesband.feedback import Cascade, Feedback, SemiBandit
+from bayesband.oracles.base import Oracle
+from bayesband.oracles.top_k import TopK
+from bayesband.problems.base import Problem, Turn, as_table
+from bayesband.problems.best_list import best_coverage, pack_users
+
+
+@routine
+def _pick_row(run: int, keys: Array, num_rows: int) -> int:
+    return np.int64(next_uniform(lane_state(keys, run, 0))[0] * num_rows)  # type: ignore[return-value]
+
+
+@routine
+def _read_row(run: int, slot: int, arms: Array, keys: Array, matrix: Array, out: Array) -> None:
+    if arms[run, slot] >= 0:
+        out[run, slot] = matrix[_pick_row(run, keys, matrix.shape[0]), arms[run, slot]]
+
+
+@routine
+def _count_bits(word: int) -> int:
+    word = (word & 0x5555555555555555) + ((word >> 1) & 0x5555555555555555)
+    word = (word & 0x3333333333333333) + ((word >> 2) & 0x3333333333333333)
+    return (((word + (word >> 4)) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101) >> 56
+
+
+@routine
+def _show_list(
+    run: int, action: Array, keys: Array, fans: Array, num_users: int, value: Array, clicks: Array
+) -> None:
+    user, reading = _pick_row(run, keys, num_users), 1
+    for slot in range(action.shape[1]):
+        item = action[run, slot]
+        click = (fans[item, user >> 6] >> (user & 63)) & reading if item >= 0 else 0
+        clicks[run, slot] = click
+        reading -= click
+    reached = 0
+    for word in range(fans.shape[1]):
+        either = 0
+        for slot in range(action.shape[1]):
+            if action[run, slot] >= 0:
+                either |= fans[action[run, slot], word]
+        reached += _count_bits(either)
+    value[run] = reached / num_users
+
+
+class Replay(Problem):
+    """Each round is a row of `matrix` [rows, L], drawn at random: a user, or a time step.
+
+    An action is worth its average over the rows. Under `Cascade()` the entries are 0/1, the user
+    clicks the first item with a 1, and a list is worth the share of rows in which it has one.
+    """
+
+    def __init__(
+        self,
+        matrix: ArrayLike,
+        oracle: Oracle,
+        feedback: Feedback | None = None,
+        *,
+        features: ArrayLike | None = None,
+    ) -> None:
+        feedback = SemiBandit() if feedback is None else feedback
+        if not isinstance(feedback, Feedback):
+            raise ValueError(f"feedback must be an object such as SemiBandit(), not {feedback!r}")
+        matrix = as_numbers(matrix, "matrix")
+        if matrix.ndim != 2 or matrix.size == 0:
+            raise ValueError(f"matrix must be [rows, L], but has shape {matrix.shape}")
+        check_size(matrix.shape, CPU)
+        binary = ((matrix == 0) | (matrix == 1)).all()
+        if not binary:
+            matrix = as_finite(matrix, "matrix")
+        reach = BINARY if binary else Range(float(matrix.min()), float(matrix.max()))
+        super().__init__(matrix.shape[1:], oracle, feedback, reach, features)
+        self.num_rows = len(matrix)
+        self.comparator = "the best fixed action"
+        if isinstance(feedback, Cascade):
+            self._prepare_lists(matrix)
+        else:
+            self._matrix = owned(matrix.astype(np.float64, copy=False), CPU)
+            self._means = as_table(matrix.mean(0))
+            self._best = oracle.value(oracle(self._means), self._means)
+
+    def _prepare_lists(self, matrix: np.ndarray) -> None:
+        if self.outcome_range != BINARY:
+            raise ValueError("under Cascade() the matrix must hold only 0 and 1")
+        if not (isinstance(self.oracle, TopK) and self.oracle.maximize):
+            raise ValueError(f"under Cascade() the oracle must be TopK(k), not {self.oracle!r}")
+        fans = pack_users(matrix != 0)
+        reached, proved = best_coverage(fans, self.oracle.k)
+        self._fans = owned(fans, CPU)
+        self._best = torch.tensor([reached / self.num_rows], dtype=torch.float64, device=CPU)
+        if not proved:
+            vars(self)["comparator"] = "the best fixed list found by a bounded search"
+
+    def plan_round(self, program: Program, turn: Turn) -> Tensor:
+        if isinstance(self.feedback, Cascade):
+            value, outcomes = program.buffer(), program.buffer(turn.action.shape[1])
+            fans = program.constant(self._fans)
+            program.launch(_show_list, turn.action, turn.keys, fans, self.num_rows, value, outcomes)
+        else:
+            value = self.oracle.plan_value(program, turn.action, program.constant(self._means))
+            matrix = program.constant(self._matrix)
+            outcomes = program.map(_read_row, turn.arms.shape[1], turn.arms, turn.keys, matrix)
+        self._plan_regret(program, turn, self._best, value)
+        return outcomes
