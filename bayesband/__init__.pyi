@@ -1,5 +1,6 @@
 from . import algorithms as algorithms
 from . import problems as problems
+from . import testing as testing
 from .acquisition.bayesian import UCB as UCB
 from .acquisition.bayesian import BayesUCB as BayesUCB
 from .acquisition.bayesian import Greedy as Greedy

@@ -96,7 +96,9 @@ class Graph(Frozen):
     def from_networkx(cls, graph: Any) -> Graph:
         """With the edges in NetworkX's order, and the finite numbers that every edge has."""
         edges = list(graph.edges(data=True))
-        columns = {name: [data.get(name) for *_, data in edges] for *_, d in edges[:1] for name in d}
+        columns = {
+            name: [data.get(name) for *_, data in edges] for *_, d in edges[:1] for name in d
+        }
         numeric = {
             name: column
             for name, column in columns.items()

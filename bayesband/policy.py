@@ -74,7 +74,9 @@ class Policy(Learner):
         _require(oracle, Oracle, "oracle", "TopK(3)")
         _require(feedback, Feedback, "feedback", "SemiBandit()")
         self.acquisition = acquisition
-        self._rule = acquisition if isinstance(acquisition, Acquisition) else FromFunction(acquisition)
+        self._rule = (
+            acquisition if isinstance(acquisition, Acquisition) else FromFunction(acquisition)
+        )
         self._rule.check_posterior(posterior)
         oracle.check_num_arms(posterior.num_arms)
         accepted = posterior.outcome_range.meet(self._rule.outcome_range)

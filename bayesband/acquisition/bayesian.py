@@ -18,7 +18,14 @@ from bayesband.posteriors.base import Posterior
 
 @routine
 def _bound(
-    run: int, arm: int, mean: Array, variance: Array, beta: Array, sign: float, cap: float, out: Array
+    run: int,
+    arm: int,
+    mean: Array,
+    variance: Array,
+    beta: Array,
+    sign: float,
+    cap: float,
+    out: Array,
 ) -> None:
     out[run, arm] = min(mean[run, arm] + sign * math.sqrt(beta[run] * variance[run, arm]), cap)
 

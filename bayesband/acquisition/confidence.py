@@ -14,7 +14,8 @@ from bayesband.backend.routine import Array, routine
 from bayesband.backend.special import vector_exp, vector_log
 from bayesband.posteriors.independent import IndependentPosterior
 
-_TINY = 1e-300
+# Small enough to change nothing, and large enough that its products are not slow subnormals.
+_TINY = 1e-60
 
 
 @routine
@@ -24,7 +25,14 @@ def _ucb1_budget(run: int, lane: int, t: Array, lag: float, c: float, out: Array
 
 @routine
 def _ucb1(
-    run: int, arm: int, means: Array, counts: Array, budget: Array, sign: float, top: float, out: Array
+    run: int,
+    arm: int,
+    means: Array,
+    counts: Array,
+    budget: Array,
+    sign: float,
+    top: float,
+    out: Array,
 ) -> None:
     count = counts[run, arm]
     radius = top * math.sqrt(budget[run, 0] / (count if count > 0.0 else 1.0))

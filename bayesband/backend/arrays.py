@@ -19,6 +19,8 @@ LARGEST = 1e100
 """The largest magnitude of an input. Sums of squares of such values still fit a float64."""
 MOST_NUMBERS = {"cpu": 1 << 28, "cuda": 1 << 30}
 """The most numbers in one tensor. A policy holds a handful of its largest."""
+_BYTES_FOR_HUGE_PAGES = 1 << 22
+_ALIGNMENT = 64
 
 
 def check_size(shape: tuple[int, ...], device: torch.device) -> None:
@@ -38,7 +40,14 @@ def allocate(
     check_size(shape, device)
     # State made in a caller's inference mode could not be updated outside it.
     with torch.inference_mode(False):
-        return torch.full(shape, fill, dtype=dtype, device=device)
+        size = math.prod(shape) * dtype.itemsize
+        if device.type != "cpu" or size < _BYTES_FOR_HUGE_PAGES:
+            return torch.full(shape, fill, dtype=dtype, device=device)
+        # NumPy asks for huge pages and torch does not; they are quicker to fill and to scan.
+        memory = np.zeros(size + _ALIGNMENT, np.uint8)
+        aligned = memory[-memory.ctypes.data % _ALIGNMENT :][:size]
+        tensor = torch.from_numpy(aligned).view(dtype).view(shape)
+        return tensor.fill_(fill) if fill else tensor
 
 
 def as_tensor(values: np.ndarray) -> Tensor:

@@ -47,15 +47,25 @@ body: Any = None
 unpack: Any = None
 
 
+@intrinsic
+def _as_index(_: Any, value: Any) -> Any:
+    """Promise that a value is not negative: Numba's test for that spoils vector loads."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        builder.assume(builder.icmp_signed(">=", operands[0], _WORD(0)))
+        return operands[0]
+
+    return types.int64(types.int64), generate
+
+
 def _run_entry(run: int, first: int, last: int, table: Any) -> None:
-    body(run, *unpack(table))
+    body(_as_index(run), *unpack(table))
 
 
 def _lanes_entry(run: int, first: int, last: int, table: Any) -> None:
     arguments = unpack(table)
-    # The clamp shows LLVM that no index is negative, which it needs in order to vectorise.
-    for lane in range(max(first, 0), last):
-        body(run, lane, *arguments)
+    for lane in range(first, last):
+        body(_as_index(run), _as_index(lane), *arguments)
 
 
 def _jit(function: Any, reorders_sums: bool) -> Any:

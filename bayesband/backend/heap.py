@@ -1,16 +1,24 @@
-"""A binary min-heap for routines, over the first `size` entries of two arrays."""
+"""A min-heap for routines, over the first `size` entries of two arrays.
+
+Each entry has four children, which halves the chain of dependent loads. Slots are unsigned, which
+spares compiled code its test for a negative index.
+"""
 
 from __future__ import annotations
 
-from bayesband.backend.routine import Array, routine
+import numpy as np
+
+from bayesband.backend.routine import Array, Bits, routine
+
+_ONE, _TWO = np.uint64(1), np.uint64(2)
 
 
 @routine
-def heap_push(keys: Array, items: Array, size: int, key: float, item: int) -> None:
+def heap_push(keys: Array, items: Array, size: Bits, key: float, item: int) -> None:
     """Put an entry into the free slot `size` and let it rise."""
-    slot = size
-    while slot > 0:
-        parent = (slot - 1) >> 1
+    slot = np.uint64(size)
+    while slot:
+        parent = (slot - _ONE) >> _TWO
         if keys[parent] <= key:
             break
         keys[slot], items[slot] = keys[parent], items[parent]
@@ -22,17 +30,17 @@ def heap_push(keys: Array, items: Array, size: int, key: float, item: int) -> No
 def heap_replace_least(keys: Array, items: Array, size: int, key: float, item: int) -> None:
     """Drop the least entry and add this one.
 
-    The gap sinks to a leaf before the entry rises: which child is smaller cannot be predicted,
-    and this way no branch depends on it.
+    The gap sinks to a leaf before the entry rises: which child is least cannot be predicted, and
+    this way no branch depends on it.
     """
-    slot, child = 0, 1
-    while child + 1 < size:
-        child += keys[child + 1] < keys[child]
+    slot, a, last = np.uint64(0), _ONE, np.uint64(max(size - 1, 0))
+    while a <= last:
+        b, c, d = min(a + _ONE, last), min(a + _TWO, last), min(a + _TWO + _ONE, last)
+        left, right = a + np.uint64(keys[b] < keys[a]), c + np.uint64(keys[d] < keys[c])
+        goes_right = np.uint64(min(keys[c], keys[d]) < min(keys[a], keys[b]))
+        child = left + (right - left) * goes_right
         keys[slot], items[slot] = keys[child], items[child]
-        slot, child = child, 2 * child + 1
-    if child < size:
-        keys[slot], items[slot] = keys[child], items[child]
-        slot = child
+        slot, a = child, (child << _TWO) + _ONE
     heap_push(keys, items, slot, key, item)
 
 

@@ -70,7 +70,7 @@ def _check_values(
 ) -> None:
     for slot in range(values.shape[2]):
         value = values[run, step, slot]
-        allowed = (value == low or value == high) if ends_only else low <= value <= high
+        allowed = low <= value <= high and not (ends_only and low < value < high)
         if not allowed and not (one_per_arm and arms[run, step, slot] < 0):
             bad[0] = value
             flag[0] = 1

@@ -52,11 +52,13 @@ class Program:
         return torch.as_tensor(values, device=self.device).contiguous()
 
     def flag(self, error: str | Callable[[], Exception]) -> Tensor:
-        """A tensor [1] that a routine sets to make `run` raise: `ValueError(error)` or `error()`."""
+        """A tensor [1] that a routine sets to make `run` raise `error`, or a ValueError."""
         self._errors.append((lambda: ValueError(error)) if isinstance(error, str) else error)
         return self._flags.tensor[len(self._errors) - 1].view(1)
 
-    def launch(self, routine: Callable[..., None], *arguments: Any, lanes: int | None = None) -> None:
+    def launch(
+        self, routine: Callable[..., None], *arguments: Any, lanes: int | None = None
+    ) -> None:
         """Add `routine(run, *arguments)`, or `routine(run, lane, *arguments)` for every lane."""
         if lanes != 0:
             self._steps.append(Launch(routine, self._argument(arguments), lanes))
@@ -106,8 +108,9 @@ class Program:
 
     def _bind(self) -> list[Callable[..., object]]:
         bound: list[Any] = []
-        for are_launches, steps in groupby(self._steps, lambda step: isinstance(step, Launch)):
-            bound += [self._bind_launches(list(steps))] if are_launches else steps
+        for are_launches, group in groupby(self._steps, lambda step: isinstance(step, Launch)):
+            steps = list(group)
+            bound += [self._bind_launches(steps)] if are_launches else steps
         self._bound = bound
         return bound
 
@@ -186,7 +189,9 @@ class Plans:
         self._plans: dict[Hashable, Any] = {}
         self._numbers = 0
 
-    def get(self, key: Hashable, build: Callable[..., Plan], *arguments: Any, size: int = 0) -> Plan:
+    def get(
+        self, key: Hashable, build: Callable[..., Plan], *arguments: Any, size: int = 0
+    ) -> Plan:
         """The plan under `key`, built by `build(*arguments)` if new.
 
         `size` counts the numbers in a plan whose shape the caller's input decides, so that calls

@@ -37,7 +37,9 @@ class Results:
         import pandas as pd
 
         finals = {name: regret[:, -1].numpy() for name, regret in self.regret.items()}
-        rows = [(x.mean(), float(_standard_error(x)), np.median(x), x.max()) for x in finals.values()]
+        rows = [
+            (x.mean(), float(_standard_error(x)), np.median(x), x.max()) for x in finals.values()
+        ]
         index = pd.Index(list(finals), name="policy", tupleize_cols=False)
         return pd.DataFrame(rows, index, columns=["regret", "std_error", "median", "worst"])
 

@@ -125,5 +125,7 @@ def _progress_bar(name: str, rounds: int, wanted: bool) -> Iterator[Callable[[in
         # In a notebook without ipywidgets tqdm warns, and then draws a text bar, which is fine.
         warnings.simplefilter("ignore")
         from tqdm.auto import tqdm
-    with tqdm(total=rounds, desc=str(name), unit=" rounds", unit_scale=True, leave=False, delay=0.5) as bar:
+    with tqdm(
+        total=rounds, desc=str(name), unit=" rounds", unit_scale=True, leave=False, delay=0.5
+    ) as bar:
         yield bar.update

@@ -90,7 +90,7 @@ class Oracle(Frozen, ABC):
             return self.read_action(action)
 
     def value(self, action: ArrayLike, means: ArrayLike) -> Tensor:
-        """The expected reward or cost [...] of `action` [..., K] under the arms' `means` [..., L]."""
+        """The expected reward or cost [...] of `action` [..., K] under `means` [..., L]."""
         device = device_of(means, action)
         means = as_finite(means, "means")
         self.check_num_arms(means.shape[-1] if means.ndim else 0)

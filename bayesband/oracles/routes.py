@@ -32,8 +32,9 @@ def is_acyclic(graph: Graph) -> bool:
     return components == graph.num_nodes and not (tails == heads).any()
 
 
-def _starts(sorted_nodes: np.ndarray, num_nodes: int) -> np.ndarray:
-    return np.searchsorted(sorted_nodes, np.arange(num_nodes + 1))
+def _by_tail(arcs: Arcs, num_nodes: int) -> tuple[np.ndarray, Arcs]:
+    arcs = arcs.select(np.argsort(arcs.tails, kind="stable"))
+    return np.searchsorted(arcs.tails, np.arange(num_nodes + 1)), arcs
 
 
 class Routes:
@@ -54,10 +55,16 @@ class Routes:
         nodes, ends = np.unique(np.concatenate([arcs.tails, arcs.heads]), return_inverse=True)
         self.num_nodes = len(nodes)
         self.source, self.target = (int(np.searchsorted(nodes, node)) for node in (first, last))
-        self._store(Arcs(*ends.reshape(2, -1), arcs.edges))
+        self.starts, self.arcs = _by_tail(Arcs(*ends.reshape(2, -1), arcs.edges), self.num_nodes)
         self.most_edges = self.num_nodes - 1
         if self.acyclic:
             self._number_by_depth()
+
+    def mirrored(self) -> tuple[np.ndarray, Arcs]:
+        """Starts and arcs in which node u is 2u, and 2u + 1 in a copy with every arc reversed."""
+        tails, heads, edges = self.arcs
+        both = np.append(2 * tails, 2 * heads + 1), np.append(2 * heads, 2 * tails + 1)
+        return _by_tail(Arcs(*both, np.tile(edges, 2)), 2 * self.num_nodes)
 
     @staticmethod
     def _usable_arcs(graph: Graph, first: int, last: int) -> Arcs:
@@ -75,10 +82,6 @@ class Routes:
         before_target = _reached(arcs.heads, arcs.tails, graph.num_nodes, last)
         return arcs.select(after_source[arcs.tails] & before_target[arcs.heads])
 
-    def _store(self, arcs: Arcs) -> None:
-        self.arcs = arcs.select(np.argsort(arcs.tails, kind="stable"))
-        self.starts = _starts(self.arcs.tails, self.num_nodes)
-
     def _number_by_depth(self) -> None:
         heads, starts = self.arcs.heads.tolist(), self.starts.tolist()
         waiting = np.bincount(self.arcs.heads, minlength=self.num_nodes).tolist()
@@ -90,7 +93,8 @@ class Routes:
                     order.append(head)
                     depths.append(depth + 1)
         number = np.argsort(order)
-        self._store(Arcs(number[self.arcs.tails], number[self.arcs.heads], self.arcs.edges))
+        arcs = Arcs(number[self.arcs.tails], number[self.arcs.heads], self.arcs.edges)
+        self.starts, self.arcs = _by_tail(arcs, self.num_nodes)
         self.source, self.target = 0, self.num_nodes - 1
         self.depths = np.array(depths)
         """The most edges on a path from the source to each node."""

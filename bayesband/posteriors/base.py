@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import copy
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -15,7 +13,6 @@ from torch import Tensor
 from bayesband.backend.arrays import (
     ArrayLike,
     as_count,
-    as_device,
     as_finite,
     as_indices,
     as_mask,
@@ -24,7 +21,7 @@ from bayesband.backend.arrays import (
     owned,
 )
 from bayesband.backend.intake import REAL, Intake, Range, as_rounds
-from bayesband.backend.program import Frozen, Plans, Port, Program
+from bayesband.backend.program import Port, Program
 from bayesband.backend.state import BatchedState
 from bayesband.backend.streams import Stream
 

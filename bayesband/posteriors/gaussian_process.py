@@ -111,7 +111,9 @@ class GaussianProcess(GaussianPosterior):
         shape = (self.runs, n, -1)
         shared = plan_normals(program, stream.plan_keys(program), n * len(factor)).view(shape)
         out = plan_normals(program, stream.plan_keys(program), n * self.num_arms).view(shape)
-        program.dense(lambda: out.mul_(remainder).flatten(0, 1).addmm_(shared.flatten(0, 1), factor))
+        program.dense(
+            lambda: out.mul_(remainder).flatten(0, 1).addmm_(shared.flatten(0, 1), factor)
+        )
         program.host(partial(self._condition_draws, out, stream))
         return out
 
@@ -199,7 +201,11 @@ class GaussianProcess(GaussianPosterior):
     def _build_extension(self, width: int) -> tuple[Program, list[Port]]:
         program = Program(self.runs, self.device)
         arms, amounts = program.buffer(width, dtype=torch.int64), program.buffer(width)
-        values, sizes, surprise = program.buffer(), program.buffer(dtype=torch.int64), program.buffer()
+        values, sizes, surprise = (
+            program.buffer(),
+            program.buffer(dtype=torch.int64),
+            program.buffer(),
+        )
         covariance, noise = program.buffer(self.num_arms), program.buffer()
         least_noise = _LEAST_NOISE * self._prior.scale
         program.dense(lambda: covariance.copy_(self._covariance(arms, amounts)))

@@ -28,7 +28,9 @@ class Observations(NamedTuple):
         """From the arguments of `plan_update_sums`, less the rows that every run skips."""
         present = arms >= 0
         counted = present.any(2)
-        rows = cls(np.maximum(arms, 0), amounts * present, counted * 1.0, np.where(counted, values, 0))
+        rows = cls(
+            np.maximum(arms, 0), amounts * present, counted * 1.0, np.where(counted, values, 0)
+        )
         return rows if counted.all() else cls(*(part[:, counted.any(0)] for part in rows))
 
     @property
@@ -62,5 +64,7 @@ class Observations(NamedTuple):
             kept, counts = np.s_[run, : len(first)], self.counts[run, rows]
             out.arms[kept], out.amounts[kept] = self.arms[run, first], self.amounts[run, first]
             out.counts[kept] = np.bincount(group, counts)
-            out.values[kept] = np.bincount(group, counts * self.values[run, rows]) / out.counts[kept]
+            out.values[kept] = (
+                np.bincount(group, counts * self.values[run, rows]) / out.counts[kept]
+            )
         return out

@@ -1,4 +1,4 @@
-"""A Gaussian prior over a pool, read a few rows at a time so that no large L x L matrix is formed."""
+"""A Gaussian prior over a pool, read a few rows at a time so that no large matrix is formed."""
 
 from __future__ import annotations
 
@@ -38,7 +38,9 @@ class KernelPrior:
             self.variance: Tensor = self._kernel(self._candidates, diag=True).to_dense().clone()
         except (RuntimeError, IndexError) as error:
             shape = tuple(candidates.shape)
-            raise ValueError(f"the kernel does not fit candidates of shape {shape}: {error}") from None
+            raise ValueError(
+                f"the kernel does not fit candidates of shape {shape}: {error}"
+            ) from None
         if self.variance.shape != (len(candidates),):
             raise ValueError("the kernel must have one output for each candidate")
         if not (self.variance.isfinite() & (self.variance >= 0)).all():
@@ -87,7 +89,9 @@ class KernelPrior:
         factor = torch.empty((most_rows, size), dtype=torch.float64, device=self.device)
         left, rank = self.variance.clone(), 0
         chance = np.random.default_rng(0)
-        while rank < most_rows and (largest := float(left.max())) > _NEGLIGIBLE_VARIANCE * self.scale:
+        while (
+            rank < most_rows and (largest := float(left.max())) > _NEGLIGIBLE_VARIANCE * self.scale
+        ):
             # Dividing by a pivot far below the largest remainder would magnify rounding errors.
             least_pivot = 1e-2 * largest
             urgency = torch.where(left > least_pivot, left, 0.0)
@@ -95,7 +99,9 @@ class KernelPrior:
             block = min(_PIVOTS_PER_BLOCK, most_rows - rank, int(urgency.count_nonzero()))
             pivots = urgency.topk(block).indices
             rows = self.rows(pivots).addmm_(factor[:rank, pivots].T, factor[:rank], alpha=-1)
-            corner, order, kept, _ = dpstrf(rows[:, pivots].cpu().numpy(), 0.5 * least_pivot, lower=1)
+            corner, order, kept, _ = dpstrf(
+                rows[:, pivots].cpu().numpy(), 0.5 * least_pivot, lower=1
+            )
             if kept == 0:
                 break
             order = as_tensor(order[:kept] - 1).to(self.device, torch.int64)

@@ -63,7 +63,9 @@ def _fit_prior(
 
 
 @routine
-def _student(run: int, arm: int, data: tuple[Array, ...], prior: Array) -> tuple[float, float, float]:
+def _student(
+    run: int, arm: int, data: tuple[Array, ...], prior: Array
+) -> tuple[float, float, float]:
     """The arm's mean is centre + sqrt(rate / G) Z, for G ~ Gamma(shape) and Z ~ N(0, 1)."""
     centres, counts, means, squares = data
     centre = centres[row_of(centres, run), arm] + prior[run, 0]
@@ -93,7 +95,13 @@ def _unseen_quantile(run: int, lane: int, levels: Array, out: Array) -> None:
 
 @routine
 def _quantile(
-    run: int, arm: int, data: tuple[Array, ...], prior: Array, levels: Array, unseen: Array, out: Array
+    run: int,
+    arm: int,
+    data: tuple[Array, ...],
+    prior: Array,
+    levels: Array,
+    unseen: Array,
+    out: Array,
 ) -> None:
     centre, shape, rate = _student(run, arm, data, prior)
     # Most edges of a large network are never tried, and they all share one t quantile.
@@ -102,7 +110,9 @@ def _quantile(
 
 
 @routine
-def _draw(run: int, lane: int, data: tuple[Array, ...], prior: Array, keys: Array, out: Array) -> None:
+def _draw(
+    run: int, lane: int, data: tuple[Array, ...], prior: Array, keys: Array, out: Array
+) -> None:
     centre, shape, rate = _student(run, arm_of(lane, data[0].shape[1]), data, prior)
     gamma, state = next_gamma(shape, lane_state(keys, run, lane))
     out[run, lane] = centre + next_normal(state)[0] * math.sqrt(rate / gamma)

@@ -53,7 +53,7 @@ class Problem(Frozen, ABC):
         outcome_range: Range,
         features: ArrayLike | None,
     ) -> None:
-        """`shape` is that of the true values: [L], or [runs, L] for a different world in each run."""
+        """`shape` is that of the true values: [L], or [runs, L] for a world per run."""
         if len(shape) not in (1, 2) or 0 in shape:
             raise ValueError(f"true values must be [L] or [runs, L], but have shape {shape}")
         if not isinstance(oracle, Oracle):

@@ -25,7 +25,9 @@ from bayesband.problems.base import Problem, Turn, as_table
 def _bernoulli(run: int, slot: int, arms: Array, keys: Array, means: Array, out: Array) -> None:
     arm = arms[run, slot]
     if arm >= 0:
-        out[run, slot] = next_uniform(lane_state(keys, run, arm))[0] < means[row_of(means, run), arm]
+        out[run, slot] = (
+            next_uniform(lane_state(keys, run, arm))[0] < means[row_of(means, run), arm]
+        )
 
 
 @routine

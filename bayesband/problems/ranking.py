@@ -17,7 +17,13 @@ from bayesband.problems.base import Problem, Turn, as_table
 
 @routine
 def _browse(
-    run: int, action: Array, keys: Array, attraction: Array, stop: Array, value: Array, clicks: Array
+    run: int,
+    action: Array,
+    keys: Array,
+    attraction: Array,
+    stop: Array,
+    value: Array,
+    clicks: Array,
 ) -> None:
     reading, unsatisfied = True, 1.0
     for slot in range(action.shape[1]):
@@ -59,7 +65,7 @@ class Ranking(Problem):
 
     @property
     def order(self) -> tuple[int, ...]:
-        """The positions, from the most satisfying to the least: what a policy may know of `stop`."""
+        """The positions from most to least satisfying: what a policy may know of `stop`."""
         return tuple(np.argsort(-self.stop.numpy(), kind="stable").tolist())
 
     def plan_round(self, program: Program, turn: Turn) -> Tensor:

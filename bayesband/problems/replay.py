@@ -9,13 +9,18 @@ from torch import Tensor
 from bayesband.backend.arrays import CPU, ArrayLike, as_finite, as_numbers, check_size, owned
 from bayesband.backend.intake import BINARY, Range
 from bayesband.backend.program import Program
-from bayesband.backend.routine import Array, routine
+from bayesband.backend.routine import Array, Bits, routine
 from bayesband.backend.streams import lane_state, next_uniform
 from bayesband.feedback import Cascade, Feedback, SemiBandit
 from bayesband.oracles.base import Oracle
 from bayesband.oracles.top_k import TopK
 from bayesband.problems.base import Problem, Turn, as_table
 from bayesband.problems.best_list import best_coverage, pack_users
+
+_ONE_PER_BYTE = np.uint64(0x0101010101010101)
+_ODD_BITS, _ODD_PAIRS, _ODD_NIBBLES = (
+    np.uint64(byte) * _ONE_PER_BYTE for byte in (0x55, 0x33, 0x0F)
+)
 
 
 @routine
@@ -30,10 +35,13 @@ def _read_row(run: int, slot: int, arms: Array, keys: Array, matrix: Array, out:
 
 
 @routine
-def _count_bits(word: int) -> int:
-    word = (word & 0x5555555555555555) + ((word >> 1) & 0x5555555555555555)
-    word = (word & 0x3333333333333333) + ((word >> 2) & 0x3333333333333333)
-    return (((word + (word >> 4)) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101) >> 56
+def _count_bits(word: Bits) -> Bits:
+    # Unsigned throughout: the compiler may assume that signed arithmetic never overflows.
+    bits = np.uint64(word)
+    bits -= (bits >> np.uint64(1)) & _ODD_BITS
+    bits = (bits & _ODD_PAIRS) + ((bits >> np.uint64(2)) & _ODD_PAIRS)
+    bits = (bits + (bits >> np.uint64(4))) & _ODD_NIBBLES
+    return np.int64((bits * _ONE_PER_BYTE) >> np.uint64(56))
 
 
 @routine

@@ -1,0 +1,3 @@
+from bayesband.cli.main import main
+
+main()

@@ -1,0 +1,52 @@
+"""The `bayesband` command. Nothing heavy is imported until a command runs."""
+
+from __future__ import annotations
+
+import sys
+
+import typer
+
+from bayesband import __version__
+from bayesband.cli import run
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None)
+app.add_typer(run.app, name="run")
+
+# Typer exports only this child of its usage error, whose module differs between versions.
+_UsageError = typer.BadParameter.__mro__[1]
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: bool = typer.Option(False, "--version", help="Show the version."),
+) -> None:
+    """Bayesian decisions over sets: which items to rank, which route to take."""
+    if version:
+        print(f"bayesband {__version__}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, _UsageError):
+        return error.format_message()  # type: ignore[attr-defined]
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, MemoryError):
+        return "out of memory; try fewer runs or a smaller input"
+    return str(error.args[0]) if isinstance(error, KeyError) else str(error)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. A user's mistake ends it with one line and a non-zero status."""
+    try:
+        command = typer.main.get_command(app)
+        status = command.main(arguments, prog_name="bayesband", standalone_mode=False)
+    except Exception as error:
+        if not isinstance(error, (_UsageError, ValueError, LookupError, OSError, MemoryError)):
+            raise
+        print(f"bayesband: {' '.join(_describe(error).split())}", file=sys.stderr)
+        status = 2 if isinstance(error, _UsageError) else 1
+    sys.exit(status or 0)

@@ -1,0 +1,112 @@
+"""The arguments of `bayesband run` and its subcommands."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import typer
+
+app = typer.Typer(rich_markup_mode=None)
+
+Rounds = Annotated[int | None, typer.Option(min=1, help="Rounds in each run.")]
+Runs = Annotated[int | None, typer.Option(min=1, help="Independent runs of each policy.")]
+Seed = Annotated[int | None, typer.Option(min=0, help="Seed of all randomness.  [default: 0]")]
+Device = Annotated[str | None, typer.Option(help="cpu or cuda.  [default: cpu]")]
+Out = Annotated[
+    Path | None,
+    typer.Option(help="Folder for regret.png and regret.csv.  [default: bayesband-results]"),
+]
+
+
+class Settings(NamedTuple):
+    rounds: int
+    runs: int = 20
+    seed: int = 0
+    device: str = "cpu"
+    out: Path = Path("bayesband-results")
+
+
+def _settings(context: typer.Context, **defaults: Any) -> Settings:
+    """The common options, which may stand before or after a subcommand's name."""
+    for level in (context.parent, context):
+        given = level.params.items() if level else ()
+        defaults |= {k: v for k, v in given if k in Settings._fields and v is not None}
+    return Settings(**defaults)
+
+
+@app.callback(invoke_without_command=True)
+def built_in(
+    context: typer.Context,
+    rounds: Rounds = None,
+    runs: Runs = None,
+    seed: Seed = None,
+    device: Device = None,
+    out: Out = None,
+) -> None:
+    """Compare algorithms: print a table, and write a regret plot and a CSV.
+
+    With no subcommand, rank 4 of 16 items from clicks, in 20 runs of 100,000 rounds.
+    """
+    if context.invoked_subcommand is None:
+        from bayesband.cli import studies
+
+        studies.report(studies.built_in(), _settings(context, rounds=100_000))
+
+
+@app.command()
+def ranking(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="A table of user, item and rating.")],
+    k: Annotated[int, typer.Option("-k", "--k", min=1, help="Items in a list.")] = 4,
+    items: Annotated[int, typer.Option(min=1, help="Keep this many most liked items.")] = 3000,
+    dimensions: Annotated[int, typer.Option(min=1, help="Features of each item.")] = 20,
+    liked: Annotated[
+        float | None,
+        typer.Option(help="The least rating that counts as a like.  [default: 60% up the scale]"),
+    ] = None,
+    rounds: Rounds = None,
+    runs: Runs = None,
+    seed: Seed = None,
+    device: Device = None,
+    out: Out = None,
+) -> None:
+    """Learn which items to list, from ratings.
+
+    An SVD of half the users gives item features, and the other half are replayed. By default there
+    are 10 runs of 20,000 rounds.
+    """
+    from bayesband.cli import studies
+
+    settings = _settings(context, rounds=20_000, runs=10)
+    studies.report(studies.ranking(file, k, items, dimensions, liked, settings), settings)
+
+
+@app.command()
+def routing(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="An edge list or a TNTP network.")],
+    source: Annotated[str, typer.Option(help="The node where the route starts.")],
+    target: Annotated[str, typer.Option(help="The node where the route ends.")],
+    cost: Annotated[str | None, typer.Option(help="The column of mean costs.")] = None,
+    flow: Annotated[
+        Path | None, typer.Option(help="Take the costs from this file, such as a TNTP flow file.")
+    ] = None,
+    noise: Annotated[
+        float, typer.Option(min=0, max=1, help="Each cost varies by up to this share of its mean.")
+    ] = 0.5,
+    undirected: Annotated[bool, typer.Option("--undirected", help="Edges run both ways.")] = False,
+    rounds: Rounds = None,
+    runs: Runs = None,
+    seed: Seed = None,
+    device: Device = None,
+    out: Out = None,
+) -> None:
+    """Learn the cheapest route through a network, from the edges travelled.
+
+    By default there are 20 runs of 2,000 rounds.
+    """
+    from bayesband.cli import studies
+
+    study = studies.routing(file, source, target, cost, flow, noise, undirected)
+    studies.report(study, _settings(context, rounds=2_000))

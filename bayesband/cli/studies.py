@@ -1,0 +1,156 @@
+"""What each `bayesband run` compares, and how it reports."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import bayesband as bb
+from bayesband.backend.arrays import as_device
+from bayesband.cli.run import Settings
+from bayesband.learner import Learner
+from bayesband.readers.layout import plain_name
+
+_COST_NAMES = ("cost", "traveltime", "time", "freeflowtime", "latency", "weight")
+
+
+class Study(NamedTuple):
+    title: str
+    problem: bb.problems.Problem
+    policies: dict[str, Learner]
+
+
+def report(study: Study, settings: Settings) -> None:
+    device, out = as_device(settings.device), Path(settings.out)
+    if out.exists() and not out.is_dir():
+        raise ValueError(f"--out must be a folder, but {out} is a file")
+    out.mkdir(parents=True, exist_ok=True)
+    # Made first, so that a folder that cannot be written is found before the work and not after.
+    with TemporaryDirectory(dir=out) as scratch:
+        print(study.title, flush=True)
+        results = bb.simulate(
+            study.problem,
+            study.policies,
+            rounds=settings.rounds,
+            runs=settings.runs,
+            seed=settings.seed,
+            device=device,
+        )
+        print(results)
+        figure = Figure(figsize=(8, 5), layout="constrained")
+        figure.suptitle(study.title, parse_math=False, wrap=True)
+        results.plot(figure.subplots())
+        figure.savefig(Path(scratch, "regret.png"), dpi=150)
+        results.to_frame().to_csv(Path(scratch, "regret.csv"), index=False)
+        for name in ("regret.png", "regret.csv"):
+            Path(scratch, name).replace(out / name)
+    print(f"Wrote {out / 'regret.png'} and {out / 'regret.csv'}")
+
+
+def _click_policies(num_items: int, k: int) -> dict[str, Learner]:
+    thompson = bb.Policy(bb.BetaBernoulli(num_items), bb.Thompson(), bb.TopK(k), bb.Cascade())
+    return {"CascadeKL-UCB": bb.algorithms.cascade_kl_ucb(num_items, k), "Thompson": thompson}
+
+
+def built_in() -> Study:
+    problem = bb.problems.Ranking([0.2] * 4 + [0.05] * 12, k=4)
+    policies = {"CascadeUCB1": bb.algorithms.cascade_ucb1(16, 4), **_click_policies(16, 4)}
+    return Study("Ranking 4 of 16 items from clicks", problem, policies)
+
+
+def ranking(
+    file: Path, k: int, items: int, dimensions: int, liked: float | None, settings: Settings
+) -> Study:
+    problem = bb.problems.Ratings(
+        bb.read_ratings(file),
+        k,
+        items=items,
+        dimensions=dimensions,
+        liked=liked,
+        seed=settings.seed,
+    )
+    features = problem.features
+    policies = {
+        **_click_policies(problem.num_arms, k),
+        "CascadeLinUCB": bb.algorithms.cascade_lin_ucb(features, k, horizon=settings.rounds),
+        "CascadeLinTS": bb.algorithms.cascade_lin_ts(features, k),
+    }
+    title = (
+        f"Ranking {k} of {problem.num_arms:,} items for {problem.num_rows:,} users, "
+        f"who click at a rating of {problem.liked:g} or more"
+    )
+    return Study(title, problem, policies)
+
+
+def routing(
+    file: Path,
+    source: str,
+    target: str,
+    cost: str | None,
+    flow: Path | None,
+    noise: float,
+    undirected: bool,
+) -> Study:
+    graph = bb.read_graph(file, directed=not undirected)
+    oracle = bb.ShortestPath(graph, _node(graph, source), _node(graph, target))
+    column, means = _flow_costs(graph, flow, cost) if flow else _costs(graph, file, cost)
+    problem = bb.problems.Uniform(means * (1 - noise), means * (1 + noise), oracle)
+    edges, most = graph.num_edges, problem.outcome_range.high or 1.0
+    policies: dict[str, Learner] = {
+        "CombUCB1": bb.algorithms.comb_ucb1(edges, oracle, max_outcome=most),
+        "Greedy": bb.Policy(bb.NormalGamma(edges), bb.Greedy(), oracle),
+        "BayesUCB": bb.Policy(bb.NormalGamma(edges), bb.BayesUCB(), oracle),
+        "Thompson": bb.Policy(bb.NormalGamma(edges), bb.Thompson(), oracle),
+    }
+    best = oracle(means)
+    title = (
+        f"Routing from {source} to {target} over {edges:,} edges; "
+        f"the best route has {len(best)} and {column} {float(oracle.value(best, means)):.6g}"
+    )
+    return Study(title, problem, policies)
+
+
+def _node(graph: bb.Graph, typed: str) -> Hashable:
+    """The label that the user typed; a file's labels are ints if all of them can be."""
+    return next((node for node in graph.nodes if str(node) == typed.strip()), typed)
+
+
+def _costs(graph: bb.Graph, file: Path, wanted: str | None) -> tuple[str, np.ndarray]:
+    columns = {plain_name(name): name for name in graph.edge_data}
+    if not columns:
+        raise ValueError(f"{file} has no numeric column of costs beside the two nodes")
+    choices = (
+        [plain_name(wanted)] if wanted else [*_COST_NAMES, *(columns if len(columns) == 1 else ())]
+    )
+    name = next((columns[choice] for choice in choices if choice in columns), None)
+    if name is None:
+        problem = (
+            f"no numeric column {wanted!r}" if wanted else "several columns that could be costs"
+        )
+        raise ValueError(f"{file} has {problem}; give --cost one of: {', '.join(graph.edge_data)}")
+    costs = graph.edge_data[name].numpy()
+    if costs.min() < 0:
+        tail, head = graph.endpoints(costs.argmin())[0]
+        raise ValueError(
+            f"{file}: the edge from {tail} to {head} has the negative {name} {costs.min():g}"
+        )
+    return name, costs
+
+
+def _flow_costs(graph: bb.Graph, flow: Path, wanted: str | None) -> tuple[str, np.ndarray]:
+    listed = bb.read_graph(flow, directed=graph.directed)
+    name, costs = _costs(listed, flow, wanted)
+    pairs = graph.endpoints(np.arange(graph.num_edges))
+    if pairs == listed.endpoints(np.arange(listed.num_edges)):
+        return name, costs
+    if len(set(pairs)) < len(pairs):
+        raise ValueError(f"with parallel edges, {flow} must list the edges in the network's order")
+    try:
+        return name, costs[listed.edge_ids(pairs).numpy()]
+    except KeyError as error:
+        raise ValueError(f"{flow} does not fit the network: {error.args[0]}") from None

@@ -1,0 +1,94 @@
+"""Edge lists and TNTP road networks."""
+
+from __future__ import annotations
+
+import os
+import re
+
+import numpy as np
+import pandas as pd
+
+from bayesband.graph import Graph
+from bayesband.readers.tables import Table, read_text
+
+_ROLES = {
+    "source": ("source", "from", "tail", "src", "origin", "start", "u", "initnode", "fromnodeid"),
+    "target": ("target", "to", "head", "dst", "destination", "end", "v", "termnode", "tonodeid"),
+}
+_KNOWN_NAMES = {name for names in _ROLES.values() for name in names} - {"u", "v"}
+_TNTP_COLUMNS = ("capacity", "length", "free_flow_time", "b", "power", "speed", "toll", "link_type")
+
+
+def read_graph(path: str | os.PathLike[str], directed: bool = True) -> Graph:
+    """An edge list or a TNTP network, with its numeric columns as `edge_data`.
+
+    Without a header, the third column is `weight` and later ones are `column 4` and so on. With
+    `directed=False`, a file that lists every edge in both directions gives each edge once.
+    """
+    text = read_text(path)
+    metadata = {
+        key.strip().upper(): value.strip()
+        for key, value in re.findall(r"(?m)^[ \t]*<([A-Za-z ]+)>(.*)$", text[:10_000])
+    }
+    is_tntp = bool({"END OF METADATA", "NUMBER OF LINKS"} & set(metadata))
+    table = Table(_tntp_links(text) if is_tntp else _without_counts(text), path, _KNOWN_NAMES)
+    ends = table.assign(_ROLES)
+    numeric = [column for column in table.layout.numeric_columns if column not in ends]
+    table.load([*ends, *numeric])
+    codes, labels = table.labels(*ends)
+    names = table.layout.names or ["", "", *(_TNTP_COLUMNS if is_tntp else ["weight"])]
+    data = {}
+    for column in numeric:
+        name = names[column] if column < len(names) else f"column {column + 1}"
+        if name in data:
+            raise ValueError(f"{path} has two columns named {name!r}")
+        data[name] = table.numbers(column)
+    zones = _tntp_zones(metadata, labels, len(codes), path) if is_tntp else []
+    if not directed:
+        kept = _one_way(codes, list(data.values()))
+        codes, data = codes[kept], {name: column[kept] for name, column in data.items()}
+    return Graph(labels[codes], directed, edge_data=data, zones=zones)
+
+
+def _tntp_links(text: str) -> str:
+    """Only the rows of links, on their own line numbers."""
+    text = re.sub(r"(?m)^[ \t]*[<~].*$", "", text)
+    return text.replace(";", " ").replace("\t", " ")
+
+
+def _tntp_zones(
+    metadata: dict[str, str], labels: np.ndarray, links: int, path: object
+) -> list[int]:
+    def stated(key: str, default: int) -> int:
+        if not metadata.get(key, "0").isdecimal():
+            raise ValueError(f"{path}: <{key}> must be a whole number, but is {metadata[key]!r}")
+        return int(metadata.get(key, default))
+
+    if stated("NUMBER OF LINKS", links) != links:
+        raise ValueError(f"{path} states {metadata['NUMBER OF LINKS']} links, but lists {links}")
+    if labels.dtype.kind != "i":
+        raise ValueError(f"{path}: the nodes of a TNTP network must be whole numbers")
+    return labels[labels < stated("FIRST THRU NODE", 0)].tolist()
+
+
+def _without_counts(text: str) -> str:
+    """Blank out a first line of node and edge counts, known by its width and its edge count."""
+    found = re.match(r"[ \t]*\d+[ \t]+(\d+)[ \t\d]*\n\s*(.+)", text)
+    if found is None:
+        return text
+    first, rest = text.split("\n", 1)
+    if len(first.split()) == len(found[2].split()):
+        return text
+    rows = sum(1 for _ in re.finditer(r"(?m)^[ \t]*\S", rest))
+    return "\n" + rest if rows == int(found[1]) else text
+
+
+def _one_way(codes: np.ndarray, data: list[np.ndarray]) -> np.ndarray:
+    """Which rows to keep: one of each mirrored pair if every row has a mirror, or else all."""
+    edges = pd.DataFrame(dict(enumerate([codes.min(1), codes.max(1), *data])))
+    same_edge = edges.groupby(list(edges.columns), sort=False).ngroup().to_numpy()
+    direction = np.sign(codes[:, 1] - codes[:, 0])
+    if np.bincount(same_edge, direction).any():
+        return np.ones(len(codes), dtype=bool)
+    first_rows = np.unique(same_edge, return_index=True)[1]
+    return direction == direction[first_rows][same_edge]

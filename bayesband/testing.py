@@ -1,0 +1,143 @@
+"""Conformance checks that every posterior and oracle passes, yours included.
+
+Each raises `AssertionError` with the broken promise. The random ones are seeded, and would wrongly
+fail a correct part under fewer than one seed in ten thousand.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.oracles.base import Oracle
+from bayesband.posteriors.base import Posterior
+
+_DRAWS = 4000
+_STANDARD_ERRORS = 6.0
+
+
+def _expect(holds: Any, promise: str) -> None:
+    if not holds:
+        raise AssertionError(promise)
+
+
+def _expect_error(call: Callable[[], object], promise: str) -> None:
+    try:
+        call()
+    except (ValueError, IndexError):
+        return
+    raise AssertionError(promise)
+
+
+def _moments(posterior: Posterior) -> Tensor:
+    return torch.stack([posterior.mean, posterior.variance]).cpu()
+
+
+def _close(a: Tensor, b: Tensor, tolerance: float = 1e-8) -> bool:
+    return torch.allclose(a, b, rtol=tolerance, atol=tolerance * float(b.abs().max()))
+
+
+def check_posterior(make: Callable[[], Posterior], *, order_tolerance: float = 1e-8) -> None:
+    """Check the unbatched posterior that `make()` builds, with 0/1 outcomes.
+
+    `order_tolerance` is how far its moments may depend on how the data were split into calls, as
+    they do where scales are refitted on a schedule.
+    """
+    chance, whole, stepwise = np.random.default_rng(0), make(), make()
+    size = whole.num_arms
+    arms, values = chance.integers(size, size=60), chance.integers(2, size=60).astype(float)
+    _check_draws(whole)
+    whole.update(arms, values)
+    for arm, value in zip(arms, values, strict=True):
+        stepwise.update([arm], [value])
+    before = _moments(whole)
+    _expect(before.shape == (2, size), "mean and variance are [L]")
+    _expect(before.isfinite().all() and (before[1] >= 0).all(), "moments are finite")
+    _expect(not _close(before, _moments(make())), "data change the belief")
+    _expect(_close(_moments(stepwise), before, order_tolerance), "one by one equals all at once")
+    _check_draws(whole)
+
+    whole.mean.zero_(), whole.variance.zero_()
+    whole.update([-1, 0], [math.nan, math.nan], mask=[True, False])
+    _expect(_close(_moments(whole), before), "reads are copies; padding and masks are skipped")
+    for bad in ([0, size], [1, 1]), ([0, -2], [1, 1]), ([0, 0], [1, math.nan]), ([0, 0], [1]):
+        _expect_error(lambda bad=bad: whole.update(*bad), f"update{bad} raises")  # type: ignore[misc]
+    _expect(_close(_moments(whole), before), "an update that raises changes nothing")
+
+    batch, twin = whole.replicate(3, whole.device), copy.deepcopy(whole)
+    batch.update([[-1], [0], [-1]], [[1.0]] * 3)
+    twin.update([0], [1.0])
+    _expect(_close(_moments(whole), before), "copies are independent of the original")
+    _expect(_close(_moments(batch)[:, 0], before), "runs of a batch are independent")
+    _expect(_close(_moments(batch)[:, 1], _moments(twin)), "a run of a batch equals a single one")
+    _expect(batch.sample(2).shape == (2, 3, size), "draws are [n, ..., L]")
+
+
+def _check_draws(posterior: Posterior) -> None:
+    def draw() -> Tensor:
+        return posterior.sample(_DRAWS, torch.Generator().manual_seed(0)).cpu()
+
+    global_state = torch.get_rng_state()
+    draws, (mean, variance) = draw(), _moments(posterior)
+    _expect(draws.shape == (_DRAWS, posterior.num_arms), "draws are [n, L]")
+    _expect(torch.equal(draws, draw()), "the same generator gives the same draws")
+    _expect(torch.equal(global_state, torch.get_rng_state()), "the global generator is untouched")
+    slack = _STANDARD_ERRORS / math.sqrt(_DRAWS)
+    _expect(((draws.mean(0) - mean).abs() <= slack * variance.sqrt()).all(), "draws have the mean")
+    squares = (draws - mean).square()
+    _expect(
+        ((squares.mean(0) - variance).abs() <= slack * squares.std(0)).all(), "and the variance"
+    )
+    for q in (0.1, 0.5, 0.9):
+        share = (draws <= posterior.quantile(q).cpu()).double().mean(0)
+        _expect(((share - q).abs() <= slack * math.sqrt(q * (1 - q))).all(), "and the quantiles")
+
+
+def check_oracle(
+    oracle: Oracle,
+    num_arms: int,
+    feasible: Callable[[set[int]], Iterable[Sequence[int]]],
+    *,
+    instances: int = 40,
+    seed: int = 0,
+    device: str = "cpu",
+) -> None:
+    """Check an exact oracle against brute force, with ties, zeros, negative scores and masks.
+
+    `feasible(available)` lists the actions that are allowed when only those arms are available.
+    """
+    chance = np.random.default_rng(seed)
+    shape = instances, num_arms
+    tied = chance.random((instances, 1)) < 0.5
+    scores = np.where(tied, chance.integers(-2, 3, shape) / 2, chance.uniform(-1, 1, shape))
+    scores = torch.tensor(scores.clip(*oracle.score_range[:2]), device=device)
+    masks = (chance.random(shape) < 0.8) | (chance.random((instances, 1)) < 0.4)
+    untouched, solved, answers = scores.clone(), [], []
+    for row, mask in enumerate(masks):
+        allowed = [sorted(action) for action in feasible(set(np.flatnonzero(mask).tolist()))]
+        available = None if mask.all() else mask
+        if not allowed:
+            _expect_error(lambda: oracle(scores[row], available), "nothing feasible is an error")  # noqa: B023
+            continue
+        action, weights = oracle(scores[row], available), scores[row].cpu().numpy()
+        _expect(action.dtype == torch.int64 and action.device == scores.device, "arms are int64")
+        _expect(sorted(action.tolist()) in allowed, f"{action.tolist()} is feasible")
+        best = (max if oracle.maximize else min)(weights[arms].sum() for arms in allowed)
+        _expect(abs(weights[action.tolist()].sum() - best) < 1e-9, f"{action.tolist()} is the best")
+        _expect(abs(oracle.value(action, scores[row]) - best) < 1e-9, "value is the sum")
+        solved.append(row)
+        answers.append(action.tolist())
+    if solved:
+        batch = oracle(scores[solved][None], masks[solved][None])[0].tolist()
+        padded = [arms + [-1] * (len(batch[0]) - len(arms)) for arms in answers]
+        _expect(batch == padded, "a batch equals single calls, padded with -1")
+    _expect(torch.equal(scores, untouched), "the scores are left as they were")
+    for bad in (math.nan, math.inf):
+        scores[0, -1] = bad
+        _expect_error(lambda: oracle(scores[0]), f"a score of {bad} is an error")

@@ -1,0 +1,47 @@
+"""Prints a Markdown table of our time, the peer's and their ratio."""
+
+import argparse
+import warnings
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from benchmarks import bandits, gpu, linear, oracles
+from benchmarks.harness import duration
+
+GROUPS = {
+    "simulate": bandits.simulated,
+    "live": bandits.live,
+    "linear": linear.linear_rows,
+    "gp": linear.gp_rows,
+    "oracles": oracles.rows,
+    "cuda": gpu.rows,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"any of: {', '.join(GROUPS)}")
+    parser.add_argument("--threads", type=int, default=1, help="for both sides (default: 1)")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.groups) - set(GROUPS):
+        parser.error(f"unknown group {unknown.pop()!r}")
+    names = arguments.groups or [n for n in GROUPS if n != "cuda" or torch.cuda.is_available()]
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(arguments.threads)
+    print("| Work | bayesband | Peer | Peer's time | Ratio | Target |\n|---|--:|---|--:|--:|--:|")
+    for name in names:
+        for row in GROUPS[name]():
+            # Entered for each row, since building it may load another BLAS.
+            with threadpool_limits(arguments.threads):
+                ours, *peer = row.measure()
+            cells = [row.label, duration(ours), row.peer_name, "", "", ""]
+            if peer:
+                ratio = peer[0] / ours
+                cells[3:5] = duration(peer[0]), f"{ratio:.1f}x"
+                if row.target:
+                    cells[5] = f"{row.target:g}x" + (" MISSED" if ratio < row.target else "")
+            print(f"| {' | '.join(cells)} |", flush=True)
+
+
+main()

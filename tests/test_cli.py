@@ -1,0 +1,88 @@
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from bayesband.cli.main import main
+
+ROADS = "from,to,minutes\nhome,a,5\na,work,5\nhome,b,3\nb,work,9\nisland,home,1\n"
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+def final_regrets(folder):
+    assert (folder / "regret.png").read_bytes().startswith(b"\x89PNG")
+    frame = pd.read_csv(folder / "regret.csv")
+    return frame[frame["round"] == frame["round"].max()].groupby("policy").regret.mean()
+
+
+def test_help_loads_nothing_heavy():
+    code = "import sys, bayesband.cli.main; print({'torch', 'numpy', 'numba'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_the_built_in_comparison(run, tmp_path, device):
+    status, out, _ = run("run", "--rounds", 5000, "--runs", 4, "--device", device)
+    regret = final_regrets(tmp_path / "bayesband-results")
+    assert status == 0 and f"{regret['CascadeUCB1']:.1f}" in out
+    assert regret["Thompson"] < regret["CascadeKL-UCB"] < regret["CascadeUCB1"]
+
+
+def test_routing_takes_options_on_either_side(run, write, tmp_path):
+    route = "routing", write(ROADS), "--source", "home", "--target", "work"
+    status, out, _ = run("run", "--rounds", 300, "--out", "a/b", *route, "--runs", 3)
+    assert status == 0 and "minutes 10" in out and "300 rounds" in out and "3 runs" in out
+    assert final_regrets(tmp_path / "a/b")["Thompson"] < 100
+    flow = write("From To Cost\nb work 1\nhome b 1\nisland home 1\nhome a 5\na work 5\n", "flow")
+    assert "Cost 2\n" in run("run", *route, "--flow", flow, "--rounds", 2)[1]
+
+
+def test_ranking_depends_on_the_seed_and_not_on_the_row_order(run, write, rng):
+    rows = [f"u{u},i{i},{rng.integers(1, 6)}" for u in range(30) for i in range(12)]
+
+    def table(rows, seed):
+        return run("run", "ranking", write("\n".join(rows)), "--rounds", 50, "--seed", seed)[:2]
+
+    assert table(rows, 1) == table(rows[::-1], 1) != table(rows, 2)
+    assert "4 of 12 items for 15 users" in table(rows, 1)[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--rounds 0", "--rounds"),
+        ("--rouns 5", "--rouns"),
+        ("--device tpu", "device"),
+        ("--runs 9999999999", "limit"),
+        ("--out input.csv", "is a file"),
+        ("ranking missing.csv", "missing.csv: No such file"),
+        ("ranking .", "directory"),
+        ("ranking input.csv -k 9", "k=9"),
+        ("ranking input.csv --liked 99", "no rating reaches 99"),
+        ("routing input.csv --source home", "--target"),
+        ("routing input.csv --source home --target mars", "no node 'mars'"),
+        ("routing input.csv --source home --target island", "unreachable"),
+        ("routing input.csv --source home --target work --cost km", "one of: minutes"),
+    ],
+)
+def test_a_mistake_gets_one_line(run, write, arguments, cause):
+    write(ROADS)
+    status, _, error = run("run", *arguments.split())
+    assert status != 0 and cause in error and error.count("\n") == 1
+
+
+def test_movielens(run, data, tmp_path):
+    assert run("run", "ranking", data / "ml-latest-small/ratings.csv", "--runs", 2)[0] == 0
+    regret = final_regrets(tmp_path / "bayesband-results")
+    assert 800 < regret["CascadeLinTS"] < 1500 and 7500 < regret["Thompson"] < 9700
