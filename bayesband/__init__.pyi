@@ -24,5 +24,23 @@ from .posteriors.linear import BayesianLinear as BayesianLinear
 from .posteriors.normal_gamma import NormalGamma as NormalGamma
 from .readers.graphs import read_graph as read_graph
 from .readers.ratings import read_ratings as read_ratings
+from .experiments import bounds as bounds
+from .acquisition.confidence import UCBV as UCBV
+from .acquisition.confidence import CascadeThompson as CascadeThompson
+from .acquisition.guarded import GuardedThompson as GuardedThompson
+from .acquisition.oful import OFUL as OFUL
+from .adversarial import AdversarialPath as AdversarialPath
+from .experiments.defaults import default_policy as default_policy
+from .feedback import DependentClick as DependentClick
+from .feedback import FullInformation as FullInformation
+from .feedback import Total as Total
+from .oracles.enumerated import Enumerated as Enumerated
+from .oracles.fractional import Polytope as Polytope
+from .oracles.fractional import UnitBall as UnitBall
+from .oracles.host import Matroid as Matroid
+from .oracles.knapsack import Knapsack as Knapsack
+from .oracles.matching import Matching as Matching
+from .oracles.partition import PartitionMatroid as PartitionMatroid
+from .oracles.spanning_tree import SpanningTree as SpanningTree
 
 __version__: str

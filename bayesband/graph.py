@@ -148,6 +148,13 @@ class Graph(Frozen):
             np.concatenate([edges, back]),
         )
 
+    def count_components(self, connection: str) -> int:
+        """The number of "weak" or "strong" components."""
+        from scipy.sparse.csgraph import connected_components
+
+        tails, heads, _ = self.arcs()
+        return connected_components(adjacency(tails, heads, self.num_nodes), connection=connection)[0]
+
     def node_index(self, node: Hashable) -> int:
         """The position of a label in `nodes`."""
         try:
@@ -170,3 +177,15 @@ class Graph(Frozen):
         keys = tails * self.num_nodes + heads
         order = np.lexsort((edges, keys))
         return keys[order], edges[order]
+
+
+def as_graph(graph: object) -> Graph:
+    if not isinstance(graph, Graph):
+        raise ValueError(f"graph must be a bayesband Graph, not {type(graph).__name__}")
+    return graph
+
+
+def adjacency(tails: np.ndarray, heads: np.ndarray, num_nodes: int) -> Any:
+    from scipy.sparse import csr_matrix
+
+    return csr_matrix((np.ones(len(tails)), (tails, heads)), shape=(num_nodes, num_nodes))

@@ -25,7 +25,7 @@ from bayesband.backend.program import Frozen, Plans, Port, Program
 from bayesband.backend.routine import Array, routine
 from bayesband.backend.state import BatchedState
 from bayesband.backend.streams import Stream
-from bayesband.feedback import Feedback
+from bayesband.feedback import Feedback, Played
 from bayesband.oracles.base import Oracle
 
 
@@ -49,6 +49,7 @@ class Learner(Frozen, ABC):
         self.oracle = oracle
         self.feedback = feedback
         self.outcome_range = outcome_range
+        self._outcome_width = feedback.outcome_width(state.num_arms)
         self._t = allocate((state.runs,), state.device, fill=1.0)
         self._stream = Stream(seed, state.runs, state.device)
 
@@ -95,23 +96,12 @@ class Learner(Frozen, ABC):
         `action` is [..., K], with -1 as padding, and need not come from `ask`. `outcome` is what
         the feedback part describes. If this raises, nothing has changed.
         """
-        batch_shape = self._state.batch_shape
-        action, outcome = as_indices(action, "action"), as_numbers(outcome, "outcome")
-        arms = as_rounds(action, batch_shape, "action")
-        values = as_rounds(outcome, batch_shape, "outcome")
-        shape = arms.shape
-        if values.shape != shape:
-            raise ValueError(
-                f"action has shape {action.shape}, but outcome has shape {outcome.shape}; "
-                f"{self.feedback!r} takes one value for each arm of the action"
-            )
-        if shape[1] == 0:
-            return
-        if shape[2] == 0:
-            raise ValueError("action is empty")
-        plans = self._state.plans
-        with plans.lock:
-            plans.get((self, shape), self._build_tell, shape, size=arms.size)(arms, values)
+        actions, outcomes = self._as_rounds(action, outcome)
+        shape, plans = actions.shape, self._state.plans
+        if shape[1]:
+            with plans.lock:
+                size = actions.size + outcomes.size
+                plans.get((self, shape), self._build_tell, shape, size=size)(actions, outcomes)
 
     def to(self, device: str | torch.device) -> Self:
         """Move to `device`, in place. The random stream continues where it was."""
@@ -131,13 +121,35 @@ class Learner(Frozen, ABC):
     def plan_ask(self, program: Program, available: Tensor) -> Tensor:
         """The action [runs, K]. `available` is as the oracle takes it."""
 
-    def plan_tell(self, program: Program, arms: Tensor, outcome: Tensor) -> None:
-        """Learn from N checked rounds: `arms` and `outcome` are [runs, N, K]."""
-        self._plan_learning(program, arms, outcome)
-        program.launch(_advance, self._t, float(arms.shape[1]))
+    def plan_tell(self, program: Program, played: Played, outcome: Tensor) -> None:
+        """Learn from N checked rounds, whose `outcome` is [runs, N, M]."""
+        self._plan_learning(program, played, outcome)
+        program.launch(_advance, self._t, float(outcome.shape[1]))
 
     @abstractmethod
-    def _plan_learning(self, program: Program, arms: Tensor, outcome: Tensor) -> None: ...
+    def _plan_learning(self, program: Program, played: Played, outcome: Tensor) -> None: ...
+
+    def _as_rounds(self, action: ArrayLike, outcome: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """[runs, N, K] and [runs, N, M], with matching shapes."""
+        state, width = self._state, self._outcome_width
+        if self.oracle.fractional:
+            action = self.oracle.as_action(action, state.num_arms)
+        else:
+            action = as_indices(action, "action")
+        given = outcome = as_numbers(outcome, "outcome")
+        if width == 1 and outcome.ndim < action.ndim:
+            outcome = outcome[..., None]
+        actions = as_rounds(action, state.batch_shape, "action")
+        outcomes = as_rounds(outcome, state.batch_shape, "outcome")
+        if outcomes.shape != (actions.shape if width is None else (*actions.shape[:2], width)):
+            raise ValueError(
+                f"action has shape {action.shape}, but outcome has shape {given.shape}; "
+                f"{self.feedback!r} takes {self.feedback.takes}"
+            )
+        if actions.shape[2] == 0:  # choosing nothing is a round too
+            actions = np.full((*actions.shape[:2], 1), -1)
+            outcomes = outcomes if width else np.zeros(actions.shape)
+        return actions, outcomes
 
     def _follow_state(self) -> None:
         """The state can be moved on its own, which drops all plans and so leads here."""
@@ -154,6 +166,11 @@ class Learner(Frozen, ABC):
         mask = available.view(*batch_shape, available.shape[1])
         return program, Port(mask), Port(action.view(*batch_shape, -1)), rewind
 
-    def _build_tell(self, shape: tuple[int, ...]) -> Callable[[np.ndarray, np.ndarray], None]:
+    def _build_tell(self, shape: tuple[int, ...]) -> Intake:
+        def plan(program: Program, action: Tensor, arms: Tensor, outcome: Tensor) -> None:
+            self.plan_tell(program, Played.of(program, action, arms), outcome)
+
         self._follow_state()
-        return Intake(self.device, shape, None, self.num_arms, self.outcome_range, self.plan_tell)
+        plan_arms = self.oracle.plan_arms if self.oracle.fractional else None
+        checks = self.num_arms, self.outcome_range
+        return Intake(self.device, shape, *checks, plan, self._outcome_width, plan_arms)

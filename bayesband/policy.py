@@ -13,10 +13,11 @@ from bayesband.backend.arrays import CPU, LARGEST, ArrayLike, as_finite, owned
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
 from bayesband.backend.streams import lane_state, next_uniform
-from bayesband.feedback import Feedback, SemiBandit
+from bayesband.feedback import ClickFeedback, Feedback, Played, SemiBandit, Total
 from bayesband.learner import Learner
 from bayesband.oracles.base import Oracle
 from bayesband.posteriors.base import Posterior
+from bayesband.posteriors.gaussian import GaussianPosterior
 
 # Scores move by up to this share of their size: enough to survive the rounding of a long path's
 # sum, and far below any difference that data could establish.
@@ -84,6 +85,7 @@ class Policy(Learner):
             raise ValueError(f"{feedback!r} gives 0 or 1, but outcomes must be {accepted}")
         self.weights = as_weights(weights, posterior.num_arms)
         super().__init__(posterior, oracle, feedback, accepted.meet(feedback.outcome_range), seed)
+        self._check_feedback()
 
     @property
     def posterior(self) -> Posterior:
@@ -99,9 +101,32 @@ class Policy(Learner):
         scores = program.map(_prepare_score, self.num_arms, scores, weights, low, high, keys, flag)
         return self.oracle.plan(program, scores, available)
 
-    def _plan_learning(self, program: Program, arms: Tensor, outcome: Tensor) -> None:
-        observed = self.feedback.plan_observed(program, arms, outcome)
-        self.posterior.plan_update(program, observed.flatten(1), outcome.flatten(1))
+    def _plan_learning(self, program: Program, played: Played, outcome: Tensor) -> None:
+        if isinstance(self.feedback, Total):
+            cast(GaussianPosterior, self._state).plan_update_sums(program, *played, outcome[:, :, 0])
+        else:
+            arms, values = self.feedback.plan_observed(program, played.arms, outcome)
+            self.posterior.plan_update(program, arms.flatten(1), values.flatten(1))
+
+    def _check_feedback(self) -> None:
+        feedback, oracle, posterior = self.feedback, self.oracle, self.posterior
+        if isinstance(feedback, ClickFeedback) and oracle.fractional:
+            raise ValueError(f"{feedback!r} needs a list of items, but {oracle!r} gives amounts")
+        if not isinstance(feedback, Total):
+            return
+        if not isinstance(posterior, GaussianPosterior):
+            raise ValueError(
+                f"{type(posterior).__name__} cannot learn from Total(); "
+                "use BayesianLinear or GaussianProcess"
+            )
+        if self.weights is not None:
+            raise ValueError("under Total(), fold the weights into the features")
+        several = oracle.fractional or oracle.most_arms(posterior.num_arms) > 1
+        if several and self._rule.bonus_per_arm:
+            raise ValueError(
+                f"{self.acquisition!r} gives each arm a bonus, but under Total() the bonus belongs "
+                "to the whole action; use Thompson(), or algorithms.lin_ucb on action vectors"
+            )
 
     def __repr__(self) -> str:
         parts = self.posterior, self.acquisition, self.oracle, self.feedback

@@ -115,8 +115,8 @@ def check_oracle(
     chance = np.random.default_rng(seed)
     shape = instances, num_arms
     tied = chance.random((instances, 1)) < 0.5
-    scores = np.where(tied, chance.integers(-2, 3, shape) / 2, chance.uniform(-1, 1, shape))
-    scores = torch.tensor(scores.clip(*oracle.score_range[:2]), device=device)
+    drawn = np.where(tied, chance.integers(-2, 3, shape) / 2, chance.uniform(-1, 1, shape))
+    scores = torch.tensor(drawn.clip(*oracle.score_range[:2]), device=device)
     masks = (chance.random(shape) < 0.8) | (chance.random((instances, 1)) < 0.4)
     untouched, solved, answers = scores.clone(), [], []
     for row, mask in enumerate(masks):

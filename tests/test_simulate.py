@@ -23,7 +23,7 @@ def always(arms, size, feedback=None, maximize=True):
 
 def observed(problem, policy, device, rounds=500, runs=40):
     learner = policy.replicate(runs, device, 0)
-    program, regret = plan_step(problem, learner, runs, 0, rounds)
+    program, regret = plan_step(problem, learner, runs, 0)
     program.run(rounds)
     posterior = learner.posterior
     return posterior.counts.cpu() / rounds, posterior.sample_means.cpu(), regret.cpu() / rounds

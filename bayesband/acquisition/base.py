@@ -30,7 +30,9 @@ class Round(NamedTuple):
 
 
 class Acquisition(Frozen, ABC):
-    needs: ClassVar[type[Posterior]] = Posterior
+    needs: ClassVar[type] = Posterior
+    bonus_per_arm = False
+    """Whether each arm gets its own optimism, which is sound only if each is observed."""
     outcome_range: Range = REAL
     """The outcomes for which the rule is sound."""
 
@@ -58,10 +60,10 @@ class Acquisition(Frozen, ABC):
 
     def check_posterior(self, posterior: Posterior) -> None:
         if not isinstance(posterior, self.needs):
-            fitting = [kind.__name__ for kind in self.needs.__subclasses__()]
+            kinds: list[type] = self.needs.__subclasses__() or [self.needs]
             raise ValueError(
                 f"{type(self).__name__} does not work with {type(posterior).__name__}; "
-                f"it needs a posterior such as {' or '.join(fitting)}"
+                f"it needs a posterior such as {' or '.join(kind.__name__ for kind in kinds)}"
             )
 
     @abstractmethod
@@ -75,7 +77,7 @@ class Acquisition(Frozen, ABC):
         return program, now, Port(scores.view(*posterior.batch_shape, -1))
 
     def __repr__(self) -> str:
-        settings = [f"{k}={v!r}" for k, v in vars(self).items() if k != "outcome_range"]
+        settings = [f"{k}={v!r}" for k, v in vars(self).items() if not hasattr(Acquisition, k)]
         return f"{type(self).__name__}({', '.join(settings)})"
 
 

@@ -13,6 +13,7 @@ from bayesband.acquisition.base import Acquisition, Round
 from bayesband.backend.arrays import ArrayLike, as_finite, as_scalar, broadcast
 from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine
+from bayesband.backend.samplers import plan_uniform
 from bayesband.posteriors.base import Posterior
 
 
@@ -44,14 +45,26 @@ class Greedy(Acquisition):
 
 
 class Thompson(Acquisition):
-    """One joint draw from the posterior."""
+    """One joint draw from the posterior.
+
+    With `shared=True`, every arm is put at the same random quantile instead. The arms of a large
+    action then look good together, which independent draws almost never do.
+    """
+
+    def __init__(self, *, shared: bool = False) -> None:
+        self.shared = self.bonus_per_arm = bool(shared)
 
     def plan(self, program: Program, posterior: Posterior, now: Round) -> Tensor:
+        if self.shared:
+            levels = plan_uniform(program, now.stream.plan_keys(program))
+            return posterior.plan_quantile(program, levels)
         return posterior.plan_draws(program, now.stream, 1)[:, 0]
 
 
 class UCB(Acquisition):
     """mean +- sqrt(beta) std, and at most `cap`. `beta` is a number or `beta(t, posterior)`."""
+
+    bonus_per_arm = True
 
     def __init__(
         self, beta: float | Callable[[int, Any], ArrayLike], *, cap: float | None = None
@@ -79,6 +92,8 @@ class UCB(Acquisition):
 
 class BayesUCB(Acquisition):
     """The posterior's 1 - delta quantile. By default delta is 1 / t, and 1/2 in the first round."""
+
+    bonus_per_arm = True
 
     def __init__(self, delta: float | None = None) -> None:
         self.delta = None if delta is None else as_scalar(delta, "delta", 1e-15, 0.5)

@@ -69,7 +69,7 @@ def _lanes_entry(run: int, first: int, last: int, table: Any) -> None:
 
 
 def _jit(function: Any, reorders_sums: bool) -> Any:
-    return numba.njit(  # type: ignore[call-overload]
+    return numba.njit(
         forceinline=True,
         fastmath={"contract", "reassoc"} if reorders_sums else {"contract"},
         no_cpython_wrapper=True,
@@ -157,7 +157,7 @@ def _replay_source(tape: Any, first_run: int, last_run: int, repeats: int) -> No
     for run in range(first_run, last_run):
         for _ in range(repeats):
             for i in range(tape.shape[0]):
-                _call(tape[i, 0], run, tape[i, 1], tape[i, 2], tape[i, 3])  # type: ignore[call-arg]
+                _call(tape[i, 0], run, tape[i, 1], tape[i, 2], tape[i, 3])
 
 
 _replay = cached_where_possible(lambda cache: numba.njit(nogil=True, cache=cache)(_replay_source))

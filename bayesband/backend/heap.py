@@ -50,3 +50,14 @@ def heap_pop(keys: Array, items: Array, size: int) -> tuple[float, int]:
     key, item = keys[0], items[0]
     heap_replace_least(keys, items, size - 1, keys[size - 1], items[size - 1])
     return key, item
+
+
+@routine
+def heap_keep_greatest(keys: Array, items: Array, size: int, room: int, key: float, item: int) -> int:
+    """Offer an entry to a heap that keeps only the `room` greatest, and return the new size."""
+    if size < room:
+        heap_push(keys, items, size, key, item)
+        return size + 1
+    if key > keys[0]:
+        heap_replace_least(keys, items, size, key, item)
+    return size

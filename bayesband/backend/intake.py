@@ -95,23 +95,29 @@ def as_rounds(array: np.ndarray, batch_shape: tuple[int, ...], name: str) -> np.
 
 
 class Intake:
-    """Checks arms [runs, N, K] and values [runs, N, M], then runs what `plan` made of them."""
+    """Checks actions [runs, N, K] and values [runs, N, M], then runs what `plan` made of them.
+
+    `plan(program, action, arms, values)` gets the checked tensors. The actions are the arms
+    themselves, or else real amounts that `plan_arms(program, action)` turns into arms. With
+    `values_width=None` there is one value per arm, which is ignored where the arm is -1.
+    """
 
     def __init__(
         self,
         device: torch.device,
-        arms_shape: tuple[int, ...],
-        values_width: int | None,
+        shape: tuple[int, ...],
         num_arms: int,
         accepted: Range,
-        plan: Callable[[Program, Tensor, Tensor], None],
+        plan: Callable[[Program, Tensor, Tensor, Tensor], None],
+        values_width: int | None = None,
+        plan_arms: Callable[[Program, Tensor], Tensor] | None = None,
     ) -> None:
-        """With `values_width=None` there is one value per arm, which is ignored at padding."""
-        runs, rounds, width = arms_shape
+        runs, rounds, width = shape
         self._check = check = Program(runs, device)
-        self._arms = Port(check.buffer(rounds, width, dtype=torch.int64))
-        self._values = Port(check.buffer(rounds, values_width or width))
-        arms, values = self._arms.tensor, self._values.tensor
+        action = check.buffer(rounds, width, dtype=torch.float64 if plan_arms else torch.int64)
+        arms = plan_arms(check, action) if plan_arms else action
+        values = check.buffer(rounds, values_width or width)
+        self._action, self._values = Port(action), Port(values)
         bad_arm, bad_value = check.buffer(dtype=torch.int64), check.buffer()
         arm_flag = check.flag(
             lambda: IndexError(f"arm {int(bad_arm[0])} is out of range for {num_arms} arms")
@@ -123,10 +129,10 @@ class Intake:
             _check_values, arms, values, one_per_arm, *accepted, bad_value, value_flag, lanes=rounds
         )
         self._apply = Program(runs, device)
-        plan(self._apply, arms, values)
+        plan(self._apply, action, arms, values)
 
-    def __call__(self, arms: np.ndarray, values: np.ndarray) -> None:
-        self._arms.write(arms)
+    def __call__(self, action: np.ndarray, values: np.ndarray) -> None:
+        self._action.write(action)
         self._values.write(values)
         self._check.run()
         self._apply.run()

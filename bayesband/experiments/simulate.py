@@ -15,6 +15,7 @@ from bayesband.backend.arrays import CPU, allocate, as_count, as_device
 from bayesband.backend.program import Port, Program
 from bayesband.backend.streams import WORLD, Stream
 from bayesband.experiments.results import Results
+from bayesband.feedback import Played
 from bayesband.learner import Learner
 from bayesband.problems.base import Problem, Turn
 
@@ -57,7 +58,7 @@ def simulate(
         with _progress_bar(name, rounds, progress) as advance:
             start = perf_counter()
             learner = policy.replicate(runs, device, seed)
-            program, total = plan_step(problem, learner, runs, seed, rounds)
+            program, total = plan_step(problem, learner, runs, seed)
             _play(program, Port(total), recorded, regret[name].numpy(), advance)
             # Plans and their owner refer to each other, which would keep the memory until a sweep.
             learner.plans.clear()
@@ -65,16 +66,16 @@ def simulate(
     return Results(torch.tensor(recorded, device=CPU), regret, problem.comparator, seconds)
 
 
-def plan_step(
-    problem: Problem, learner: Learner, runs: int, seed: int, horizon: int
-) -> tuple[Program, Tensor]:
+def plan_step(problem: Problem, learner: Learner, runs: int, seed: int) -> tuple[Program, Tensor]:
     """One round of every run, and the regret [runs] to which it adds."""
-    program = Program(runs, learner.device)
+    program, feedback = Program(runs, learner.device), learner.feedback
     regret = program.buffer()
     action = learner.plan_ask(program, program.buffer(0, dtype=torch.bool))
+    played = Played.of(program, action[:, None], learner.oracle.plan_arms(program, action[:, None]))
+    revealed = feedback.plan_revealed(program, played.arms, problem.num_arms)
     keys = Stream(seed, runs, program.device, WORLD).plan_keys(program)
-    outcome = problem.plan_round(program, Turn(action, action, keys, regret, horizon))
-    learner.plan_tell(program, action[:, None], outcome[:, None])
+    values = problem.plan_round(program, Turn(action, revealed[:, 0], keys, regret))
+    learner.plan_tell(program, played, feedback.plan_outcome(program, played, values)[:, None])
     return program, regret
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -22,6 +24,8 @@ from bayesband.backend.arrays import (
 from bayesband.backend.intake import REAL, Range
 from bayesband.backend.program import Frozen, Plans, Port, Program
 from bayesband.backend.routine import Array, routine, row_of
+
+NOTHING_AVAILABLE = "nothing is feasible: no arm is available"
 
 
 @routine
@@ -61,12 +65,36 @@ def _sum_means(run: int, action: Array, means: Array, out: Array) -> None:
 class Oracle(Frozen, ABC):
     """Chooses the feasible set of arms with the greatest, or the least, total score."""
 
+    fractional: ClassVar[bool] = False
+    """Whether an action is an amount of every arm, and not a list of arms."""
+
     def __init__(self, maximize: bool, num_arms: int | None, score_range: Range = REAL) -> None:
         self.maximize = bool(maximize)
         self.num_arms = num_arms
         """`None` where any number of arms will do."""
         self.score_range = score_range
         self._plans = Plans()
+
+    @staticmethod
+    def from_function(
+        function: Callable[..., Any],
+        *,
+        maximize: bool = True,
+        score_range: tuple[float, float] = (-math.inf, math.inf),
+    ) -> Oracle:
+        """An oracle from a plain solver that maps NumPy scores [L] to a list of arms.
+
+        If it has a parameter named `available`, it gets the mask; otherwise unavailable arms get a
+        prohibitive score. A policy clips its scores to `score_range`.
+        """
+        from bayesband.oracles.host import FunctionOracle
+
+        return FunctionOracle(function, maximize, score_range)
+
+    @property
+    def sign(self) -> float:
+        """What turns a score into something to maximise."""
+        return 1.0 if self.maximize else -1.0
 
     def __call__(self, scores: ArrayLike, available: ArrayLike | None = None) -> Tensor:
         """The best action for `scores` [..., L], using only the arms that are `available`.
@@ -132,15 +160,17 @@ class Oracle(Frozen, ABC):
         if action.tensor.dim() > 1:
             return action.read()
         arms = action.on_host()
-        length = len(arms) if arms[-1] >= 0 else arms.argmin()
+        length = len(arms) if arms[-1] >= 0 else int(arms.argmin())
         return action.read(length)
 
     def same_choices(self, other: Oracle) -> bool:
         """False if the two are known to choose from different sets, or in different directions."""
-        if type(other) is not type(self):
-            return self.maximize == other.maximize
-        pairs = zip(self._constraints(), other._constraints(), strict=True)
-        return self.maximize == other.maximize and all(np.array_equal(*pair) for pair in pairs)
+        if (self.maximize, self.fractional) != (other.maximize, other.fractional):
+            return False
+        mine, theirs = self._constraints(), other._constraints()
+        if not mine or not theirs:
+            return True
+        return type(other) is type(self) and all(map(np.array_equal, mine, theirs))
 
     @abstractmethod
     def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
@@ -149,14 +179,21 @@ class Oracle(Frozen, ABC):
         `available` is as `is_available` takes it. Where nothing is feasible, set a flag.
         """
 
+    def plan_arms(self, program: Program, action: Tensor) -> Tensor:
+        """The arms [runs, N, K] that actions [runs, N, K] use, with -1 for none."""
+        return action
+
     def plan_value(self, program: Program, action: Tensor, means: Tensor) -> Tensor:
         """The value [runs] of `action` [runs, K] under `means` [1 or runs, L]."""
         out = program.buffer()
         program.launch(_sum_means, action, means, out)
         return out
 
+    def _new_action(self, program: Program, scores: Tensor) -> Tensor:
+        return program.buffer(self.most_arms(scores.shape[1]), dtype=torch.int64, fill=-1)
+
     def _constraints(self) -> tuple[ArrayLike, ...]:
-        """The numbers that decide what is feasible."""
+        """The numbers that decide what is feasible; none if a user's code decides."""
         return ()
 
     def _build_call(

@@ -32,13 +32,13 @@ class _PathOracle(Oracle):
         # Unsigned indices spare compiled code its test for a negative one at every access.
         network = tuple(program.constant(part.astype(np.uint32)) for part in (starts, *arcs))
         found = program.buffer(len(starts) - 1), program.buffer(len(starts) - 1, dtype=torch.int64)
-        action = program.buffer(routes.most_edges, dtype=torch.int64, fill=-1)
+        action = self._new_action(program, scores)
         flag = program.flag(
             f"target {self.target!r} is unreachable from {self.source!r} over the available edges"
         )
         inputs = scores, available, network, found
         if routes.acyclic:
-            program.launch(sweep, *inputs, -1.0 if self.maximize else 1.0, action, flag)
+            program.launch(sweep, *inputs, -self.sign, action, flag)
         else:
             # A node enters a heap once for each arc that shortens the way to it.
             room = len(routes.arcs.edges) + 1

@@ -6,30 +6,15 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from bayesband.graph import Arcs, Graph
-
-
-def _adjacency(tails: np.ndarray, heads: np.ndarray, num_nodes: int) -> object:
-    from scipy.sparse import csr_matrix
-
-    return csr_matrix((np.ones(len(tails)), (tails, heads)), shape=(num_nodes, num_nodes))
+from bayesband.graph import Arcs, Graph, adjacency, as_graph
 
 
 def _reached(tails: np.ndarray, heads: np.ndarray, num_nodes: int, start: int) -> np.ndarray:
     from scipy.sparse.csgraph import breadth_first_order
 
     reached = np.zeros(num_nodes, dtype=bool)
-    reached[breadth_first_order(_adjacency(tails, heads, num_nodes), start)[0]] = True
+    reached[breadth_first_order(adjacency(tails, heads, num_nodes), start)[0]] = True
     return reached
-
-
-def is_acyclic(graph: Graph) -> bool:
-    from scipy.sparse.csgraph import connected_components
-
-    tails, heads, _ = graph.arcs()
-    adjacency = _adjacency(tails, heads, graph.num_nodes)
-    components, _ = connected_components(adjacency, connection="strong")
-    return components == graph.num_nodes and not (tails == heads).any()
 
 
 def _by_tail(arcs: Arcs, num_nodes: int) -> tuple[np.ndarray, Arcs]:
@@ -45,17 +30,18 @@ class Routes:
     """
 
     def __init__(self, graph: Graph, source: Hashable, target: Hashable) -> None:
-        if not isinstance(graph, Graph):
-            raise ValueError(f"graph must be a bayesband Graph, not {type(graph).__name__}")
+        graph = as_graph(graph)
         first, last = graph.node_index(source), graph.node_index(target)
         if first == last:
             raise ValueError(f"source and target are the same node, {source!r}")
-        self.acyclic = is_acyclic(graph)
+        has_loop = (graph.tails == graph.heads).any()
+        self.acyclic = not has_loop and graph.count_components("strong") == graph.num_nodes
         arcs = self._usable_arcs(graph, first, last)
         nodes, ends = np.unique(np.concatenate([arcs.tails, arcs.heads]), return_inverse=True)
         self.num_nodes = len(nodes)
         self.source, self.target = (int(np.searchsorted(nodes, node)) for node in (first, last))
-        self.starts, self.arcs = _by_tail(Arcs(*ends.reshape(2, -1), arcs.edges), self.num_nodes)
+        tails, heads = ends.reshape(2, -1)
+        self.starts, self.arcs = _by_tail(Arcs(tails, heads, arcs.edges), self.num_nodes)
         self.most_edges = self.num_nodes - 1
         if self.acyclic:
             self._number_by_depth()

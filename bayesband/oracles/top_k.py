@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import ArrayLike, as_count, as_indices
-from bayesband.backend.heap import heap_pop, heap_push, heap_replace_least
+from bayesband.backend.heap import heap_keep_greatest, heap_pop
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
-from bayesband.oracles.base import Oracle, is_available
+from bayesband.oracles.base import NOTHING_AVAILABLE, Oracle, is_available
 
 
 @routine
@@ -32,11 +32,7 @@ def _top_k(
     for arm in range(scores.shape[1]):
         score = sign * scores[run, arm]
         if score > to_beat and is_available(available, run, arm):
-            if size < k:
-                heap_push(keys, arms, size, score, arm)
-                size += 1
-            else:
-                heap_replace_least(keys, arms, k, score, arm)
+            size = heap_keep_greatest(keys, arms, size, k, score, arm)
             if size == k:
                 to_beat = keys[0]
     for rank in range(size, k):
@@ -87,11 +83,9 @@ class TopK(Oracle):
         named = {"best_first": ranks, "worst_first": self.k - 1 - ranks}
         positions = named[self.order] if isinstance(self.order, str) else np.array(self.order)
         heap = program.buffer(self.k), program.buffer(self.k, dtype=torch.int64)
-        action = program.buffer(self.k, dtype=torch.int64)
-        flag = program.flag("nothing is feasible: no arm is available")
-        sign = 1.0 if self.maximize else -1.0
+        action, flag = self._new_action(program, scores), program.flag(NOTHING_AVAILABLE)
         places = program.constant(positions.astype(np.int64))
-        program.launch(_top_k, scores, available, sign, places, heap, action, flag)
+        program.launch(_top_k, scores, available, self.sign, places, heap, action, flag)
         return action
 
     def _constraints(self) -> tuple[ArrayLike, ...]:

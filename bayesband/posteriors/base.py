@@ -126,10 +126,10 @@ class Posterior(BatchedState, ABC):
         return program, stream, self.plan_draws(program, stream, n)
 
     def _build_intake(self, shape: tuple[int, ...]) -> Intake:
-        def plan(program: Program, arms: Tensor, values: Tensor) -> None:
+        def plan(program: Program, _: Tensor, arms: Tensor, values: Tensor) -> None:
             self.plan_update(program, arms.flatten(1), values.flatten(1))
 
-        return Intake(self.device, shape, None, self.num_arms, self.outcome_range, plan)
+        return Intake(self.device, shape, self.num_arms, self.outcome_range, plan)
 
     @staticmethod
     def _pair(arms: np.ndarray, values: np.ndarray) -> np.ndarray:

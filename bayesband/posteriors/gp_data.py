@@ -27,7 +27,7 @@ class Observations(NamedTuple):
     def from_sums(cls, arms: np.ndarray, amounts: np.ndarray, values: np.ndarray) -> Observations:
         """From the arguments of `plan_update_sums`, less the rows that every run skips."""
         present = arms >= 0
-        counted = present.any(2)
+        counted = np.asarray(present.any(2))
         rows = cls(
             np.maximum(arms, 0), amounts * present, counted * 1.0, np.where(counted, values, 0)
         )

@@ -34,7 +34,6 @@ class Turn(NamedTuple):
     arms: Tensor  # [runs, M], whose outcomes the feedback needs
     keys: Tensor  # [runs], the same whichever policy plays
     regret: Tensor  # [runs], the total so far
-    horizon: int
 
 
 class Problem(Frozen, ABC):
@@ -82,8 +81,7 @@ class Problem(Frozen, ABC):
 
     def _plan_regret(self, program: Program, turn: Turn, best: Tensor, value: Tensor) -> None:
         """`best` is [1 or runs] and `value` is [runs]."""
-        sign = 1.0 if self.oracle.maximize else -1.0
-        program.launch(_add_shortfall, program.constant(best), value, sign, turn.regret)
+        program.launch(_add_shortfall, program.constant(best), value, self.oracle.sign, turn.regret)
 
     def _as_features(self, features: ArrayLike) -> Tensor:
         features = as_finite(features, "features")

@@ -1,8 +1,10 @@
 """Direct oracle calls on fresh weights, against SciPy and rustworkx."""
 
+from functools import partial
 from itertools import cycle
 
 import numpy as np
+from scipy.optimize import LinearConstraint, linear_sum_assignment, milp
 from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import dijkstra
 
@@ -43,6 +45,57 @@ def _shortest_path(side, target):
     return Row(f"shortest path, {side}x{side} grid", *works, "SciPy", target)
 
 
+def _spanning_tree(side, target):
+    import rustworkx
+
+    edges = grid_edges(side)
+    network = rustworkx.PyGraph()
+    network.add_nodes_from(range(side * side))
+    network.add_edges_from([(u, v, arm) for arm, (u, v) in enumerate(edges.tolist())])
+
+    def peer(weights):
+        return rustworkx.minimum_spanning_edges(network, weights.tolist().__getitem__)
+
+    ours = bb.SpanningTree(bb.Graph(edges, directed=False))
+    works = [on_fresh_weights(solve, (len(edges),)) for solve in (ours, peer)]
+    return Row(f"spanning tree, {side}x{side} grid", *works, "rustworkx", target)
+
+
+def _matching(rows, columns, target):
+    ours = on_fresh_weights(bb.Matching(rows, columns), (rows * columns,))
+    peer = on_fresh_weights(partial(linear_sum_assignment, maximize=True), (rows, columns))
+    return Row(f"matching, {rows}x{columns}", ours, peer, "SciPy", target)
+
+
+def _knapsack(size):
+    costs = np.random.default_rng(1).integers(1, 100, size)
+    budget = costs.sum() // 5
+
+    def peer(scores):
+        limit = LinearConstraint(costs, ub=budget)
+        return milp(-scores, constraints=limit, integrality=1, bounds=(0, 1))
+
+    works = [on_fresh_weights(solve, (size,)) for solve in (bb.Knapsack(costs, budget), peer)]
+    return Row(f"knapsack, {size:,} arms", *works, "SciPy (HiGHS)")
+
+
+def _partition(groups, size, capacity):
+    def peer(scores):
+        return np.argpartition(-scores.reshape(groups, size), capacity)[:, :capacity]
+
+    ours = bb.PartitionMatroid(np.repeat(np.arange(groups), size), capacity)
+    works = [on_fresh_weights(solve, (groups * size,)) for solve in (ours, peer)]
+    return Row(f"partition matroid, {capacity} of {size} in {groups} groups", *works, "NumPy")
+
+
 def rows():
     yield _shortest_path(30, 2)
     yield _shortest_path(150, None)
+    yield _spanning_tree(30, 2)
+    yield _spanning_tree(150, None)
+    yield _matching(50, 50, 1)
+    yield _matching(300, 300, None)
+    yield _matching(500, 10, None)
+    yield _knapsack(50)
+    yield _knapsack(1000)
+    yield _partition(100, 50, 3)

@@ -1,0 +1,76 @@
+"""The best of a list of actions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+from torch import Tensor
+
+from bayesband.backend.arrays import ArrayLike, as_indices
+from bayesband.backend.program import Program
+from bayesband.backend.routine import Array, routine
+from bayesband.oracles.base import Oracle, is_available, pad_from
+
+
+@routine
+def _total(
+    run: int, choice: int, scores: Array, available: Array, sign: float, listed: tuple[Array, Array], out: Array
+) -> None:
+    starts, arms = listed
+    total = 0.0
+    for arm in arms[starts[choice] : starts[choice + 1]]:
+        total += sign * scores[run, arm] if is_available(available, run, arm) else -math.inf
+    out[run, choice] = total
+
+
+@routine
+def _take_best(run: int, totals: Array, listed: tuple[Array, Array], action: Array, flag: Array) -> None:
+    starts, arms = listed
+    best = 0
+    for choice in range(totals.shape[1]):
+        if totals[run, choice] > totals[run, best]:
+            best = choice
+    if totals[run, best] == -math.inf:
+        flag[0] = 1
+    length = starts[best + 1] - starts[best]
+    for slot in range(length):
+        action[run, slot] = arms[starts[best] + slot]
+    pad_from(action, run, length)
+
+
+class Enumerated(Oracle):
+    """The best of `actions`, each a list of arms, in the order in which it lists them."""
+
+    def __init__(self, actions: Iterable[ArrayLike], maximize: bool = True) -> None:
+        super().__init__(maximize, None)
+        rows = [as_indices(sorted(a) if isinstance(a, set | frozenset) else a, "actions") for a in actions]
+        for number, arms in enumerate(rows):
+            if arms.ndim != 1 or len(set(arms.tolist())) < len(arms) or (arms < 0).any():
+                raise ValueError(f"action {number} must list distinct arms, but is {arms.tolist()}")
+        if not any(map(len, rows)):
+            raise ValueError("actions must hold at least one action with an arm")
+        self._starts = np.cumsum([0, *map(len, rows)])
+        self._arms = np.concatenate(rows).astype(np.int64)
+
+    def check_num_arms(self, num_arms: int) -> None:
+        if self._arms.max() >= num_arms:
+            raise ValueError(f"an action has arm {self._arms.max()}, but there are {num_arms} arms")
+
+    def most_arms(self, num_arms: int) -> int:
+        return int(np.diff(self._starts).max())
+
+    def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
+        listed = tuple(map(program.constant, self._constraints()))
+        totals = program.map(_total, len(self._starts) - 1, scores, available, self.sign, listed)
+        action = self._new_action(program, scores)
+        flag = program.flag("nothing is feasible: every action has an arm that is not available")
+        program.launch(_take_best, totals, listed, action, flag)
+        return action
+
+    def _constraints(self) -> tuple[ArrayLike, ...]:
+        return self._starts, self._arms
+
+    def __repr__(self) -> str:
+        return f"Enumerated({len(self._starts) - 1:,} actions, maximize={self.maximize})"

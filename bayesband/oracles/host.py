@@ -1,0 +1,124 @@
+"""Oracles that run Python on the host, one input at a time."""
+
+from __future__ import annotations
+
+import inspect
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from bayesband.backend.arrays import ArrayLike, as_count, as_scalar
+from bayesband.backend.intake import Range
+from bayesband.backend.program import Port, Program
+from bayesband.oracles.base import NOTHING_AVAILABLE, Oracle
+
+
+class HostOracle(Oracle):
+    @abstractmethod
+    def solve(self, scores: np.ndarray, available: np.ndarray) -> ArrayLike:
+        """The action for `scores` [L] and the boolean mask `available` [L]."""
+
+    def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
+        action, num_arms = self._new_action(program, scores), scores.shape[1]
+        inputs, masks, out = Port(scores), Port(available), Port(action)
+
+        def solve_each() -> None:
+            allowed = masks.on_host() if available.numel() else np.ones(scores.shape, dtype=bool)
+            actions = np.full(action.shape, -1, dtype=out.on_host().dtype)
+            for row, weights, mask in zip(actions, inputs.on_host(), allowed, strict=True):
+                # Copies, since a user's solver may write to its arguments.
+                answer = self.as_action(self.solve(weights.copy(), mask.copy()), num_arms)
+                if not self.fractional:
+                    answer = self._checked(answer, mask, len(row))
+                row[: len(answer)] = answer
+            out.write(actions)
+
+        program.host(solve_each)
+        return action
+
+    def _checked(self, answer: np.ndarray, available: np.ndarray, room: int) -> np.ndarray:
+        arms = answer[answer >= 0]
+        if answer.ndim != 1 or len(np.unique(arms)) < len(arms):
+            raise ValueError(f"the solver must give distinct arms [K], but gave {answer.tolist()}")
+        if len(arms) > room:
+            raise ValueError(f"the solver gave {len(arms)} arms, but no action has over {room}")
+        if not available[arms].all():
+            arm = arms[~available[arms]][0]
+            raise ValueError(f"nothing is feasible: the solver chose the unavailable arm {arm}")
+        return arms
+
+
+class FunctionOracle(HostOracle):
+    """See `Oracle.from_function`."""
+
+    def __init__(
+        self, function: Callable[..., Any], maximize: bool, score_range: tuple[float, float]
+    ) -> None:
+        if not callable(function):
+            raise ValueError(f"the solver must be a function, not {function!r}")
+        low, high = (as_scalar(np.clip(end, *Range()[:2]), "score_range") for end in score_range)
+        if not low <= 0 <= high:
+            raise ValueError(f"score_range must include 0, but is {score_range}")
+        super().__init__(maximize, None, Range(low, high))
+        self.function = function
+        try:
+            self._takes_mask = "available" in inspect.signature(function).parameters
+        except ValueError:  # some built-in functions have no signature
+            self._takes_mask = False
+
+    def solve(self, scores: np.ndarray, available: np.ndarray) -> ArrayLike:
+        if self._takes_mask:
+            answer = self.function(scores, available=available)
+        else:
+            # So bad that any action without these arms beats any action with one.
+            worst = -self.sign * (2 * np.abs(scores).sum() + 1)
+            scores[~available] = np.clip(worst, *self.score_range[:2])
+            answer = self.function(scores)
+        return sorted(answer) if isinstance(answer, set | frozenset) else answer
+
+    def read_action(self, action: Port) -> Tensor:
+        longest = int((action.on_host() >= 0).sum(-1).max())
+        return action.tensor[..., :longest].clone()
+
+    def __repr__(self) -> str:
+        return f"Oracle.from_function({getattr(self.function, '__name__', self.function)})"
+
+
+class Matroid(HostOracle):
+    """The best basis, best arm first, by the greedy rule.
+
+    `is_independent(arms)` takes a list of arms. The answer is exact if it describes a matroid.
+    """
+
+    def __init__(
+        self, num_arms: int, is_independent: Callable[[list[int]], bool], maximize: bool = True
+    ) -> None:
+        if not callable(is_independent):
+            raise ValueError(f"is_independent must be a function, not {is_independent!r}")
+        super().__init__(maximize, as_count(num_arms, "num_arms"))
+        self.is_independent = is_independent
+        self.rank = len(self._greedy(list(range(num_arms)), num_arms))
+
+    def most_arms(self, num_arms: int) -> int:
+        return self.rank
+
+    def solve(self, scores: np.ndarray, available: np.ndarray) -> ArrayLike:
+        order = np.argsort(-self.sign * scores, kind="stable")
+        return self._greedy(order[available[order]].tolist(), self.rank)
+
+    def _greedy(self, order: list[int], rank: int) -> list[int]:
+        basis: list[int] = []
+        for arm in order:
+            if self.is_independent([*basis, arm]):
+                basis.append(arm)
+                if len(basis) == rank:
+                    break
+        if not basis:
+            raise ValueError(f"{NOTHING_AVAILABLE} and independent on its own")
+        return basis
+
+    def __repr__(self) -> str:
+        return f"Matroid({self.num_arms:,} arms, rank {self.rank:,})"

@@ -1,0 +1,102 @@
+"""The best few arms of each group."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import ArrayLike, as_indices
+from bayesband.backend.heap import heap_keep_greatest, heap_pop
+from bayesband.backend.program import Program
+from bayesband.backend.routine import Array, routine
+from bayesband.oracles.base import NOTHING_AVAILABLE, Oracle, is_available, pad_from
+
+
+@routine
+def _best_of_each(
+    run: int,
+    scores: Array,
+    available: Array,
+    sign: float,
+    groups: tuple[Array, ...],
+    heap: tuple[Array, Array],
+    action: Array,
+    flag: Array,
+) -> None:
+    starts, members, capacities = groups
+    keys, arms, length = heap[0][run], heap[1][run], 0
+    for group in range(capacities.shape[0]):
+        size = 0
+        for arm in members[starts[group] : starts[group + 1]]:
+            if capacities[group] > 0 and is_available(available, run, arm):
+                score = sign * scores[run, arm]
+                size = heap_keep_greatest(keys, arms, size, capacities[group], score, arm)
+        for rank in range(size - 1, -1, -1):
+            action[run, length + rank] = heap_pop(keys, arms, rank + 1)[1]
+        length += size
+    if length == 0:
+        flag[0] = 1
+    pad_from(action, run, length)
+
+
+class PartitionMatroid(Oracle):
+    """From each group, as many of its best arms as its capacity allows, group by group.
+
+    `groups` [L] holds each arm's group: 0, 1, ... with `capacities` as a list, or any labels with
+    `capacities` as a dict or as one number for all.
+    """
+
+    def __init__(self, groups: Any, capacities: Any, maximize: bool = True) -> None:
+        codes, limits = _numbered(groups, capacities)
+        if limits.min() < 0:
+            raise ValueError(f"capacities must be at least 0, but got {limits.min()}")
+        super().__init__(maximize, len(codes))
+        sizes = np.bincount(codes, minlength=len(limits))
+        self._capacities = np.minimum(limits, sizes).astype(np.int64)
+        self._starts, self._members = np.append(0, sizes.cumsum()), codes.argsort(kind="stable")
+        if not self._capacities.any():
+            raise ValueError("nothing is feasible: every group that has arms has the capacity 0")
+
+    def most_arms(self, num_arms: int) -> int:
+        return int(self._capacities.sum())
+
+    def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
+        room = int(self._capacities.max())
+        heap = program.buffer(room), program.buffer(room, dtype=torch.int64)
+        groups = tuple(map(program.constant, self._constraints()))
+        action, flag = self._new_action(program, scores), program.flag(NOTHING_AVAILABLE)
+        program.launch(_best_of_each, scores, available, self.sign, groups, heap, action, flag)
+        return action
+
+    def _constraints(self) -> tuple[ArrayLike, ...]:
+        return self._starts, self._members, self._capacities
+
+    def __repr__(self) -> str:
+        return f"PartitionMatroid({self.num_arms:,} arms in {len(self._capacities):,} groups)"
+
+
+def _numbered(groups: Any, capacities: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each arm's group number [L], and each group's capacity."""
+    groups = np.asarray(groups.cpu() if isinstance(groups, Tensor) else groups)
+    if groups.ndim != 1 or groups.size == 0:
+        raise ValueError(f"groups must hold one label for each arm, but has shape {groups.shape}")
+    if isinstance(capacities, Mapping) or np.ndim(capacities) == 0:
+        import pandas as pd
+
+        codes, labels = pd.factorize(groups, sort=True)
+        if codes.min() < 0:
+            raise ValueError(f"arm {codes.argmin()} has no group (None or NaN)")
+        if not isinstance(capacities, Mapping):
+            return codes, np.full(len(labels), as_indices(capacities, "capacities"))
+        if missing := [label for label in labels.tolist() if label not in capacities]:
+            raise ValueError(f"group {missing[0]!r} has no capacity")
+        return codes, as_indices([capacities[label] for label in labels.tolist()], "capacities")
+    codes, limits = as_indices(groups, "groups"), as_indices(capacities, "capacities").ravel()
+    outside = (codes < 0) | (codes >= len(limits))
+    if outside.any():
+        raise ValueError(f"group {codes[outside][0]} has no capacity; {len(limits)} were given")
+    return codes, limits
