@@ -6,14 +6,30 @@ First rounds count toward regret: no algorithm gets a free sample of every arm.
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from bayesband.acquisition.bayesian import UCB, Thompson
-from bayesband.acquisition.confidence import KLUCB, UCB1
-from bayesband.backend.arrays import ArrayLike, as_count, as_scalar, as_scale
-from bayesband.feedback import Cascade
+from bayesband.acquisition.confidence import KLUCB, UCB1, UCBV, CascadeThompson
+from bayesband.acquisition.oful import OFUL, OFULOnTheBall
+from bayesband.adversarial import AdversarialPath
+from bayesband.backend.arrays import (
+    CPU,
+    ArrayLike,
+    as_count,
+    as_numbers,
+    as_scalar,
+    as_scale,
+    check_size,
+)
+from bayesband.feedback import Cascade, DependentClick, Total
+from bayesband.graph import Graph
 from bayesband.oracles.base import Oracle
+from bayesband.oracles.fractional import UnitBall
 from bayesband.oracles.top_k import TopK
 from bayesband.policy import Policy
 from bayesband.posteriors.beta_bernoulli import BetaBernoulli
@@ -36,12 +52,138 @@ def cascade_kl_ucb(
     return Policy(BetaBernoulli(num_items), KLUCB(), TopK(k, order=order), Cascade(), seed=seed)
 
 
+def cascade_ucb_v(num_items: int, k: int, *, seed: int | None = None) -> Policy:
+    """CascadeUCB-V (Vial et al. 2022)."""
+    return Policy(BetaBernoulli(num_items), UCBV(), TopK(k), Cascade(), seed=seed)
+
+
+def ts_cascade(num_items: int, k: int, *, seed: int | None = None) -> Policy:
+    """TS-Cascade (Cheung, Tan and Zhong 2019)."""
+    return Policy(BetaBernoulli(num_items), CascadeThompson(), TopK(k), Cascade(), seed=seed)
+
+
+def dcm_kl_ucb(
+    num_items: int, k: int, *, order: str | Sequence[int] = "best_first", seed: int | None = None
+) -> Policy:
+    """dcmKL-UCB (Katariya et al. 2016). `order` lists the positions, most satisfying first."""
+    oracle = TopK(k, order=order)
+    return Policy(BetaBernoulli(num_items), KLUCB(), oracle, DependentClick(), seed=seed)
+
+
+def llr(
+    num_arms: int,
+    oracle: Oracle,
+    k: int | None = None,
+    *,
+    max_outcome: float = 1.0,
+    seed: int | None = None,
+) -> Policy:
+    """LLR (Gai, Krishnamachari and Jain 2012), or LLC under a minimising oracle.
+
+    `k` is the most arms that an action uses, by default as the oracle tells. Actions may be
+    fractional.
+    """
+    k = oracle.most_arms(num_arms) if k is None else as_count(k, "k")
+    return _hoeffding(num_arms, oracle, UCB1(k + 1, lag=0, max_outcome=max_outcome), seed)
+
+
+def cucb(
+    num_arms: int, oracle: Oracle, *, max_outcome: float = 1.0, seed: int | None = None
+) -> Policy:
+    """CUCB (Chen, Wang and Yuan 2013)."""
+    return _hoeffding(num_arms, oracle, UCB1(lag=0, max_outcome=max_outcome), seed)
+
+
+def omm(
+    num_arms: int, oracle: Oracle, *, max_outcome: float = 1.0, seed: int | None = None
+) -> Policy:
+    """Optimistic Matroid Maximization (Kveton et al. 2014), for an oracle that is a matroid."""
+    return _hoeffding(num_arms, oracle, UCB1(2.0, max_outcome=max_outcome), seed)
+
+
 def comb_ucb1(
     num_arms: int, oracle: Oracle, *, max_outcome: float = 1.0, seed: int | None = None
 ) -> Policy:
     """CombUCB1 (Kveton, Wen, Ashkan and Szepesvari 2015), for outcomes in [0, max_outcome]."""
-    posterior = BetaBernoulli(num_arms) if max_outcome == 1 else NormalGamma(num_arms)
-    return Policy(posterior, UCB1(max_outcome=max_outcome), oracle, seed=seed)
+    return _hoeffding(num_arms, oracle, UCB1(max_outcome=max_outcome), seed)
+
+
+def comb_ts(num_arms: int, oracle: Oracle, *, seed: int | None = None) -> Policy:
+    """Combinatorial Thompson sampling (Wang and Chen 2018).
+
+    An outcome between 0 and 1 counts as that share of a success, not as a coin toss. With large
+    actions this algorithm can stay on a bad one for good.
+    """
+    return Policy(BetaBernoulli(num_arms), Thompson(), oracle, seed=seed)
+
+
+def shared_ts(num_arms: int, oracle: Oracle, *, seed: int | None = None) -> Policy:
+    """Thompson sampling with one uniform number a round, through every arm's inverse CDF."""
+    return Policy(BetaBernoulli(num_arms), Thompson(shared=True), oracle, seed=seed)
+
+
+def adversarial_path(
+    dag: Graph,
+    source: Hashable,
+    target: Hashable,
+    *,
+    horizon: int,
+    delta: float = 0.001,
+    seed: int | None = None,
+) -> AdversarialPath:
+    """The shortest-path learner of Gyorgy, Linder, Lugosi and Ottucsak (2007)."""
+    horizon = as_count(horizon, "horizon")
+    return AdversarialPath(dag, source, target, horizon=horizon, delta=delta, seed=seed)
+
+
+def lin_ucb(
+    actions: ArrayLike | int,
+    noise_std: float = 1.0,
+    *,
+    norm_bound: float = 1.0,
+    ridge: float = 1.0,
+    delta: float = 0.05,
+    seed: int | None = None,
+) -> Policy:
+    """LinUCB with the confidence width of OFUL (Abbasi-Yadkori, Pal and Szepesvari 2011).
+
+    `actions` is [L, d] action vectors, of which `ask` gives a row number; or the dimension d of the
+    unit ball, on which it gives a vector. `norm_bound` bounds the coefficients' norm.
+    """
+    prior_std = as_scale(noise_std, "noise_std") / math.sqrt(as_scale(ridge, "ridge"))
+    posterior, oracle = _linear_bandit(actions, prior_std, noise_std)
+    rule = OFULOnTheBall if oracle.fractional else OFUL
+    return Policy(posterior, rule(delta, norm_bound), oracle, Total(), seed=seed)
+
+
+def lin_ts(
+    actions: ArrayLike | int,
+    noise_std: float = 1.0,
+    *,
+    horizon: int | None = None,
+    v: float | None = None,
+    delta: float = 0.05,
+    seed: int | None = None,
+) -> Policy:
+    """LinTS (Agrawal and Goyal 2013), with `actions` as in `lin_ucb`.
+
+    Draws have the covariance v^2 / B. Give `v`, or `horizon` for the theorem's value,
+    noise_std sqrt(24 d ln(horizon) ln(1 / delta)).
+    """
+    if v is None:
+        if horizon is None:
+            raise ValueError("give horizon= for the paper's spread of the draws, or the spread, v=")
+        d = (
+            actions
+            if isinstance(actions, Integral)
+            else np.atleast_2d(as_numbers(actions, "actions")).shape[-1]
+        )
+        logs = math.log(max(as_count(horizon, "horizon"), 3)) * -math.log(
+            as_scalar(delta, "delta", 1e-100, 0.99)
+        )
+        v = as_scale(noise_std, "noise_std") * math.sqrt(24 * as_count(d, "the dimension") * logs)
+    posterior, oracle = _linear_bandit(actions, as_scale(v, "v"), v)
+    return Policy(posterior, Thompson(), oracle, Total(), seed=seed)
 
 
 def comb_lin_ts(
@@ -154,3 +296,18 @@ def _linear_multiplier(
     seen = as_count(horizon, "horizon") * slots
     information = d * math.log1p(seen * prior_std**2 / (d * noise_std**2))
     return math.sqrt(information + 2 * math.log(seen)) / noise_std + 1 / prior_std
+
+
+def _hoeffding(num_arms: int, oracle: Oracle, rule: UCB1, seed: int | None) -> Policy:
+    posterior = BetaBernoulli(num_arms) if rule.max_outcome == 1 else NormalGamma(num_arms)
+    return Policy(posterior, rule, oracle, seed=seed)
+
+
+def _linear_bandit(
+    actions: ArrayLike | int, prior_std: float, noise_std: float
+) -> tuple[BayesianLinear, Oracle]:
+    if not isinstance(actions, Integral):
+        return BayesianLinear(actions, prior_std, noise_std), TopK(1)
+    ball = UnitBall(int(actions))
+    check_size((int(actions), int(actions)), CPU)
+    return BayesianLinear(np.eye(int(actions)), prior_std, noise_std), ball

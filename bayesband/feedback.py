@@ -17,7 +17,11 @@ def _examined(run: int, step: int, arms: Array, clicks: Array, to_last: int, see
     width = arms.shape[2]
     end = width
     for slot in range(width):
-        if arms[run, step, slot] >= 0 and clicks[run, step, slot] != 0.0 and (to_last or end == width):
+        if (
+            arms[run, step, slot] >= 0
+            and clicks[run, step, slot] != 0.0
+            and (to_last or end == width)
+        ):
             end = slot
     for slot in range(width):
         seen[run, step, slot] = arms[run, step, slot] if slot <= end else -1
@@ -33,7 +37,7 @@ def _add_up(run: int, lane: int, arms: Array, amounts: Array, outcomes: Array, o
 
 
 class Played(NamedTuple):
-    """The actions of N rounds, both [runs, N, K]. Only a fractional action has amounts other than 1."""
+    """The actions of N rounds, both [runs, N, K]. Amounts are 1 unless fractional."""
 
     arms: Tensor
     amounts: Tensor
@@ -91,7 +95,9 @@ class ClickFeedback(Feedback):
         self, program: Program, arms: Tensor, outcome: Tensor
     ) -> tuple[Tensor, Tensor]:
         seen = program.buffer(*arms.shape[1:], dtype=torch.int64)
-        program.launch(_examined, arms, outcome, self._through_last_click, seen, lanes=arms.shape[1])
+        program.launch(
+            _examined, arms, outcome, self._through_last_click, seen, lanes=arms.shape[1]
+        )
         return seen, outcome
 
 

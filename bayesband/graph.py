@@ -153,7 +153,9 @@ class Graph(Frozen):
         from scipy.sparse.csgraph import connected_components
 
         tails, heads, _ = self.arcs()
-        return connected_components(adjacency(tails, heads, self.num_nodes), connection=connection)[0]
+        return connected_components(adjacency(tails, heads, self.num_nodes), connection=connection)[
+            0
+        ]
 
     def node_index(self, node: Hashable) -> int:
         """The position of a label in `nodes`."""

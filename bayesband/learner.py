@@ -44,6 +44,7 @@ class Learner(Frozen, ABC):
         feedback: Feedback,
         outcome_range: Range,
         seed: int | None,
+        memory_size: int = 0,
     ) -> None:
         self._state = state
         self.oracle = oracle
@@ -51,6 +52,7 @@ class Learner(Frozen, ABC):
         self.outcome_range = outcome_range
         self._outcome_width = feedback.outcome_width(state.num_arms)
         self._t = allocate((state.runs,), state.device, fill=1.0)
+        self._memory = allocate((state.runs, memory_size), state.device)
         self._stream = Stream(seed, state.runs, state.device)
 
     @property
@@ -113,7 +115,7 @@ class Learner(Frozen, ABC):
         twin = copy.copy(self)
         with self.plans.lock:
             twin._state = self._state.replicate(runs, device)
-            twin._t = owned(self._t, device, runs)
+            twin._t, twin._memory = owned(self._t, device, runs), owned(self._memory, device, runs)
         twin._stream = Stream(seed, runs, device)
         return twin
 
@@ -153,7 +155,7 @@ class Learner(Frozen, ABC):
 
     def _follow_state(self) -> None:
         """The state can be moved on its own, which drops all plans and so leads here."""
-        self._t = self._t.to(self.device)
+        self._t, self._memory = self._t.to(self.device), self._memory.to(self.device)
         self._stream.counters = self._stream.counters.to(self.device)
 
     def _build_ask(self, masked: bool) -> tuple[Program, Port, Port, Callable[[], object]]:

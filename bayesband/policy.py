@@ -84,7 +84,8 @@ class Policy(Learner):
         if feedback.outcome_range.ends_only and not accepted.covers(feedback.outcome_range):
             raise ValueError(f"{feedback!r} gives 0 or 1, but outcomes must be {accepted}")
         self.weights = as_weights(weights, posterior.num_arms)
-        super().__init__(posterior, oracle, feedback, accepted.meet(feedback.outcome_range), seed)
+        accepted = accepted.meet(feedback.outcome_range)
+        super().__init__(posterior, oracle, feedback, accepted, seed, self._rule.memory_size)
         self._check_feedback()
 
     @property
@@ -92,7 +93,7 @@ class Policy(Learner):
         return cast(Posterior, self._state)
 
     def plan_ask(self, program: Program, available: Tensor) -> Tensor:
-        now = Round(self._t, self.oracle.maximize, self._stream)
+        now = Round(self._t, self.oracle.maximize, self._stream, self._memory)
         scores = self._rule.plan(program, self.posterior, now)
         weights = program.constant(np.ones(self.num_arms) if self.weights is None else self.weights)
         low, high, _ = self.oracle.score_range
@@ -103,10 +104,13 @@ class Policy(Learner):
 
     def _plan_learning(self, program: Program, played: Played, outcome: Tensor) -> None:
         if isinstance(self.feedback, Total):
-            cast(GaussianPosterior, self._state).plan_update_sums(program, *played, outcome[:, :, 0])
+            cast(GaussianPosterior, self._state).plan_update_sums(
+                program, *played, outcome[:, :, 0]
+            )
         else:
             arms, values = self.feedback.plan_observed(program, played.arms, outcome)
             self.posterior.plan_update(program, arms.flatten(1), values.flatten(1))
+            self._rule.plan_remember(program, self.posterior, arms, values, self._memory)
 
     def _check_feedback(self) -> None:
         feedback, oracle, posterior = self.feedback, self.oracle, self.posterior
@@ -121,8 +125,7 @@ class Policy(Learner):
             )
         if self.weights is not None:
             raise ValueError("under Total(), fold the weights into the features")
-        several = oracle.fractional or oracle.most_arms(posterior.num_arms) > 1
-        if several and self._rule.bonus_per_arm:
+        if oracle.combines(posterior.num_arms) and self._rule.bonus_per_arm:
             raise ValueError(
                 f"{self.acquisition!r} gives each arm a bonus, but under Total() the bonus belongs "
                 "to the whole action; use Thompson(), or algorithms.lin_ucb on action vectors"

@@ -1,4 +1,4 @@
-"""Conformance checks that every posterior and oracle passes, yours included.
+"""Conformance checks that every part passes, yours included.
 
 Each raises `AssertionError` with the broken promise. The random ones are seeded, and would wrongly
 fail a correct part under fewer than one seed in ten thousand.
@@ -9,14 +9,21 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Iterable, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.acquisition.bayesian import Thompson
+from bayesband.experiments.simulate import plan_step
+from bayesband.feedback import FullInformation
 from bayesband.oracles.base import Oracle
+from bayesband.policy import Policy
 from bayesband.posteriors.base import Posterior
+from bayesband.posteriors.normal_gamma import NormalGamma
+from bayesband.problems.base import Problem
 
 _DRAWS = 4000
 _STANDARD_ERRORS = 6.0
@@ -141,3 +148,46 @@ def check_oracle(
     for bad in (math.nan, math.inf):
         scores[0, -1] = bad
         _expect_error(lambda: oracle(scores[0]), f"a score of {bad} is an error")
+
+
+def check_acquisition(acquisition: Callable[..., Any], posterior: Posterior) -> None:
+    """Check a rule, which may be a plain function, on copies of an unbatched `posterior`."""
+    size, before = posterior.num_arms, _moments(posterior)
+
+    def scores(belief: Posterior, t: int, maximize: bool) -> Tensor:
+        generator = torch.Generator(posterior.device).manual_seed(0)
+        return torch.as_tensor(acquisition(belief, t=t, maximize=maximize, generator=generator))
+
+    global_state = torch.get_rng_state()
+    for belief in (posterior, posterior.replicate(3, posterior.device)):
+        for t, maximize in product((1, 2, 10**9), (True, False)):
+            result = scores(belief, t, maximize)
+            _expect(result.shape == (*belief.batch_shape, size), "scores are [..., L]")
+            _expect(result.isfinite().all(), f"scores are finite in round {t}")
+            _expect(torch.equal(result, scores(belief, t, maximize)), "the generator decides")
+    _expect(torch.equal(global_state, torch.get_rng_state()), "the global generator is untouched")
+    _expect(_close(_moments(posterior), before), "the posterior is left as it was")
+
+
+def check_problem(problem: Problem, *, rounds: int = 200) -> None:
+    """Check that a problem is repeatable, and that its outcomes have the `means` that it states."""
+    size, feedback, runs = problem.num_arms, problem.feedback, problem.runs or 20
+    means = getattr(problem, "means", None)
+    if means is not None:
+        feedback = FullInformation()
+    policy = Policy(NormalGamma(size), Thompson(), problem.oracle, feedback)
+
+    def play() -> tuple[Tensor, Any]:
+        learner = policy.replicate(runs, policy.device, seed=0)
+        program, regret = plan_step(problem, learner, runs, seed=0)
+        program.run(rounds)
+        return regret, learner.posterior
+
+    regret, seen = play()
+    _expect(torch.equal(regret, play()[0]), "the seed decides")
+    _expect(regret.isfinite().all(), "regret is finite")
+    if means is not None:
+        errors = seen.sample_means - means
+        slack = _STANDARD_ERRORS * (seen.variance.sum(0).sqrt() / len(errors)) + 1e-9
+        _expect((errors.mean(0).abs() <= slack).all(), "outcomes have the stated means")
+        _expect((regret >= 0).all(), "no action beats the oracle's answer on the true means")

@@ -138,7 +138,9 @@ def bases(is_independent):
 
 
 def conforms(oracle, size, feasible, device, seed):
-    bb.testing.check_oracle(oracle, size, lambda a: feasible(frozenset(a)), seed=seed, device=device)
+    bb.testing.check_oracle(
+        oracle, size, lambda a: feasible(frozenset(a)), seed=seed, device=device
+    )
 
 
 def seeds(device):
@@ -148,7 +150,10 @@ def seeds(device):
 
 def test_partition_matroids_conform(device, rng):
     for seed in seeds(device):
-        groups, limits = np.append(0, rng.integers(4, size=6)), np.append(2, rng.integers(3, size=3))
+        groups, limits = (
+            np.append(0, rng.integers(4, size=6)),
+            np.append(2, rng.integers(3, size=3)),
+        )
 
         def fits(arms, groups=groups, limits=limits):
             return (np.bincount(groups[list(arms)], minlength=4) <= limits).all()
@@ -194,7 +199,9 @@ def test_large_spanning_forests_equal_networkx(levels, device, rng):
 
 
 @pytest.mark.parametrize("maximize", [True, False])
-@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (1, 4), (3, 1), (2, 2), (3, 3), (2, 4), (4, 2)])
+@pytest.mark.parametrize(
+    ("rows", "columns"), [(1, 1), (1, 4), (3, 1), (2, 2), (3, 3), (2, 4), (4, 2)]
+)
 def test_matchings_conform(rows, columns, maximize, device):
     def is_matching(arms):
         return len({a // columns for a in arms}) == len({a % columns for a in arms}) == len(arms)
@@ -210,8 +217,12 @@ def test_large_matchings_equal_scipy(rows, columns, levels, device, rng):
     scores = (rng.integers(levels, size=(200, rows, columns)) - 1) * 0.1
     cells = bb.Matching(rows, columns)(torch.tensor(scores, device=device).flatten(1)).cpu().numpy()
     for arms, matrix in zip(cells, scores, strict=True):
-        assert (np.diff(arms // columns) > 0).all() and len(set(arms % columns)) == min(rows, columns)
-        assert_close(matrix.flat[arms].sum(), matrix[linear_sum_assignment(matrix, True)].sum(), 1e-12)
+        assert (np.diff(arms // columns) > 0).all() and len(set(arms % columns)) == min(
+            rows, columns
+        )
+        assert_close(
+            matrix.flat[arms].sum(), matrix[linear_sum_assignment(matrix, True)].sum(), 1e-12
+        )
 
 
 @pytest.mark.parametrize("whole", [True, False])

@@ -22,6 +22,7 @@ class Round(NamedTuple):
     t: Tensor  # [runs], counted from 1
     maximize: bool
     stream: Stream
+    memory: Tensor  # [runs, memory_size]
 
     @property
     def sign(self) -> float:
@@ -31,6 +32,8 @@ class Round(NamedTuple):
 
 class Acquisition(Frozen, ABC):
     needs: ClassVar[type] = Posterior
+    memory_size: ClassVar[int] = 0
+    """How many numbers a policy keeps for this rule in each run. They start at 0."""
     bonus_per_arm = False
     """Whether each arm gets its own optimism, which is sound only if each is observed."""
     outcome_range: Range = REAL
@@ -70,9 +73,15 @@ class Acquisition(Frozen, ABC):
     def plan(self, program: Program, posterior: Any, now: Round) -> Tensor:
         """Scores [runs, L]."""
 
+    def plan_remember(
+        self, program: Program, posterior: Any, arms: Tensor, values: Tensor, memory: Tensor
+    ) -> None:
+        """Update `memory` once the posterior has observed `values` at `arms`, both [runs, N, M]."""
+
     def _build_call(self, posterior: Posterior, maximize: bool) -> tuple[Program, Round, Port]:
         program = Program(posterior.runs, posterior.device)
-        now = Round(program.buffer(), maximize, Stream(0, program.runs, program.device))
+        stream = Stream(0, program.runs, program.device)
+        now = Round(program.buffer(), maximize, stream, program.buffer(self.memory_size))
         scores = self.plan(program, posterior, now)
         return program, now, Port(scores.view(*posterior.batch_shape, -1))
 

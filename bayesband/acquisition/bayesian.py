@@ -37,6 +37,15 @@ def _optimistic_level(run: int, t: Array, delta: float, maximize: int, levels: A
     levels[run] = 1.0 - tail if maximize else tail
 
 
+def plan_bound(
+    program: Program, posterior: Posterior, beta: Tensor, sign: float, cap: float | None = None
+) -> Tensor:
+    """mean + sign sqrt(beta) std, for `beta` [runs]."""
+    moments = posterior.plan_mean(program), posterior.plan_variance(program)
+    top = math.inf if cap is None else cap
+    return program.map(_bound, posterior.num_arms, *moments, beta, sign, top)
+
+
 class Greedy(Acquisition):
     """The posterior mean. It never explores on purpose."""
 
@@ -85,9 +94,7 @@ class UCB(Acquisition):
                 port.write(value)
 
             program.host(follow_schedule)
-        mean, variance = posterior.plan_mean(program), posterior.plan_variance(program)
-        cap = math.inf if self.cap is None else self.cap
-        return program.map(_bound, posterior.num_arms, mean, variance, beta, now.sign, cap)
+        return plan_bound(program, posterior, beta, now.sign, self.cap)
 
 
 class BayesUCB(Acquisition):

@@ -53,7 +53,9 @@ def heap_pop(keys: Array, items: Array, size: int) -> tuple[float, int]:
 
 
 @routine
-def heap_keep_greatest(keys: Array, items: Array, size: int, room: int, key: float, item: int) -> int:
+def heap_keep_greatest(
+    keys: Array, items: Array, size: int, room: int, key: float, item: int
+) -> int:
     """Offer an entry to a heap that keeps only the `room` greatest, and return the new size."""
     if size < room:
         heap_push(keys, items, size, key, item)

@@ -9,7 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import LARGEST, describe_range, range_error
+from bayesband.backend.arrays import (
+    LARGEST,
+    ArrayLike,
+    as_finite,
+    as_numbers,
+    describe_range,
+    range_error,
+)
 from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine
 
@@ -20,6 +27,14 @@ class Range(NamedTuple):
     low: float = -LARGEST
     high: float = LARGEST
     ends_only: bool = False
+
+    @classmethod
+    def between(cls, ends: ArrayLike, name: str) -> Range:
+        """From a caller's (low, high), either of which may be infinite."""
+        ends = as_finite(as_numbers(ends, name).astype(float).clip(-LARGEST, LARGEST), name)
+        if ends.shape != (2,) or ends[0] > ends[1]:
+            raise ValueError(f"{name} must be (low, high), but is {ends.tolist()}")
+        return cls(*ends.tolist())
 
     def covers(self, other: Range) -> bool:
         if self.ends_only:

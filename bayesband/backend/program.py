@@ -37,6 +37,7 @@ class Program:
         self.needs_host = False
         self._steps: list[Launch | Callable[[], object]] = []
         self._bound: list[Callable[..., object]] | None = None
+        self._shared: dict[Hashable, Any] = {}
         self._only_launches = True
         self._errors: list[Callable[[], Exception]] = []
         self._flags = Port(allocate((_MOST_FLAGS,), device, torch.int64))
@@ -68,6 +69,15 @@ class Program:
         out = self.buffer(lanes)
         self.launch(routine, *arguments, out, lanes=lanes)
         return out
+
+    def once(self, key: Hashable, plan: Callable[[], Plan]) -> Plan:
+        """What `plan()` returns, shared by all steps that ask under `key`.
+
+        A program reads a state before it updates it, so what is derived from it can be shared.
+        """
+        if key not in self._shared:
+            self._shared[key] = plan()
+        return self._shared[key]
 
     def dense(self, step: Callable[[], object]) -> None:
         """Add torch operations that have static shapes and never wait for the device."""

@@ -67,7 +67,9 @@ def fingerprint(function: Any) -> str:
     """
     code = function.__code__
     digest = hashlib.sha256(code.co_code)
-    digest.update(repr((code.co_consts, code.co_names, sorted(vars(function)))).encode())
+    # Cached code imports the module that it came from, so moving a routine is a change too.
+    origin = function.__module__, sorted(vars(function))
+    digest.update(repr((code.co_consts, code.co_names, origin)).encode())
     for value in _globals_used(function).values():
         if hasattr(value, "is_routine"):
             digest.update(fingerprint(value).encode())

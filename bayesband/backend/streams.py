@@ -113,3 +113,8 @@ class Stream:
 def generator_from(keys: Tensor) -> torch.Generator:
     """A torch generator for code of the user's, seeded from the keys of this use."""
     return torch.Generator(keys.device).manual_seed(int(keys[0]))
+
+
+def numpy_generators(keys: Tensor) -> list[np.random.Generator]:
+    """A NumPy generator for each run, for unbatched code of the user's."""
+    return [np.random.default_rng(key % 2**64) for key in keys.tolist()]

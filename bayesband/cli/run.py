@@ -17,6 +17,10 @@ Out = Annotated[
     Path | None,
     typer.Option(help="Folder for regret.png and regret.csv.  [default: bayesband-results]"),
 ]
+Cost = Annotated[str | None, typer.Option(help="The column of mean costs.")]
+Noise = Annotated[
+    float, typer.Option(min=0, max=1, help="Each cost varies by up to this share of its mean.")
+]
 
 
 class Settings(NamedTuple):
@@ -88,13 +92,11 @@ def routing(
     file: Annotated[Path, typer.Argument(help="An edge list or a TNTP network.")],
     source: Annotated[str, typer.Option(help="The node where the route starts.")],
     target: Annotated[str, typer.Option(help="The node where the route ends.")],
-    cost: Annotated[str | None, typer.Option(help="The column of mean costs.")] = None,
+    cost: Cost = None,
     flow: Annotated[
         Path | None, typer.Option(help="Take the costs from this file, such as a TNTP flow file.")
     ] = None,
-    noise: Annotated[
-        float, typer.Option(min=0, max=1, help="Each cost varies by up to this share of its mean.")
-    ] = 0.5,
+    noise: Noise = 0.5,
     undirected: Annotated[bool, typer.Option("--undirected", help="Edges run both ways.")] = False,
     rounds: Rounds = None,
     runs: Runs = None,
@@ -102,7 +104,7 @@ def routing(
     device: Device = None,
     out: Out = None,
 ) -> None:
-    """Learn the cheapest route through a network, from the edges travelled.
+    """Learn the cheapest route through a network.
 
     By default there are 20 runs of 2,000 rounds.
     """
@@ -110,3 +112,45 @@ def routing(
 
     study = studies.routing(file, source, target, cost, flow, noise, undirected)
     studies.report(study, _settings(context, rounds=2_000))
+
+
+@app.command()
+def spanning_tree(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="An edge list with a cost for each edge.")],
+    cost: Cost = None,
+    noise: Noise = 0.5,
+    rounds: Rounds = None,
+    runs: Runs = None,
+    seed: Seed = None,
+    device: Device = None,
+    out: Out = None,
+) -> None:
+    """Learn the cheapest tree that joins all nodes.
+
+    Edges run both ways. By default there are 20 runs of 2,000 rounds.
+    """
+    from bayesband.cli import studies
+
+    studies.report(studies.spanning_tree(file, cost, noise), _settings(context, rounds=2_000))
+
+
+@app.command()
+def matching(
+    context: typer.Context,
+    rows: Annotated[int, typer.Option(min=1, help="Rows, such as ads.")] = 10,
+    columns: Annotated[int, typer.Option(min=1, help="Columns, such as slots.")] = 5,
+    rounds: Rounds = None,
+    runs: Runs = None,
+    seed: Seed = None,
+    device: Device = None,
+    out: Out = None,
+) -> None:
+    """Learn which row to pair with which column.
+
+    Each pair's click rate is drawn from [0, 1]. By default there are 20 runs of 20,000 rounds.
+    """
+    from bayesband.cli import studies
+
+    settings = _settings(context, rounds=20_000)
+    studies.report(studies.matching(rows, columns, settings.seed), settings)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import bayesband as bb
-from bayesband.backend.arrays import as_device
+from bayesband.backend.arrays import CPU, as_device, check_size
 from bayesband.cli.run import Settings
 from bayesband.learner import Learner
 from bayesband.readers.layout import plain_name
@@ -35,7 +35,7 @@ def report(study: Study, settings: Settings) -> None:
         print(study.title, flush=True)
         results = bb.simulate(
             study.problem,
-            study.policies,
+            study.policies | {"Default": bb.default_policy(study.problem)},
             rounds=settings.rounds,
             runs=settings.runs,
             seed=settings.seed,
@@ -99,20 +99,52 @@ def routing(
     graph = bb.read_graph(file, directed=not undirected)
     oracle = bb.ShortestPath(graph, _node(graph, source), _node(graph, target))
     column, means = _flow_costs(graph, flow, cost) if flow else _costs(graph, file, cost)
-    problem = bb.problems.Uniform(means * (1 - noise), means * (1 + noise), oracle)
-    edges, most = graph.num_edges, problem.outcome_range.high or 1.0
-    policies: dict[str, Learner] = {
-        "CombUCB1": bb.algorithms.comb_ucb1(edges, oracle, max_outcome=most),
-        "Greedy": bb.Policy(bb.NormalGamma(edges), bb.Greedy(), oracle),
-        "BayesUCB": bb.Policy(bb.NormalGamma(edges), bb.BayesUCB(), oracle),
-        "Thompson": bb.Policy(bb.NormalGamma(edges), bb.Thompson(), oracle),
-    }
+    problem = _varying(means, noise, oracle)
     best = oracle(means)
     title = (
-        f"Routing from {source} to {target} over {edges:,} edges; "
-        f"the best route has {len(best)} and {column} {float(oracle.value(best, means)):.6g}"
+        f"Routing from {source} to {target} over {graph.num_edges:,} edges "
+        f"(best route: {len(best)} edges, {column} {float(oracle.value(best, means)):.6g})"
     )
-    return Study(title, problem, policies)
+    return Study(title, problem, _cost_policies(problem, "CombUCB1", bb.algorithms.comb_ucb1))
+
+
+def spanning_tree(file: Path, cost: str | None, noise: float) -> Study:
+    graph = bb.read_graph(file, directed=False)
+    oracle, (column, means) = bb.SpanningTree(graph), _costs(graph, file, cost)
+    problem, best = _varying(means, noise, oracle), oracle(means)
+    kind = "tree" if len(best) == graph.num_nodes - 1 else "forest"
+    title = (
+        f"Spanning {graph.num_nodes:,} nodes with {len(best):,} of {graph.num_edges:,} edges "
+        f"(best {kind}: {column} {float(oracle.value(best, means)):.6g})"
+    )
+    return Study(title, problem, _cost_policies(problem, "OMM", bb.algorithms.omm))
+
+
+def matching(rows: int, columns: int, seed: int) -> Study:
+    oracle, size = bb.Matching(rows, columns), rows * columns
+    check_size((rows, columns), CPU)
+    problem = bb.problems.Bernoulli(np.random.default_rng(seed).random(size), oracle)
+    policies: dict[str, Learner] = {
+        "LLR": bb.algorithms.llr(size, oracle),
+        "CombUCB1": bb.algorithms.comb_ucb1(size, oracle),
+        "Thompson": bb.algorithms.comb_ts(size, oracle),
+    }
+    return Study(f"Matching {rows:,} rows to {columns:,} columns from clicks", problem, policies)
+
+
+def _varying(means: np.ndarray, noise: float, oracle: bb.Oracle) -> bb.problems.Problem:
+    return bb.problems.Uniform(means * (1 - noise), means * (1 + noise), oracle)
+
+
+def _cost_policies(
+    problem: bb.problems.Problem, name: str, published: Callable[..., Learner]
+) -> dict[str, Learner]:
+    size, oracle = problem.num_arms, problem.oracle
+    return {
+        name: published(size, oracle, max_outcome=problem.outcome_range.high or 1.0),
+        "Greedy": bb.Policy(bb.NormalGamma(size), bb.Greedy(), oracle),
+        "Thompson": bb.Policy(bb.NormalGamma(size), bb.Thompson(), oracle),
+    }
 
 
 def _node(graph: bb.Graph, typed: str) -> Hashable:

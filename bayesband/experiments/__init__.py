@@ -1,1 +1,3 @@
 """Simulation and its results."""
+
+from bayesband.experiments import bounds as bounds

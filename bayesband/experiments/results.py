@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import Tensor
+
+from bayesband.backend.arrays import ArrayLike, as_numbers, broadcast
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,8 +55,21 @@ class Results:
         index = pd.MultiIndex.from_product(levels, names=["policy", "run", "round"])
         return pd.DataFrame({"regret": regret.reshape(-1)}, index).reset_index()
 
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """Mean regret against rounds, with bands of two standard errors."""
+    def plot(
+        self, ax: Axes | None = None, *, bounds: Mapping[str, ArrayLike] | None = None
+    ) -> Axes:
+        """Mean regret against rounds, with bands of two standard errors.
+
+        `bounds` are drawn dashed, each from its values at `self.rounds` or from a function of them.
+        """
+        overlays = {
+            name: broadcast(
+                as_numbers(b(self.rounds) if callable(b) else b, name),
+                tuple(self.rounds.shape),
+                name,
+            )
+            for name, b in (bounds or {}).items()
+        }
         if ax is None:
             import matplotlib.pyplot as plt
 
@@ -66,9 +82,12 @@ class Results:
             lines += ax.plot(rounds, mean)
             color = lines[-1].get_color()
             ax.fill_between(rounds, mean - band, mean + band, color=color, alpha=0.2, linewidth=0)
-        for line, name in zip(lines, self.regret, strict=True):
-            line.set_label(str(name))
-        for text in ax.legend(lines, map(str, self.regret), frameon=False).get_texts():
+        for overlay in overlays.values():
+            lines += ax.plot(rounds[1:], overlay, linestyle="--")
+        names = [str(name) for name in (*self.regret, *overlays)]
+        for line, name in zip(lines, names, strict=True):
+            line.set_label(name)
+        for text in ax.legend(lines, names, frameon=False).get_texts():
             text.set_parse_math(False)
         ax.set(xlabel="Round", ylabel="Cumulative regret (mean ± 2 standard errors)")
         ax.set_title(f"Against {self.comparator}", fontsize="medium")

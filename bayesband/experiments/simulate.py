@@ -17,7 +17,7 @@ from bayesband.backend.streams import WORLD, Stream
 from bayesband.experiments.results import Results
 from bayesband.feedback import Played
 from bayesband.learner import Learner
-from bayesband.problems.base import Problem, Turn
+from bayesband.problems.base import Problem, Turn, as_problem
 
 _MOST_ROUNDS = 10**12
 _RECORDS = 200
@@ -80,9 +80,7 @@ def plan_step(problem: Problem, learner: Learner, runs: int, seed: int) -> tuple
 
 
 def _check(problem: Problem, policies: object, runs: int) -> dict[str, Learner]:
-    if not isinstance(problem, Problem):
-        raise ValueError(f"problem must come from bayesband.problems, not be {problem!r}")
-    if problem.runs not in (None, 1, runs):
+    if as_problem(problem).runs not in (None, 1, runs):
         raise ValueError(f"the problem has true values for {problem.runs} runs, but runs={runs}")
     if isinstance(policies, Learner):
         policies = {"policy": policies}

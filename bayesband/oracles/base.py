@@ -48,7 +48,7 @@ def _check_score(
 ) -> None:
     # The solver runs before the flag is read, so it must be given something that it can handle.
     allowed = low <= scores[run, arm] <= high
-    out[run, arm] = scores[run, arm] if allowed else 0.0
+    out[run, arm] = scores[run, arm] if allowed else min(max(0.0, low), high)
     if not allowed:
         flag[0] = 1
 
@@ -149,6 +149,10 @@ class Oracle(Frozen, ABC):
         """K: no action has more arms."""
         return num_arms
 
+    def combines(self, num_arms: int) -> bool:
+        """Whether an action's total can be anything but the value of one arm."""
+        return self.fractional or self.most_arms(num_arms) > 1
+
     def as_action(self, action: ArrayLike, num_arms: int) -> np.ndarray:
         """A caller's action, checked."""
         arms = np.atleast_1d(as_indices(action, "action")).astype(np.int64)
@@ -189,8 +193,9 @@ class Oracle(Frozen, ABC):
         program.launch(_sum_means, action, means, out)
         return out
 
-    def _new_action(self, program: Program, scores: Tensor) -> Tensor:
-        return program.buffer(self.most_arms(scores.shape[1]), dtype=torch.int64, fill=-1)
+    def new_action(self, program: Program, num_arms: int) -> Tensor:
+        """An empty action [runs, K], to be filled."""
+        return program.buffer(self.most_arms(num_arms), dtype=torch.int64, fill=-1)
 
     def _constraints(self) -> tuple[ArrayLike, ...]:
         """The numbers that decide what is feasible; none if a user's code decides."""

@@ -16,7 +16,13 @@ from bayesband.oracles.base import Oracle, is_available, pad_from
 
 @routine
 def _total(
-    run: int, choice: int, scores: Array, available: Array, sign: float, listed: tuple[Array, Array], out: Array
+    run: int,
+    choice: int,
+    scores: Array,
+    available: Array,
+    sign: float,
+    listed: tuple[Array, Array],
+    out: Array,
 ) -> None:
     starts, arms = listed
     total = 0.0
@@ -26,7 +32,9 @@ def _total(
 
 
 @routine
-def _take_best(run: int, totals: Array, listed: tuple[Array, Array], action: Array, flag: Array) -> None:
+def _take_best(
+    run: int, totals: Array, listed: tuple[Array, Array], action: Array, flag: Array
+) -> None:
     starts, arms = listed
     best = 0
     for choice in range(totals.shape[1]):
@@ -45,7 +53,10 @@ class Enumerated(Oracle):
 
     def __init__(self, actions: Iterable[ArrayLike], maximize: bool = True) -> None:
         super().__init__(maximize, None)
-        rows = [as_indices(sorted(a) if isinstance(a, set | frozenset) else a, "actions") for a in actions]
+        rows = [
+            as_indices(sorted(a) if isinstance(a, set | frozenset) else a, "actions")
+            for a in actions
+        ]
         for number, arms in enumerate(rows):
             if arms.ndim != 1 or len(set(arms.tolist())) < len(arms) or (arms < 0).any():
                 raise ValueError(f"action {number} must list distinct arms, but is {arms.tolist()}")
@@ -64,7 +75,7 @@ class Enumerated(Oracle):
     def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
         listed = tuple(map(program.constant, self._constraints()))
         totals = program.map(_total, len(self._starts) - 1, scores, available, self.sign, listed)
-        action = self._new_action(program, scores)
+        action = self.new_action(program, scores.shape[1])
         flag = program.flag("nothing is feasible: every action has an arm that is not available")
         program.launch(_take_best, totals, listed, action, flag)
         return action

@@ -57,7 +57,7 @@ class FractionalOracle(Oracle):
         amounts = as_finite(action, "action")
         if amounts.shape[-1:] != (num_arms,):
             raise ValueError(
-                f"action must hold an amount of each of {num_arms} arms, but has shape {amounts.shape}"
+                f"action must hold {num_arms} amounts, one per arm, but has shape {amounts.shape}"
             )
         return amounts
 
@@ -74,8 +74,8 @@ class FractionalOracle(Oracle):
         program.launch(_dot, action, means, out)
         return out
 
-    def _new_action(self, program: Program, scores: Tensor) -> Tensor:
-        return program.buffer(scores.shape[1])
+    def new_action(self, program: Program, num_arms: int) -> Tensor:
+        return program.buffer(num_arms)
 
 
 class UnitBall(FractionalOracle):
@@ -85,7 +85,7 @@ class UnitBall(FractionalOracle):
         super().__init__(True, as_count(dimension, "dimension"))
 
     def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
-        action = self._new_action(program, scores)
+        action = self.new_action(program, scores.shape[1])
         program.launch(_direction, scores, available, action, program.flag(NOTHING_AVAILABLE))
         return action
 
@@ -121,11 +121,17 @@ class Polytope(FractionalOracle, HostOracle):
         costs = -self.sign * _LARGEST_COST * (scores / (np.abs(scores).max() or 1.0))
         bounds = Bounds(0, np.where(available, np.inf, 0))
         # With no integer variable this is linprog's solver, with half of its overhead.
-        result = milp(costs, constraints=self._constraint, bounds=bounds, options={"presolve": False})
+        result = milp(
+            costs, constraints=self._constraint, bounds=bounds, options={"presolve": False}
+        )
         if result.status == 2:
             raise ValueError("nothing is feasible: no x >= 0 on the available arms has A x <= b")
         if result.status != 0:
-            cause = "the polytope is unbounded for these scores" if result.status == 3 else result.message
+            cause = (
+                "the polytope is unbounded for these scores"
+                if result.status == 3
+                else result.message
+            )
             raise ValueError(f"there is no best action: {cause}")
         return np.where(result.x > _ROUNDING * result.x.max(), result.x, 0.0)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from bayesband.backend.arrays import ArrayLike, as_count, as_scalar
+from bayesband.backend.arrays import ArrayLike, as_count
 from bayesband.backend.intake import Range
 from bayesband.backend.program import Port, Program
 from bayesband.oracles.base import NOTHING_AVAILABLE, Oracle
@@ -22,7 +22,7 @@ class HostOracle(Oracle):
         """The action for `scores` [L] and the boolean mask `available` [L]."""
 
     def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
-        action, num_arms = self._new_action(program, scores), scores.shape[1]
+        action, num_arms = self.new_action(program, scores.shape[1]), scores.shape[1]
         inputs, masks, out = Port(scores), Port(available), Port(action)
 
         def solve_each() -> None:
@@ -59,10 +59,7 @@ class FunctionOracle(HostOracle):
     ) -> None:
         if not callable(function):
             raise ValueError(f"the solver must be a function, not {function!r}")
-        low, high = (as_scalar(np.clip(end, *Range()[:2]), "score_range") for end in score_range)
-        if not low <= 0 <= high:
-            raise ValueError(f"score_range must include 0, but is {score_range}")
-        super().__init__(maximize, None, Range(low, high))
+        super().__init__(maximize, None, Range.between(score_range, "score_range"))
         self.function = function
         try:
             self._takes_mask = "available" in inspect.signature(function).parameters

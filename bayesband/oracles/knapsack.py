@@ -23,13 +23,20 @@ _ROUNDING = 1e-12
 
 
 @routine
-def _is_useful(run: int, arm: int, scores: Array, available: Array, costs: Array, budget: float) -> bool:
+def _is_useful(
+    run: int, arm: int, scores: Array, available: Array, costs: Array, budget: float
+) -> bool:
     return scores[run, arm] > 0.0 and costs[arm] <= budget and is_available(available, run, arm)
 
 
 @routine
 def _relax(
-    run: int, scores: Array, available: Array, costs: Array, budget: float, heap: tuple[Array, Array]
+    run: int,
+    scores: Array,
+    available: Array,
+    costs: Array,
+    budget: float,
+    heap: tuple[Array, Array],
 ) -> tuple[float, float]:
     """The price of a unit of budget in the fractional problem, and how far that problem's optimum
     lies above the greedy set."""
@@ -142,7 +149,7 @@ class Knapsack(Oracle):
             program.buffer(stored, dtype=torch.uint32),
         )
         heap = program.buffer(scores.shape[1]), program.buffer(scores.shape[1], dtype=torch.int64)
-        action = self._new_action(program, scores)
+        action = self.new_action(program, scores.shape[1])
         flag = program.flag(
             f"this knapsack is above the limit of {limit:,} partial sets for an exact answer; "
             "round the costs to fewer digits, or solve fewer inputs at a time"

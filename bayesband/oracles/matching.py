@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bayesband.backend.arrays import ArrayLike, as_count
 from bayesband.backend.program import Program
-from bayesband.backend.routine import Array, routine
+from bayesband.backend.routine import Array, Bits, routine
 from bayesband.oracles.base import NOTHING_AVAILABLE, Oracle, is_available, pad_from
 
 _INFINITY_BITS = int(np.float64(math.inf).view(np.int64))
@@ -25,11 +25,14 @@ def _fill_costs(
     for arm in range(available.shape[1]):
         if available[run, arm]:
             least, most = min(least, -sign * scores[run, arm]), max(most, -sign * scores[run, arm])
-    forbidden = most + costs.shape[0] * (most - least) + (abs(most) or 1.0) if least <= most else 0.0
+    forbidden = (
+        most + costs.shape[0] * (most - least) + (abs(most) or 1.0) if least <= most else 0.0
+    )
     for i in range(costs.shape[0]):
         for j in range(costs.shape[1]):
-            arm = np.uint64(i * steps[0] + j * steps[1])
-            costs[i, j] = -sign * scores[run, arm] if is_available(available, run, arm) else forbidden
+            cell: Bits = np.uint64(i * steps[0] + j * steps[1])
+            allowed = is_available(available, run, cell)
+            costs[i, j] = -sign * scores[run, cell] if allowed else forbidden
 
 
 @routine
@@ -61,7 +64,7 @@ def _augment(start: int, costs: Array, reals: Array, indices: Array) -> None:
     while True:
         # Distances are never negative, so their bits order as they do; an integer minimum can be
         # vectorised and a floating-point one cannot.
-        least = _INFINITY_BITS
+        least: Bits = _INFINITY_BITS
         for j in range(size):
             through = max(costs[row, j] - price[j] + offset, reach)
             before[j] = np.int64(row) if through < distance[j] else before[j]
@@ -140,7 +143,7 @@ class Matching(Oracle):
             program.buffer(3, long),
             program.buffer(3, long, dtype=torch.int64),
         )
-        action, flag = self._new_action(program, scores), program.flag(NOTHING_AVAILABLE)
+        action, flag = self.new_action(program, scores.shape[1]), program.flag(NOTHING_AVAILABLE)
         inputs = scores, available, self.sign, steps, transposed
         program.launch(_assign, *inputs, scratch, action, flag)
         return action

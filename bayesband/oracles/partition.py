@@ -68,7 +68,7 @@ class PartitionMatroid(Oracle):
         room = int(self._capacities.max())
         heap = program.buffer(room), program.buffer(room, dtype=torch.int64)
         groups = tuple(map(program.constant, self._constraints()))
-        action, flag = self._new_action(program, scores), program.flag(NOTHING_AVAILABLE)
+        action, flag = self.new_action(program, scores.shape[1]), program.flag(NOTHING_AVAILABLE)
         program.launch(_best_of_each, scores, available, self.sign, groups, heap, action, flag)
         return action
 

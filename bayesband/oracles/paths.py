@@ -32,7 +32,7 @@ class _PathOracle(Oracle):
         # Unsigned indices spare compiled code its test for a negative one at every access.
         network = tuple(program.constant(part.astype(np.uint32)) for part in (starts, *arcs))
         found = program.buffer(len(starts) - 1), program.buffer(len(starts) - 1, dtype=torch.int64)
-        action = self._new_action(program, scores)
+        action = self.new_action(program, scores.shape[1])
         flag = program.flag(
             f"target {self.target!r} is unreachable from {self.source!r} over the available edges"
         )

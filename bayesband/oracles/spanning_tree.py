@@ -105,7 +105,7 @@ class SpanningTree(Oracle):
             program.buffer(3, self.graph.num_nodes, dtype=torch.uint32),
             program.buffer(self.graph.num_nodes),
         )
-        action = self._new_action(program, scores)
+        action = self.new_action(program, scores.shape[1])
         flag = program.flag("nothing is feasible: no edge between two nodes is available")
         program.launch(_boruvka, scores, available, self.sign, ends, scratch, action, flag)
         return action

@@ -62,7 +62,9 @@ class TopK(Oracle):
     ) -> None:
         super().__init__(maximize, None)
         self.k = as_count(k, "k")
-        self.order = order if isinstance(order, str) else tuple(as_indices(order, "order").flat)
+        self.order = (
+            order if isinstance(order, str) else tuple(as_indices(order, "order").ravel().tolist())
+        )
         if self.order not in ("best_first", "worst_first") and (
             len(self.order) != self.k or sorted(self.order) != list(range(self.k))
         ):
@@ -83,7 +85,7 @@ class TopK(Oracle):
         named = {"best_first": ranks, "worst_first": self.k - 1 - ranks}
         positions = named[self.order] if isinstance(self.order, str) else np.array(self.order)
         heap = program.buffer(self.k), program.buffer(self.k, dtype=torch.int64)
-        action, flag = self._new_action(program, scores), program.flag(NOTHING_AVAILABLE)
+        action, flag = self.new_action(program, scores.shape[1]), program.flag(NOTHING_AVAILABLE)
         places = program.constant(positions.astype(np.int64))
         program.launch(_top_k, scores, available, self.sign, places, heap, action, flag)
         return action

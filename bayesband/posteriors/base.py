@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -30,6 +30,17 @@ class Posterior(BatchedState, ABC):
     """A belief about the means of L arms, for each member of a batch of shape `...`."""
 
     outcome_range: ClassVar[Range] = REAL
+
+    @staticmethod
+    def from_model(model: Any) -> Posterior:
+        """A posterior from a plain, unbatched object, which runs on the host.
+
+        It needs `mean` and `variance` [L], `quantile(q)` and `sample(rng)` giving [L] (`rng` is a
+        NumPy generator), and `update(arms, values)`, which gets checked NumPy arrays.
+        """
+        from bayesband.posteriors.plain import PlainPosterior
+
+        return PlainPosterior(model)
 
     @property
     def mean(self) -> Tensor:

@@ -8,12 +8,19 @@ from torch import Tensor
 from bayesband.backend.arrays import ArrayLike, as_count, as_positive, device_of
 from bayesband.backend.intake import UNIT
 from bayesband.backend.program import Program
-from bayesband.backend.routine import Array, routine, row_of
+from bayesband.backend.routine import Array, reordering_routine, routine, row_of
 from bayesband.backend.samplers import next_beta
 from bayesband.backend.special import beta_quantile
 from bayesband.backend.streams import Stream, lane_state
 from bayesband.posteriors.base import batch_of, per_arm
 from bayesband.posteriors.independent import IndependentPosterior, arm_of
+
+_FITTING_STEPS = 3
+# A learned prior's lesser shape. Any larger, and its tail is too thin to expect a few good arms
+# among many poor ones.
+_MOST_SHAPE = 2.0
+# A policy sees its best arms most, which makes the arms seem further apart than they are.
+_SELECTION_BIAS = 3.0
 
 
 @routine
@@ -21,7 +28,38 @@ def _shapes(run: int, arm: int, state: tuple[Array, ...]) -> tuple[float, float]
     alpha, beta, counts, sums = state
     successes = sums[run, arm]
     failures = counts[run, arm] - successes
-    return alpha[row_of(alpha, run), arm] + successes, beta[row_of(beta, run), arm] + failures
+    return _prior(alpha, run, arm) + successes, _prior(beta, run, arm) + failures
+
+
+@routine
+def _prior(table: Array, run: int, arm: int) -> float:
+    return table[row_of(table, run), arm if table.shape[1] > 1 else 0]
+
+
+@reordering_routine
+def _fit_prior(run: int, counts: Array, sums: Array, alpha: Array, beta: Array) -> None:
+    """Match a Beta prior to the seen arms' sample means, each weighted by how much it tells.
+
+    One success and one failure are added, so that the prior starts at the mean 1/2.
+    """
+    strength = 2.0 * _MOST_SHAPE
+    for _ in range(_FITTING_STEPS):
+        successes, total = 1.0 / strength, 2.0 / strength
+        for arm in range(counts.shape[1]):
+            weight = 1.0 / (counts[run, arm] + strength)
+            successes += weight * sums[run, arm]
+            total += weight * counts[run, arm]
+        mean = successes / total
+        strength = _MOST_SHAPE / min(mean, 1.0 - mean)
+    noise, excess, evidence = mean * (1.0 - mean), 0.0, 0.0
+    for arm in range(counts.shape[1]):
+        count = counts[run, arm]
+        weight = 1.0 / (count + strength) ** 2
+        excess += weight * ((sums[run, arm] - count * mean) ** 2 - count * noise)
+        evidence += weight * count * (count - 1.0)
+    if evidence > 0.0 and excess > 0.0:
+        strength = min(strength, _SELECTION_BIAS * (noise * evidence / excess - 1.0))
+    alpha[run, 0], beta[run, 0] = max(strength * mean, 1.0), max(strength * (1.0 - mean), 1.0)
 
 
 @routine
@@ -44,7 +82,7 @@ def _quantile(run: int, arm: int, state: tuple[Array, ...], levels: Array, out: 
 
 @routine
 def _draw(run: int, lane: int, state: tuple[Array, ...], keys: Array, out: Array) -> None:
-    a, b = _shapes(run, arm_of(lane, state[0].shape[1]), state)
+    a, b = _shapes(run, arm_of(lane, state[2].shape[1]), state)
     out[run, lane] = next_beta(a, b, lane_state(keys, run, lane))[0]
 
 
@@ -65,36 +103,50 @@ def _update(run: int, arms: Array, values: Array, counts: Array, sums: Array) ->
 class BetaBernoulli(IndependentPosterior):
     """Arm means are Beta(alpha, beta); an outcome y in [0, 1] adds y to alpha and 1 - y to beta.
 
-    `alpha` and `beta` are each a number, [L], or [..., L] for a batch.
+    `alpha` and `beta` are each a number, [L], or [..., L] for a batch. With both `None`, one prior
+    for all the arms is learned from their outcomes.
     """
 
     outcome_range = UNIT
     _per_run = ("_counts", "_sums")
 
-    def __init__(self, num_arms: int, alpha: ArrayLike = 1.0, beta: ArrayLike = 1.0) -> None:
-        device = device_of(alpha, beta)
+    def __init__(
+        self, num_arms: int, alpha: ArrayLike | None = 1.0, beta: ArrayLike | None = 1.0
+    ) -> None:
+        device, num_arms = device_of(alpha, beta), as_count(num_arms, "num_arms")
+        self._learns_prior = alpha is None
+        if (beta is None) != self._learns_prior:
+            raise ValueError("give both alpha and beta, or leave both None to learn the prior")
+        if self._learns_prior:
+            alpha = beta = 1.0
         alpha, beta = as_positive(alpha, "alpha"), as_positive(beta, "beta")
-        num_arms = as_count(num_arms, "num_arms")
         super().__init__(num_arms, batch_of(num_arms, alpha=alpha, beta=beta), device)
         shape = (*self.batch_shape, num_arms)
         self._alpha, self._beta = per_arm(alpha, shape, device), per_arm(beta, shape, device)
         self._sums = torch.zeros_like(self._counts)
 
-    @property
-    def _state(self) -> tuple[Tensor, ...]:
-        return self._alpha, self._beta, self._counts, self._sums
+    def _plan_state(self, program: Program) -> tuple[Tensor, ...]:
+        def plan_fit() -> tuple[Tensor, ...]:
+            alpha, beta = program.buffer(1), program.buffer(1)
+            program.launch(_fit_prior, self._counts, self._sums, alpha, beta)
+            return alpha, beta
+
+        prior = program.once(self, plan_fit) if self._learns_prior else (self._alpha, self._beta)
+        return *prior, self._counts, self._sums
 
     def plan_mean(self, program: Program) -> Tensor:
-        return program.map(_mean, self.num_arms, self._state)
+        return program.map(_mean, self.num_arms, self._plan_state(program))
 
     def plan_variance(self, program: Program) -> Tensor:
-        return program.map(_variance, self.num_arms, self._state)
+        return program.map(_variance, self.num_arms, self._plan_state(program))
 
     def plan_quantile(self, program: Program, levels: Tensor) -> Tensor:
-        return program.map(_quantile, self.num_arms, self._state, levels)
+        return program.map(_quantile, self.num_arms, self._plan_state(program), levels)
 
     def plan_draws(self, program: Program, stream: Stream, n: int) -> Tensor:
-        draws = program.map(_draw, n * self.num_arms, self._state, stream.plan_keys(program))
+        draws = program.map(
+            _draw, n * self.num_arms, self._plan_state(program), stream.plan_keys(program)
+        )
         return draws.view(-1, n, self.num_arms)
 
     def plan_sample_means(self, program: Program) -> Tensor:

@@ -42,7 +42,7 @@ def observe(
 ) -> None:
     """Condition on each observation in turn. `gains` [runs, M or 1, D] receives, for each, the
     vector g with new covariance = old covariance - g g'."""
-    coefficients, factors, noise_variance = state
+    coefficients, factors, noise_variance, information = state
     theta, factor, x, f = coefficients[run], factors[run], scratch[run, 0], scratch[run, 1]
     values, size = sums[2], theta.shape[0]
     for slot in range(values.shape[1]):
@@ -60,6 +60,7 @@ def observe(
         for j in range(size):
             spread += f[j] * f[j]
         root = math.sqrt(spread)
+        information[run] += 0.5 * math.log(spread / noise_variance[run])
         shrink = 1.0 / (root + math.sqrt(noise_variance[run]))
         for i in range(size):
             g = 0.0
@@ -90,7 +91,7 @@ def accumulate(
     values, x, size = sums[2], scratch[run, 0], features.shape[1]
     for slot in range(values.shape[1]):
         if _sum_features(run, slot, sums, features, x):
-            if has_offset and counts[run] == 0.0 and x[size - 1] != 0.0:
+            if has_offset and counts[run] == 0.0 and abs(x[size - 1]) >= 0.5:
                 origins[run] = values[run, slot] / x[size - 1]
             x[size] = values[run, slot] - origins[run] * x[size - 1]
             counts[run] += 1.0

@@ -18,6 +18,8 @@ from bayesband.posteriors.gaussian import GaussianPosterior
 from bayesband.posteriors.scales import REFIT_GROWTH, fit_scales
 
 _NUMBERS_PER_CHUNK = {"cpu": 1 << 18, "cuda": 1 << 26}
+# In observations. It only keeps the belief proper while no total has told anything of the offset.
+_OFFSET_PRIOR_WEIGHT = 1e-12
 
 
 class BayesianLinear(GaussianPosterior):
@@ -30,6 +32,7 @@ class BayesianLinear(GaussianPosterior):
     _per_run = (
         "_theta",
         "_factor",
+        "_information",
         "_noise_variance",
         "_prior_variance",
         "_variance",
@@ -51,11 +54,12 @@ class BayesianLinear(GaussianPosterior):
         super().__init__(num_arms, tuple(batch_shape), device, noise_std)
         self._given_prior = None if prior_std is None else as_scale(prior_std, "prior_std") ** 2
         self._has_offset = prior_std is None
-        self._learns = prior_std is None or noise_std is None
+        self.learns_scales = prior_std is None or noise_std is None
         self._store_features(features)
 
         runs, size = self.runs, self._features.shape[1]
         self._prior_variance = allocate((runs,), device, fill=self._given_prior or 1.0)
+        self._information = allocate((runs,), device)
         self._theta = allocate((runs, size), device)
         self._factor = allocate((runs, size, size), device)
         self._factor.diagonal(dim1=1, dim2=2).copy_(self._prior_variance.sqrt()[:, None])
@@ -64,7 +68,7 @@ class BayesianLinear(GaussianPosterior):
         # Observations since the variances were last read. They are kept current for `size`
         # observations; after that, computing them anew on demand is cheaper.
         self._unread = size + 1
-        if self._learns:
+        if self.learns_scales:
             self._gram = allocate((runs, size + 1, size + 1), device)
             self._origin, self._count = allocate((runs,), device), allocate((runs,), device)
             self._refit_due = allocate((runs,), device, fill=1.0)
@@ -81,6 +85,14 @@ class BayesianLinear(GaussianPosterior):
         program.dense(self._read_variance)
         return self._variance
 
+    def plan_coefficients(self, program: Program) -> tuple[Tensor, Tensor]:
+        """Their mean [runs, D], and S [runs, D, D] with the covariance S S'."""
+        return self._theta, self._factor
+
+    def plan_information(self, program: Program) -> Tensor:
+        """Half the log of det(prior covariance) / det(covariance), [runs], for given scales."""
+        return self._information
+
     def plan_draws(self, program: Program, stream: Stream, n: int) -> Tensor:
         size = self._theta.shape[1]
         normals = plan_normals(program, stream.plan_keys(program), n * size)
@@ -93,9 +105,9 @@ class BayesianLinear(GaussianPosterior):
         sums, count, size = (arms, amounts, values), values.shape[1], self._theta.shape[1]
         scratch = program.buffer(2, size + 1)
         gains = program.buffer(count if count <= size else 1, size)
-        state = self._theta, self._factor, self._noise_variance
+        state = self._theta, self._factor, self._noise_variance, self._information
         program.launch(kalman.observe, sums, self._features, state, scratch, gains)
-        if self._learns:
+        if self.learns_scales:
             statistics = self._gram, self._origin, self._count
             program.launch(
                 kalman.accumulate, sums, self._features, self._has_offset, statistics, scratch
@@ -103,7 +115,7 @@ class BayesianLinear(GaussianPosterior):
         # Built on first use: Thompson sampling never reads a variance.
         lowering = cache(partial(self._build_lowering, gains))
         program.dense(partial(self._follow_variance, count, lowering))
-        if self._learns:
+        if self.learns_scales:
             program.host(self._refit_if_due)
 
     def _store_features(self, features: np.ndarray) -> None:
@@ -160,7 +172,7 @@ class BayesianLinear(GaussianPosterior):
         d, gram, count = self.num_features, self._gram[runs], self._count[runs]
         if self._has_offset:
             # Under a flat prior the offset drops out of the regression on the other features.
-            weight = gram[:, d, d].clamp(min=1e-300)
+            weight = gram[:, d, d] + _OFFSET_PRIOR_WEIGHT
             average = gram[:, d] / weight[:, None]
             gram = gram - gram[:, d, :, None] * average[:, None]
         eigenvalues, basis = torch.linalg.eigh(gram[:, :d, :d])

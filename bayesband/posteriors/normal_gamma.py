@@ -187,7 +187,11 @@ class NormalGamma(IndependentPosterior):
 
     def _plan_prior(self, program: Program) -> Tensor:
         """[runs, 3]: the offset of the prior mean, its weight in observations, the Gamma's rate."""
-        prior = program.buffer(3)
-        given = self._learn_offset, self._prior_variance, self._noise_variance
-        program.launch(_fit_prior, self._data, *given, prior)
-        return prior
+
+        def plan_fit() -> Tensor:
+            prior = program.buffer(3)
+            given = self._learn_offset, self._prior_variance, self._noise_variance
+            program.launch(_fit_prior, self._data, *given, prior)
+            return prior
+
+        return program.once(self, plan_fit)

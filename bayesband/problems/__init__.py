@@ -1,9 +1,40 @@
 """Worlds in which to simulate policies."""
 
+from bayesband.problems.adversarial import Adversarial
 from bayesband.problems.base import Problem
-from bayesband.problems.independent import Bernoulli, Gaussian, Uniform
+from bayesband.problems.fixed_means import Bernoulli, Gaussian, Sampled, Uniform
+from bayesband.problems.instances import (
+    disjoint_actions,
+    disjoint_paths,
+    grid,
+    grid_graph,
+    linear,
+    linear_grid,
+    one_per_group,
+    pricing,
+    two_level_ranking,
+)
 from bayesband.problems.ranking import Ranking
 from bayesband.problems.ratings import Ratings
 from bayesband.problems.replay import Replay
 
-__all__ = ["Bernoulli", "Gaussian", "Problem", "Ranking", "Ratings", "Replay", "Uniform"]
+__all__ = [
+    "Adversarial",
+    "Bernoulli",
+    "Gaussian",
+    "Problem",
+    "Ranking",
+    "Ratings",
+    "Replay",
+    "Sampled",
+    "Uniform",
+    "disjoint_actions",
+    "disjoint_paths",
+    "grid",
+    "grid_graph",
+    "linear",
+    "linear_grid",
+    "one_per_group",
+    "pricing",
+    "two_level_ranking",
+]

@@ -12,7 +12,7 @@ from bayesband.backend.arrays import CPU, ArrayLike, as_finite, owned
 from bayesband.backend.intake import Range
 from bayesband.backend.program import Frozen, Program
 from bayesband.backend.routine import Array, routine, row_of
-from bayesband.feedback import Feedback
+from bayesband.feedback import ClickFeedback, Feedback, Total
 from bayesband.learner import Learner
 from bayesband.oracles.base import Oracle
 
@@ -25,6 +25,17 @@ def _add_shortfall(run: int, best: Array, value: Array, sign: float, regret: Arr
     shortfall = sign * (best[row_of(best, run)] - value[run])
     if abs(shortfall) > _ROUNDING * abs(value[run]):
         regret[run] += shortfall
+
+
+@routine
+def _pick(run: int, slot: int, arms: Array, row: Array, out: Array) -> None:
+    if arms[run, slot] >= 0:
+        out[run, slot] = row[run, arms[run, slot]]
+
+
+def plan_pick(program: Program, arms: Tensor, row: Tensor) -> Tensor:
+    """The entries of `row` [runs, L] at `arms` [runs, M]."""
+    return program.map(_pick, arms.shape[1], arms, row)
 
 
 class Turn(NamedTuple):
@@ -43,6 +54,7 @@ class Problem(Frozen, ABC):
     """
 
     comparator = "the oracle's answer on the true means"
+    weights: Tensor | None = None
 
     def __init__(
         self,
@@ -57,6 +69,8 @@ class Problem(Frozen, ABC):
             raise ValueError(f"true values must be [L] or [runs, L], but have shape {shape}")
         if not isinstance(oracle, Oracle):
             raise ValueError(f"oracle must be an object such as TopK(3), not {oracle!r}")
+        if not isinstance(feedback, Feedback):
+            raise ValueError(f"feedback must be an object such as SemiBandit(), not {feedback!r}")
         self.num_arms = shape[-1]
         self.runs = shape[0] if len(shape) == 2 else None
         oracle.check_num_arms(self.num_arms)
@@ -69,6 +83,13 @@ class Problem(Frozen, ABC):
             raise ValueError(f"it has {learner.num_arms} arms, but the problem has {self.num_arms}")
         if not self.oracle.same_choices(learner.oracle):
             raise ValueError(f"it uses {learner.oracle!r}, but the problem uses {self.oracle!r}")
+        if isinstance(self.feedback, ClickFeedback) and learner.feedback.outcome_width(1):
+            raise ValueError(f"it uses {learner.feedback!r}, but the problem gives only clicks")
+        needs_each_arm = self.oracle.combines(self.num_arms) and not isinstance(
+            learner.feedback, Total
+        )
+        if isinstance(self.feedback, Total) and needs_each_arm:
+            raise ValueError(f"it uses {learner.feedback!r}, but the problem gives only totals")
         if not learner.outcome_range.covers(self.outcome_range):
             raise ValueError(
                 f"its outcomes must be {learner.outcome_range}, "
@@ -96,3 +117,9 @@ class Problem(Frozen, ABC):
 def as_table(values: np.ndarray) -> Tensor:
     """True values [L] or [runs, L] as [1 or runs, L]."""
     return owned(np.atleast_2d(values), CPU)
+
+
+def as_problem(problem: object) -> Problem:
+    if not isinstance(problem, Problem):
+        raise ValueError(f"problem must come from bayesband.problems, not be {problem!r}")
+    return problem

@@ -10,7 +10,7 @@ from bayesband.backend.intake import BINARY
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine, row_of
 from bayesband.backend.streams import lane_state, next_uniform
-from bayesband.feedback import Cascade
+from bayesband.feedback import Cascade, DependentClick
 from bayesband.oracles.top_k import TopK
 from bayesband.problems.base import Problem, Turn, as_table
 
@@ -55,18 +55,18 @@ class Ranking(Problem):
         features: ArrayLike | None = None,
     ) -> None:
         attraction = as_finite(attraction, "attraction", 0, 1)
-        super().__init__(attraction.shape, TopK(k), Cascade(), BINARY, features)
+        oracle = TopK(k)
         stop = broadcast(as_finite(1.0 if stop is None else stop, "stop", 0, 1), (k,), "stop")
+        # A policy may know which positions satisfy most, though not how much.
+        if (np.diff(stop) > 0).any():
+            oracle = TopK(k, order=np.argsort(-stop, kind="stable").tolist())
+        feedback = Cascade() if (stop == 1).all() else DependentClick()
+        super().__init__(attraction.shape, oracle, feedback, BINARY, features)
         self.attraction, self.k, self.stop = owned(attraction, CPU), k, owned(stop, CPU)
         self._table = as_table(attraction)
         # The most attractive items belong where a click is most likely to satisfy.
         best = self._table.topk(k).values * self.stop.sort(descending=True).values
         self._best = 1.0 - (1.0 - best).prod(1)
-
-    @property
-    def order(self) -> tuple[int, ...]:
-        """The positions from most to least satisfying: what a policy may know of `stop`."""
-        return tuple(np.argsort(-self.stop.numpy(), kind="stable").tolist())
 
     def plan_round(self, program: Program, turn: Turn) -> Tensor:
         value, clicks = program.buffer(), program.buffer(turn.action.shape[1])

@@ -11,7 +11,7 @@ from bayesband.backend.intake import BINARY, Range
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, Bits, routine
 from bayesband.backend.streams import lane_state, next_uniform
-from bayesband.feedback import Cascade, Feedback, SemiBandit
+from bayesband.feedback import ClickFeedback, Feedback, SemiBandit
 from bayesband.oracles.base import Oracle
 from bayesband.oracles.top_k import TopK
 from bayesband.problems.base import Problem, Turn, as_table
@@ -80,8 +80,6 @@ class Replay(Problem):
         features: ArrayLike | None = None,
     ) -> None:
         feedback = SemiBandit() if feedback is None else feedback
-        if not isinstance(feedback, Feedback):
-            raise ValueError(f"feedback must be an object such as SemiBandit(), not {feedback!r}")
         matrix = as_numbers(matrix, "matrix")
         if matrix.ndim != 2 or matrix.size == 0:
             raise ValueError(f"matrix must be [rows, L], but has shape {matrix.shape}")
@@ -93,7 +91,7 @@ class Replay(Problem):
         super().__init__(matrix.shape[1:], oracle, feedback, reach, features)
         self.num_rows = len(matrix)
         self.comparator = "the best fixed action"
-        if isinstance(feedback, Cascade):
+        if isinstance(feedback, ClickFeedback):
             self._prepare_lists(matrix)
         else:
             self._matrix = owned(matrix.astype(np.float64, copy=False), CPU)
@@ -113,7 +111,7 @@ class Replay(Problem):
             vars(self)["comparator"] = "the best fixed list found by a bounded search"
 
     def plan_round(self, program: Program, turn: Turn) -> Tensor:
-        if isinstance(self.feedback, Cascade):
+        if isinstance(self.feedback, ClickFeedback):
             value, outcomes = program.buffer(), program.buffer(turn.action.shape[1])
             fans = program.constant(self._fans)
             program.launch(_show_list, turn.action, turn.keys, fans, self.num_rows, value, outcomes)

@@ -31,6 +31,8 @@ def rows():
     oracles = {
         "shortest path, 30x30 grid": bb.ShortestPath(grid, 0, 899),
         "longest path, 30x30 grid": bb.LongestPath(bb.Graph(grid_edges(30)), 0, 899),
+        "spanning tree, 30x30 grid": bb.SpanningTree(grid),
+        "matching, 50x50": bb.Matching(50, 50),
     }
     for name, oracle in oracles.items():
         works = (

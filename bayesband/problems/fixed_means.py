@@ -3,31 +3,33 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 from torch import Tensor
 
-from bayesband.backend.arrays import CPU, ArrayLike, as_finite, broadcast, owned
+from bayesband.backend.arrays import CPU, ArrayLike, as_finite, as_indices, broadcast, owned
 from bayesband.backend.intake import BINARY, REAL, Range
-from bayesband.backend.program import Program
+from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine, row_of
 from bayesband.backend.samplers import next_normal
-from bayesband.backend.streams import lane_state, next_uniform
-from bayesband.feedback import SemiBandit
+from bayesband.backend.streams import lane_state, next_uniform, numpy_generators
+from bayesband.feedback import ClickFeedback, Feedback, SemiBandit
 from bayesband.oracles.base import Oracle
 from bayesband.policy import as_weights
-from bayesband.problems.base import Problem, Turn, as_table
+from bayesband.problems.base import Problem, Turn, as_table, plan_pick
 
 # An outcome's lane is its arm, not its slot, so policies that choose the same arm see the same.
 
 
 @routine
-def _bernoulli(run: int, slot: int, arms: Array, keys: Array, means: Array, out: Array) -> None:
+def _bernoulli(
+    run: int, slot: int, arms: Array, keys: Array, means: Array, groups: Array, out: Array
+) -> None:
     arm = arms[run, slot]
     if arm >= 0:
-        out[run, slot] = (
-            next_uniform(lane_state(keys, run, arm))[0] < means[row_of(means, run), arm]
-        )
+        draw = next_uniform(lane_state(keys, run, groups[arm]))[0]
+        out[run, slot] = draw < means[row_of(means, run), arm]
 
 
 @routine
@@ -60,8 +62,11 @@ class FixedMeans(Problem):
         outcome_range: Range,
         features: ArrayLike | None,
         weights: ArrayLike | None,
+        feedback: Feedback | None,
     ) -> None:
-        super().__init__(means.shape, oracle, SemiBandit(), outcome_range, features)
+        if isinstance(feedback, ClickFeedback):
+            raise ValueError("the value of a list under clicks is not a sum; use problems.Ranking")
+        super().__init__(means.shape, oracle, feedback or SemiBandit(), outcome_range, features)
         self.means = owned(means, CPU)
         self.weights = as_weights(weights, self.num_arms)
         self._worth = as_table(means if self.weights is None else means * self.weights.numpy())
@@ -77,7 +82,11 @@ class FixedMeans(Problem):
 
 
 class Bernoulli(FixedMeans):
-    """Independent 0/1 outcomes with `means` [L] or [runs, L]."""
+    """0/1 outcomes with `means` [L] or [runs, L].
+
+    They are independent, except that arms with the same number in `groups` [L] share one uniform
+    draw, which correlates them as strongly as their means allow.
+    """
 
     def __init__(
         self,
@@ -86,12 +95,22 @@ class Bernoulli(FixedMeans):
         *,
         features: ArrayLike | None = None,
         weights: ArrayLike | None = None,
+        feedback: Feedback | None = None,
+        groups: ArrayLike | None = None,
     ) -> None:
-        super().__init__(as_finite(means, "means", 0, 1), oracle, BINARY, features, weights)
+        super().__init__(
+            as_finite(means, "means", 0, 1), oracle, BINARY, features, weights, feedback
+        )
+        lanes = np.arange(self.num_arms) if groups is None else as_indices(groups, "groups")
+        if lanes.shape != (self.num_arms,):
+            raise ValueError(f"groups has shape {lanes.shape}, for {self.num_arms} arms")
+        self._groups = lanes.astype(np.int64)
 
     def _plan_outcomes(self, program: Program, arms: Tensor, keys: Tensor) -> Tensor:
         means = program.constant(self.means.view(-1, self.num_arms))
-        return program.map(_bernoulli, arms.shape[1], arms, keys, means)
+        return program.map(
+            _bernoulli, arms.shape[1], arms, keys, means, program.constant(self._groups)
+        )
 
 
 class Gaussian(FixedMeans):
@@ -105,9 +124,10 @@ class Gaussian(FixedMeans):
         *,
         features: ArrayLike | None = None,
         weights: ArrayLike | None = None,
+        feedback: Feedback | None = None,
     ) -> None:
         means = as_finite(means, "means")
-        super().__init__(means, oracle, REAL, features, weights)
+        super().__init__(means, oracle, REAL, features, weights, feedback)
         spread = broadcast(as_finite(noise_std, "noise_std", low=0), means.shape, "noise_std")
         self._tables = as_table(means), as_table(spread)
 
@@ -127,15 +147,60 @@ class Uniform(FixedMeans):
         *,
         features: ArrayLike | None = None,
         weights: ArrayLike | None = None,
+        feedback: Feedback | None = None,
     ) -> None:
         low = as_finite(low, "low")
         high = broadcast(as_finite(high, "high"), low.shape, "high")
         if (low > high).any():
             raise ValueError("low must not be above high")
         reach = Range(float(low.min(initial=np.inf)), float(high.max(initial=-np.inf)))
-        super().__init__((low + high) / 2, oracle, reach, features, weights)
+        super().__init__((low + high) / 2, oracle, reach, features, weights, feedback)
         self._tables = as_table(low), as_table(high)
 
     def _plan_outcomes(self, program: Program, arms: Tensor, keys: Tensor) -> Tensor:
         tables = map(program.constant, self._tables)
         return program.map(_uniform, arms.shape[1], arms, keys, *tables)
+
+
+class Sampled(FixedMeans):
+    """Any distribution: `sample(rng)` gives one round's outcomes [L] from a NumPy generator.
+
+    Their expectation must be `means` [L], and `outcome_range` says which posteriors can play.
+    """
+
+    def __init__(
+        self,
+        means: ArrayLike,
+        oracle: Oracle,
+        sample: Callable[[np.random.Generator], ArrayLike],
+        *,
+        outcome_range: tuple[float, float] = REAL[:2],
+        features: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        feedback: Feedback | None = None,
+    ) -> None:
+        reach = Range.between(outcome_range, "outcome_range")
+        means = as_finite(means, "means", reach.low, reach.high)
+        if means.ndim != 1 or not callable(sample):
+            raise ValueError("means must be [L], and sample a function of a NumPy generator")
+        super().__init__(means, oracle, reach, features, weights, feedback)
+        self._sample = sample
+
+    def _plan_outcomes(self, program: Program, arms: Tensor, keys: Tensor) -> Tensor:
+        row, (low, high, _) = Port(program.buffer(self.num_arms)), self.outcome_range
+
+        def sample_each() -> None:
+            draws = np.stack(
+                [
+                    as_finite(self._sample(rng), "samples", low, high)
+                    for rng in numpy_generators(keys)
+                ]
+            )
+            if draws.shape != row.tensor.shape:
+                raise ValueError(
+                    f"sample gave the shape {draws.shape[1:]}, for {self.num_arms} arms"
+                )
+            row.write(draws)
+
+        program.host(sample_each)
+        return plan_pick(program, arms, row.tensor)

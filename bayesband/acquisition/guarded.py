@@ -1,0 +1,83 @@
+"""Thompson sampling that explores less as a rule, and cannot stay on a bad action for good."""
+
+from __future__ import annotations
+
+import math
+
+from torch import Tensor
+
+from bayesband.acquisition.base import Acquisition, Round
+from bayesband.backend.arrays import as_scalar
+from bayesband.backend.program import Program
+from bayesband.backend.routine import Array, routine
+from bayesband.backend.samplers import next_normal
+from bayesband.backend.streams import lane_state, next_uniform
+from bayesband.posteriors.base import Posterior
+from bayesband.posteriors.independent import IndependentPosterior
+
+# The scale of both shared terms, in posterior standard deviations.
+_LIFT = 1.25
+
+
+@routine
+def _shared_lift(
+    run: int, lane: int, t: Array, keys: Array, memory: Array, rate: float, sign: float, out: Array
+) -> None:
+    u, state = next_uniform(lane_state(keys, run, lane))
+    v, state = next_uniform(state)
+    guard = -math.log(v) if u * math.sqrt(t[run]) < rate else 0.0
+    correlation = memory[run, 0] / memory[run, 1] if memory[run, 0] > 0.0 else 0.0
+    out[run, lane] = sign * _LIFT * (guard + math.sqrt(correlation) * next_normal(state)[0])
+
+
+@routine
+def _score(
+    run: int, arm: int, belief: tuple[Array, ...], spread: float, lift: Array, out: Array
+) -> None:
+    mean, variance, draws = belief
+    deviation = spread * (draws[run, arm] - mean[run, arm])
+    out[run, arm] = mean[run, arm] + deviation + lift[run, 0] * math.sqrt(variance[run, arm])
+
+
+@routine
+def _note_correlation(run: int, arms: Array, values: Array, means: Array, memory: Array) -> None:
+    """Over all pairs seen in one round, add up the products of their errors, and their sizes."""
+    for step in range(arms.shape[1]):
+        total, size, products, sizes = 0.0, 0.0, 0.0, 0.0
+        for slot in range(arms.shape[2]):
+            if arms[run, step, slot] >= 0:
+                error = values[run, step, slot] - means[run, arms[run, step, slot]]
+                products, sizes = products + error * total, sizes + abs(error) * size
+                total, size = total + error, size + abs(error)
+        memory[run, 0] += products
+        memory[run, 1] += sizes
+
+
+class GuardedThompson(Acquisition):
+    """mean + spread (draw - mean) + lift std, with one random lift for all the arms.
+
+    Narrowed draws waste fewer rounds. The lift makes a whole action look good at once, which
+    independent draws almost never do. It has two parts: a heavy-tailed one in a share
+    guard / sqrt(t) of the rounds, and a normal one that grows with the correlation that the policy
+    has seen between the outcomes of one round.
+    """
+
+    memory_size = 2
+
+    def __init__(self, spread: float = 0.7, guard: float = 0.5) -> None:
+        self.spread = as_scalar(spread, "spread", low=0)
+        self.guard = as_scalar(guard, "guard", low=0)
+
+    def plan(self, program: Program, posterior: Posterior, now: Round) -> Tensor:
+        keys = now.stream.plan_keys(program)
+        lift = program.map(_shared_lift, 1, now.t, keys, now.memory, self.guard, now.sign)
+        draws = posterior.plan_draws(program, now.stream, 1)[:, 0]
+        belief = posterior.plan_mean(program), posterior.plan_variance(program), draws
+        return program.map(_score, posterior.num_arms, belief, self.spread, lift)
+
+    def plan_remember(
+        self, program: Program, posterior: Posterior, arms: Tensor, values: Tensor, memory: Tensor
+    ) -> None:
+        if isinstance(posterior, IndependentPosterior):
+            means = posterior.plan_sample_means(program)
+            program.launch(_note_correlation, arms, values, means, memory)

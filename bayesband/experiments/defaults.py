@@ -1,0 +1,45 @@
+"""The policy to use when nothing speaks for another."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bayesband.acquisition.guarded import GuardedThompson
+from bayesband.adversarial import AdversarialPath
+from bayesband.backend.arrays import CPU, check_size
+from bayesband.backend.intake import BINARY
+from bayesband.feedback import Total
+from bayesband.learner import Learner
+from bayesband.oracles.paths import ShortestPath
+from bayesband.policy import Policy
+from bayesband.posteriors.base import Posterior
+from bayesband.posteriors.beta_bernoulli import BetaBernoulli
+from bayesband.posteriors.linear import BayesianLinear
+from bayesband.posteriors.normal_gamma import NormalGamma
+from bayesband.problems.adversarial import Adversarial
+from bayesband.problems.base import Problem, as_problem
+
+
+def default_policy(problem: Problem, *, seed: int | None = None) -> Learner:
+    """Our best policy for `problem`, from its structure and features and never its true values.
+
+    It is `GuardedThompson` over a posterior that learns its own prior; against an adversary, it is
+    `AdversarialPath` with no horizon.
+    """
+    oracle = as_problem(problem).oracle
+    if isinstance(problem, Adversarial):
+        if not isinstance(oracle, ShortestPath):
+            raise ValueError("against an adversary there is a default only for ShortestPath")
+        return AdversarialPath(oracle.graph, oracle.source, oracle.target, seed=seed)
+    parts = _posterior(problem), GuardedThompson(), oracle, problem.feedback
+    return Policy(*parts, weights=problem.weights, seed=seed)
+
+
+def _posterior(problem: Problem) -> Posterior:
+    size = problem.num_arms
+    if problem.features is not None:
+        return BayesianLinear(problem.features)
+    if isinstance(problem.feedback, Total):
+        check_size((size, size), CPU)
+        return BayesianLinear(np.eye(size))
+    return BetaBernoulli(size, None, None) if problem.outcome_range == BINARY else NormalGamma(size)

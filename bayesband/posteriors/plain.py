@@ -1,0 +1,80 @@
+"""A user's plain, unbatched model as a posterior. Each run of a batch gets a copy of its own."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import CPU, ArrayLike, as_finite
+from bayesband.backend.program import Port, Program
+from bayesband.backend.streams import Stream, numpy_generators
+from bayesband.posteriors.base import Posterior
+
+_MEMBERS = ("mean", "variance", "quantile", "sample", "update")
+
+
+class PlainPosterior(Posterior):
+    """See `Posterior.from_model`."""
+
+    def __init__(self, model: Any) -> None:
+        if missing := [name for name in _MEMBERS if not hasattr(model, name)]:
+            raise ValueError(f"the model has no {missing[0]}; it needs {', '.join(_MEMBERS)}")
+        super().__init__(as_finite(model.mean, "the model's mean").size, (), CPU)
+        self.models = [model]
+
+    def plan_mean(self, program: Program) -> Tensor:
+        return self._plan_each(program, "mean", lambda: [model.mean for model in self.models])
+
+    def plan_variance(self, program: Program) -> Tensor:
+        return self._plan_each(program, "variance", lambda: [m.variance for m in self.models])
+
+    def plan_quantile(self, program: Program, levels: Tensor) -> Tensor:
+        def quantiles() -> list[ArrayLike]:
+            return [m.quantile(q) for m, q in zip(self.models, levels.tolist(), strict=True)]
+
+        return self._plan_each(program, "quantile", quantiles)
+
+    def plan_draws(self, program: Program, stream: Stream, n: int) -> Tensor:
+        keys = stream.plan_keys(program)
+
+        def draws() -> list[ArrayLike]:
+            pairs = zip(self.models, numpy_generators(keys), strict=True)
+            return [model.sample(rng) for model, rng in pairs for _ in range(n)]
+
+        return self._plan_each(program, "sample", draws, n).view(-1, n, self.num_arms)
+
+    def plan_update(self, program: Program, arms: Tensor, values: Tensor) -> None:
+        ports = Port(arms), Port(values)
+
+        def update() -> None:
+            for model, seen, told in zip(self.models, *(p.on_host() for p in ports), strict=True):
+                if (seen >= 0).any():
+                    model.update(seen[seen >= 0], told[seen >= 0])
+
+        program.host(update)
+
+    def _plan_each(
+        self, program: Program, name: str, compute: Callable[[], list[ArrayLike]], rows: int = 1
+    ) -> Tensor:
+        out = program.buffer(rows * self.num_arms)
+        port = Port(out.view(-1, self.num_arms))
+
+        def fill() -> None:
+            values = np.stack([as_finite(row, f"the model's {name}") for row in compute()])
+            if values.shape != port.tensor.shape:
+                raise ValueError(f"the model's {name} has shape {values.shape[1:]}, not [L]")
+            port.write(values)
+
+        program.host(fill)
+        return out
+
+    def _relocate(self, device: torch.device, runs: int | None) -> None:
+        super()._relocate(device, runs)
+        if runs is not None:
+            models = self.models * (runs // len(self.models))
+            vars(self)["models"] = [copy.deepcopy(model) for model in models]

@@ -1,0 +1,89 @@
+"""Outcomes that follow no fixed distribution."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import CPU, ArrayLike, as_finite, broadcast, owned
+from bayesband.backend.intake import UNIT
+from bayesband.backend.program import Port, Program
+from bayesband.backend.routine import Array, routine
+from bayesband.feedback import SemiBandit
+from bayesband.oracles.base import Oracle
+from bayesband.problems.base import Problem, Turn, plan_pick
+
+
+@routine
+def _next_row(run: int, arm: int, table: Array, played: Array, out: Array) -> None:
+    out[run, arm] = table[played[run] % table.shape[0], arm]
+
+
+@routine
+def _add_row(run: int, arm: int, row: Array, totals: Array) -> None:
+    totals[run, arm] += row[run, arm]
+
+
+@routine
+def _settle(
+    run: int, value: Array, best: Array, sign: float, own: Array, played: Array, regret: Array
+) -> None:
+    own[run] += value[run]
+    played[run] += 1
+    regret[run] = sign * (best[run] - own[run])
+
+
+class Adversarial(Problem):
+    """Every arm's outcome in [0, 1] is chosen in advance, or in answer to the policy's play.
+
+    `losses` is a table [T, L], played in order and then repeated, or a function
+    `losses(t, previous)` of the round and of the previous actions [runs, K] (`None` in round 1)
+    that gives [L] or [runs, L]. Under a maximising oracle the numbers are gains.
+    """
+
+    comparator = "the best fixed action in hindsight"
+
+    def __init__(
+        self,
+        losses: ArrayLike | Callable[[int, Tensor | None], ArrayLike],
+        oracle: Oracle,
+        *,
+        num_arms: int | None = None,
+    ) -> None:
+        if callable(losses):
+            self._losses, num_arms = losses, num_arms or getattr(oracle, "num_arms", None)
+            if num_arms is None:
+                raise ValueError("give num_arms=, since neither a table nor the oracle tells it")
+        else:
+            table = as_finite(losses, "losses", 0, 1)
+            if table.ndim != 2 or table.size == 0:
+                raise ValueError(f"losses must be [T, L], but has shape {table.shape}")
+            self._losses, num_arms = owned(table, CPU), table.shape[1]
+        super().__init__((num_arms,), oracle, SemiBandit(), UNIT, None)
+
+    def plan_round(self, program: Program, turn: Turn) -> Tensor:
+        played, own = program.buffer(dtype=torch.int64), program.buffer()
+        row, totals = self._plan_row(program, turn.action, played), program.buffer(self.num_arms)
+        program.launch(_add_row, row, totals, lanes=self.num_arms)
+        hindsight = self.oracle.plan(program, totals, program.buffer(0, dtype=torch.bool))
+        best = self.oracle.plan_value(program, hindsight, totals)
+        value = self.oracle.plan_value(program, turn.action, row)
+        program.launch(_settle, value, best, self.oracle.sign, own, played, turn.regret)
+        return plan_pick(program, turn.arms, row)
+
+    def _plan_row(self, program: Program, action: Tensor, played: Tensor) -> Tensor:
+        adversary = self._losses
+        if isinstance(adversary, Tensor):
+            return program.map(_next_row, self.num_arms, program.constant(adversary), played)
+        row, previous = Port(program.buffer(self.num_arms)), torch.empty_like(action)
+
+        def consult() -> None:
+            t = int(played[0]) + 1
+            losses = as_finite(adversary(t, previous.clone() if t > 1 else None), "losses", 0, 1)
+            row.write(broadcast(losses, tuple(row.tensor.shape), "losses"))
+            previous.copy_(action)
+
+        program.host(consult)
+        return row.tensor

@@ -1,0 +1,121 @@
+"""Ready problems: those of the papers' experiments and lower bounds, and two common settings."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bayesband.backend.arrays import CPU, ArrayLike, as_count, as_finite, as_scalar, check_size
+from bayesband.feedback import Total
+from bayesband.graph import Graph
+from bayesband.oracles.enumerated import Enumerated
+from bayesband.oracles.fractional import UnitBall
+from bayesband.oracles.partition import PartitionMatroid
+from bayesband.oracles.paths import LongestPath
+from bayesband.oracles.top_k import TopK
+from bayesband.problems.fixed_means import Bernoulli, Gaussian
+from bayesband.problems.ranking import Ranking
+
+
+def grid_graph(m: int) -> Graph:
+    """(m + 1)^2 nodes, labelled (row, column), with edges that point down or right."""
+    check_size((as_count(m, "m") + 1, m + 1, 64), CPU)
+    down = [((i, j), (i + 1, j)) for i in range(m) for j in range(m + 1)]
+    return Graph(down + [((i, j), (i, j + 1)) for i in range(m + 1) for j in range(m)])
+
+
+def grid(m: int, gap: float) -> Bernoulli:
+    """The heaviest path across a grid (Kveton, Wen, Ashkan and Szepesvari 2015).
+
+    Edges on the left column and the bottom row have the mean 0.5 + gap / 2; the rest 0.5 - gap / 2.
+    """
+    graph, gap = grid_graph(m), as_scalar(gap, "gap", 0, 1)
+    rows, columns = np.array(graph.nodes)[graph.heads].T
+    good = np.where(np.arange(graph.num_edges) < graph.num_edges // 2, columns == 0, rows == m)
+    return Bernoulli(0.5 + gap * (good - 0.5), LongestPath(graph, (0, 0), (m, m)))
+
+
+def linear_grid(m: int, dimensions: int, *, runs: int = 1, seed: int = 0) -> Gaussian:
+    """The heaviest path across a grid with linear means (Wen, Kveton and Ashkan 2015).
+
+    Each run has its own N(0, 1) features and N(0, 10^2) coefficients. The noise is N(0, 1).
+    """
+    graph, chance = grid_graph(m), np.random.default_rng(as_count(seed, "seed", least=0))
+    shape = as_count(runs, "runs"), graph.num_edges, as_count(dimensions, "dimensions")
+    check_size(shape, CPU)
+    features = chance.standard_normal(shape)
+    means = (features @ chance.normal(0, 10, (runs, dimensions, 1)))[:, :, 0]
+    return Gaussian(means, LongestPath(graph, (0, 0), (m, m)), 1.0, features=features)
+
+
+def linear(theta: ArrayLike, actions: ArrayLike | None = None, noise_std: float = 1.0) -> Gaussian:
+    """An action vector a earns a . theta plus noise, and only that number is seen.
+
+    The actions are the rows of `actions` [L, d], or else the whole unit ball. `theta` is [d] or
+    [runs, d].
+    """
+    theta, noise_std = np.atleast_1d(as_finite(theta, "theta")), as_scalar(noise_std, "noise_std")
+    size = theta.shape[-1]
+    if actions is None:
+        # Independent noise on each coordinate adds up to noise_std along any unit vector.
+        return Gaussian(theta, UnitBall(size), noise_std, features=np.eye(size), feedback=Total())
+    actions = as_finite(actions, "actions")
+    if actions.ndim != 2 or actions.shape[1] != size:
+        raise ValueError(f"actions must be [L, {size}] like theta, but has shape {actions.shape}")
+    return Gaussian(theta @ actions.T, TopK(1), noise_std, features=actions, feedback=Total())
+
+
+def pricing(prices: ArrayLike, demand: ArrayLike) -> Bernoulli:
+    """Choose one of P prices for each product, and see whether each sold.
+
+    `demand` holds the chances of a sale, [P] or [products, P]; arm = product * P + price. Regret is
+    in revenue.
+    """
+    demand = np.atleast_2d(as_finite(demand, "demand", 0, 1))
+    prices = as_finite(prices, "prices", low=0)
+    if demand.ndim != 2 or prices.shape not in (demand.shape, demand.shape[1:]):
+        raise ValueError(f"prices has shape {prices.shape}, but demand has shape {demand.shape}")
+    products = np.repeat(np.arange(len(demand)), demand.shape[1])
+    oracle = TopK(1) if len(demand) == 1 else PartitionMatroid(products, 1)
+    return Bernoulli(demand.ravel(), oracle, weights=np.broadcast_to(prices, demand.shape).ravel())
+
+
+def two_level_ranking(
+    num_items: int, k: int, gap: float, attraction: float = 0.2, stop: ArrayLike | None = None
+) -> Ranking:
+    """k items at `attraction` and the rest `gap` below: the lower-bound instance for clicks."""
+    is_worse = np.arange(as_count(num_items, "num_items")) >= as_count(k, "k")
+    return Ranking(as_scalar(attraction, "attraction") - as_scalar(gap, "gap") * is_worse, k, stop)
+
+
+def disjoint_actions(means: ArrayLike, k: int, *, correlated: bool = False) -> Bernoulli:
+    """One action of k arms for each of `means`, which all its arms have.
+
+    With `correlated=True` the arms of an action always have the same outcome.
+    """
+    means, k = np.ravel(as_finite(means, "means", 0, 1)), as_count(k, "k")
+    check_size((len(means), k), CPU)
+    actions = np.arange(len(means) * k).reshape(-1, k)
+    groups = actions.ravel() // k if correlated else None
+    return Bernoulli(means.repeat(k), Enumerated(actions), groups=groups)
+
+
+def disjoint_paths(num_arms: int, k: int, gap: float) -> Bernoulli:
+    """The lower-bound instance for semi-bandits: num_arms / k paths of k perfectly correlated
+    edges, one of which is worth `gap` more than the others."""
+    is_worse = np.arange(_groups(num_arms, k)) > 0
+    return disjoint_actions(0.5 - as_scalar(gap, "gap") / k * is_worse, k, correlated=True)
+
+
+def one_per_group(num_arms: int, k: int, gap: float) -> Bernoulli:
+    """The lower-bound instance for matroids: k groups, each with one arm at 0.5 and the rest `gap`
+    below it."""
+    size, arms = _groups(num_arms, k), np.arange(num_arms)
+    means = 0.5 - as_scalar(gap, "gap") * (arms % size > 0)
+    return Bernoulli(means, PartitionMatroid(arms // size, 1))
+
+
+def _groups(num_arms: int, k: int) -> int:
+    check_size((as_count(num_arms, "num_arms"),), CPU)
+    if num_arms % as_count(k, "k"):
+        raise ValueError(f"k={k} must divide num_arms={num_arms}")
+    return num_arms // k
