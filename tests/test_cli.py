@@ -36,7 +36,7 @@ def test_the_built_in_comparison(run, tmp_path, device):
     status, out, _ = run("run", "--rounds", 5000, "--runs", 4, "--device", device)
     regret = final_regrets(tmp_path / "bayesband-results")
     assert status == 0 and f"{regret['CascadeUCB1']:.1f}" in out
-    assert regret["Thompson"] < regret["CascadeKL-UCB"] < regret["CascadeUCB1"]
+    assert regret["Default"] < regret["Thompson"] < regret["CascadeKL-UCB"] < regret["CascadeUCB1"]
 
 
 def test_routing_takes_options_on_either_side(run, write, tmp_path):
@@ -45,7 +45,7 @@ def test_routing_takes_options_on_either_side(run, write, tmp_path):
     assert status == 0 and "minutes 10" in out and "300 rounds" in out and "3 runs" in out
     assert final_regrets(tmp_path / "a/b")["Thompson"] < 100
     flow = write("From To Cost\nb work 1\nhome b 1\nisland home 1\nhome a 5\na work 5\n", "flow")
-    assert "Cost 2\n" in run("run", *route, "--flow", flow, "--rounds", 2)[1]
+    assert "Cost 2)" in run("run", *route, "--flow", flow, "--rounds", 2)[1]
 
 
 def test_ranking_depends_on_the_seed_and_not_on_the_row_order(run, write, rng):
@@ -86,3 +86,31 @@ def test_movielens(run, data, tmp_path):
     assert run("run", "ranking", data / "ml-latest-small/ratings.csv", "--runs", 2)[0] == 0
     regret = final_regrets(tmp_path / "bayesband-results")
     assert 800 < regret["CascadeLinTS"] < 1500 and 7500 < regret["Thompson"] < 9700
+    assert regret["Default"] < regret["CascadeLinTS"]
+
+
+def test_trees_and_matchings(run, write, tmp_path, device):
+    common = "--rounds", 2000, "--runs", 4, "--device", device
+    assert (
+        "4 of 5 edges (best tree: minutes 14)"
+        in run("run", "spanning-tree", write(ROADS), *common)[1]
+    )
+    regret = final_regrets(tmp_path / "bayesband-results")
+    assert regret["Default"] < regret["OMM"] / 2
+    assert run("run", "matching", "--rows", 3, "--columns", 6, *common)[0] == 0
+    regret = final_regrets(tmp_path / "bayesband-results")
+    assert regret["Default"] < regret["CombUCB1"] / 2 < regret["LLR"]
+
+
+@pytest.mark.parametrize(
+    ("command", "file", "options", "rival"),
+    [
+        ("spanning-tree", "rocketfuel/1221/latencies.intra", "", "OMM"),
+        ("spanning-tree", "rocketfuel/1755/latencies.intra", "", "OMM"),
+        ("routing", "tntp/Anaheim/Anaheim_net.tntp", "--source 3 --target 25", "CombUCB1"),
+    ],
+)
+def test_public_networks(run, data, tmp_path, command, file, options, rival):
+    assert run("run", command, data / file, *options.split(), "--runs", 4)[0] == 0
+    regret = final_regrets(tmp_path / "bayesband-results")
+    assert regret["Default"] < regret[rival] / 2

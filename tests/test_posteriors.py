@@ -15,6 +15,7 @@ import bayesband as bb
 POINTS = np.random.default_rng(1).random((7, 3))
 EXACT = {
     "beta": lambda: bb.BetaBernoulli(7, alpha=np.linspace(0.5, 3, 7), beta=2),
+    "beta, learned": lambda: bb.BetaBernoulli(7, None, None),
     "normal-gamma": lambda: bb.NormalGamma(7),
     "normal-gamma, given mean": lambda: bb.NormalGamma(7, POINTS[:, 0]),
     "linear": lambda: bb.BayesianLinear(POINTS, 2.0, 0.5),
@@ -89,6 +90,15 @@ def test_beta_equals_scipy_in_a_batch(device, rng):
     assert_close(posterior.quantile(0.99), reference.ppf(0.99))
     assert_close(posterior.counts, counts)
     assert_close(posterior.sample_means, sums / np.maximum(counts, 1))
+
+
+@pytest.mark.parametrize(("alpha", "beta"), [(2, 98), (98, 2), (1, 1)])
+def test_a_learned_beta_prior_describes_the_unseen_arms(alpha, beta, rng):
+    posterior, arms = bb.BetaBernoulli(2001, None, None), np.repeat(np.arange(2000), 30)
+    posterior.update(arms, rng.random(len(arms)) < rng.beta(alpha, beta, 2000)[arms])
+    truth = stats.beta(alpha, beta)
+    assert posterior.mean[-1] == pytest.approx(truth.mean(), abs=0.1 * truth.std())
+    assert posterior.variance[-1].sqrt() == pytest.approx(truth.std(), rel=0.25)
 
 
 def test_beta_draws_are_independent():

@@ -55,6 +55,19 @@ def test_outcomes_and_regret_follow_the_true_values(make, spread, maximize, devi
     assert_close(regret, 0.1 if maximize else 0.3)
 
 
+def test_a_user_who_may_read_on_after_a_click(device):
+    problem = bb.problems.Ranking([0.5, 0.2, 0.4], k=2, stop=[0.3, 0.9])
+    _, clicks, regret = observed(problem, always([0, 1], 3), device)
+    assert_close(clicks.mean(0), [0.5, 0.85 * 0.2, 0], 0.01)
+    assert_close(regret, (1 - 0.15) * (1 - 0.18) - (1 - 0.12) * (1 - 0.45))
+
+
+def test_arms_of_a_group_share_their_luck(device):
+    problem = bb.problems.Bernoulli([0.5] * 3, bb.TopK(3), groups=[7, 7, 2])
+    means = observed(problem, always([0, 1, 2], 3), device)[1]
+    assert torch.equal(means[:, 0], means[:, 1]) and not torch.equal(means[:, 0], means[:, 2])
+
+
 def test_replayed_lists_are_worth_the_users_that_they_reach(device, rng):
     likes = rng.random((150, 9)) < 0.3
     problem = bb.problems.Replay(likes, bb.TopK(3), bb.Cascade())

@@ -1,0 +1,1 @@
+"""The published experiments, rerun. Run with scripts/reproduce."""

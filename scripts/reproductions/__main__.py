@@ -1,0 +1,25 @@
+"""Prints Markdown tables: each published figure, then ours with its standard error."""
+
+import argparse
+
+from reproductions import clicks, defaults, paths
+
+EXPERIMENTS = {
+    "cascade": clicks.cascade,
+    "misspecified": clicks.misspecified,
+    "dependent-clicks": clicks.dependent_clicks,
+    "grid": paths.grid,
+    "linear-grid": paths.linear_grid,
+    "adversarial": paths.adversarial,
+    "thompson-failure": paths.thompson_failure,
+    "default-published": defaults.published,
+    "default-untuned": defaults.untuned,
+}
+
+parser = argparse.ArgumentParser(prog="scripts/reproduce", description=__doc__)
+parser.add_argument("experiments", nargs="*", help=f"any of: {', '.join(EXPERIMENTS)}")
+names = parser.parse_args().experiments or EXPERIMENTS
+if unknown := set(names) - set(EXPERIMENTS):
+    parser.error(f"unknown experiment {unknown.pop()!r}")
+for name in names:
+    EXPERIMENTS[name]()
