@@ -14,6 +14,7 @@ SAVED_RATINGS = {
     "spaces": "user , item , rating\n ann , 10 , 4.5 \n  \nbob, 7, 3\nann, 7, 1\n",
     "aligned": "# export\n ann   10  4.5\n bob    7  3\n ann    7  1\n",
     "reordered": "time,rating,movieId,userId\n1,4.5,10,ann\n2,3,7,bob\n3,1,7,ann\n",
+    "ids as floats": "user,item,rating\nann,10.0,4.5\nbob,7.0,3\nann,7,1\n",
     "row numbers": ",a,b,c\n0,ann,10,4.5\n1,bob,7,3\n2,ann,7,1\n",
 }
 
@@ -42,6 +43,8 @@ def test_gzip_double_colons_and_awkward_ids(write):
         ("1,2,3,5\n1,3,4\n2,3,4\n", "line 1: 4 values"),
         ("1,2\n1,3,4\n2,3,4\n", "line 1, column 3: the value is missing"),
         ("user;item;rating\n1;2;1,234\n1;3;4\n", "thousands or decimals"),
+        ("user;item;rating\n1;2;1.234\n1;3;4\n", "thousands or decimals"),
+        ("item,rating,time\n1,2,3\n", "no column is clearly the user"),
         ("user;item;rating\n1;2;1,5\n1;3;4.5\n", "others have a point"),
         ("user,item,rating\n1,2,1e999\n", "too large"),
         ("user,item,rating,score\n1,2,3,4\n", "could each be the rating"),

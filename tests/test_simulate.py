@@ -1,3 +1,5 @@
+import sys
+import time
 from itertools import combinations
 
 import numpy as np
@@ -194,3 +196,15 @@ def test_a_study_that_makes_no_sense_is_refused(problem, policy, settings, cause
 def test_bad_problems(build, cause):
     with pytest.raises(ValueError, match=cause):
         build()
+
+
+@pytest.mark.parametrize(("terminal", "wanted"), [(True, True), (True, False), (False, True)])
+def test_a_slow_simulation_shows_progress_on_a_terminal(terminal, wanted, capsys, monkeypatch):
+    def slow(posterior, **_):
+        time.sleep(0.25)
+        return posterior.mean
+
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    policy = bb.Policy(bb.BetaBernoulli(16), slow, bb.TopK(4))
+    bb.simulate(RANKING, {"slow": policy}, rounds=3, progress=wanted)
+    assert ("slow:" in capsys.readouterr().err) == (terminal and wanted)

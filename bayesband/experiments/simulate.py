@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -117,7 +118,8 @@ def _play(
 
 @contextmanager
 def _progress_bar(name: str, rounds: int, wanted: bool) -> Iterator[Callable[[int], object]]:
-    if not wanted:
+    # A bar would only clutter a log file; a notebook shows one although it is no terminal.
+    if not wanted or not (sys.stderr.isatty() or "ipykernel" in sys.modules):
         yield lambda count: None
         return
     with warnings.catch_warnings():

@@ -56,6 +56,7 @@ class Ranking(Problem):
     ) -> None:
         attraction = as_finite(attraction, "attraction", 0, 1)
         oracle = TopK(k)
+        oracle.check_num_arms(attraction.shape[-1] if attraction.ndim else 0)
         stop = broadcast(as_finite(1.0 if stop is None else stop, "stop", 0, 1), (k,), "stop")
         # A policy may know which positions satisfy most, though not how much.
         if (np.diff(stop) > 0).any():

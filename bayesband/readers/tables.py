@@ -18,8 +18,8 @@ import pandas as pd
 from bayesband.readers.layout import NUMBER, find_layout, plain_name, ragged_row
 
 MOST_CHARACTERS = 1 << 30
-_COULD_GROUP_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_COULD_GROUP_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,17})([.,]0{1,2})?")
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
@@ -75,16 +75,12 @@ class Table:
                 f"{self.source} has no column for the {missing[len(free)]}; "
                 f"it needs {', '.join(roles)}"
             )
-        if (
-            named
-            and missing
-            and len(free) > len(missing)
-            and free[0] != list(roles).index(missing[0])
-        ):
-            example = next(iter(roles[missing[0]]))
-            raise ValueError(
-                f"{self.source}: no column is clearly the {missing[0]}; name it {example!r}"
-            )
+        # Beside named columns, trust a position only if it is the role's usual one.
+        for role, column in zip(missing, free, strict=False):
+            if self.layout.used_columns.index(column) != list(roles).index(role):
+                raise ValueError(
+                    f"{self.source}: no column is clearly the {role}; name it {role!r}"
+                )
         return [named[role] if role in named else free.pop(0) for role in roles]
 
     def load(self, columns: Collection[int]) -> None:
@@ -120,9 +116,10 @@ class Table:
         """The columns' cells as ids of one kind; `codes` is [rows, columns]."""
         cells = [self._complete(column).remove_unused_categories() for column in columns]
         texts = [text for column in cells for text in column.categories.tolist()]
-        whole = all(map(_WHOLE_NUMBER.fullmatch, texts))
-        values = np.array(texts, dtype=object)
-        places, names = pd.factorize(values.astype(np.int64) if whole else values, sort=True)
+        # A column of ids that once held a gap is often saved as 1.0, 2.0.
+        whole = [found and int(found[1]) for found in map(_WHOLE_NUMBER.fullmatch, texts)]
+        values = np.array(texts, dtype=object) if None in whole else np.array(whole, dtype=np.int64)
+        places, names = pd.factorize(values, sort=True)
         starts = np.cumsum([0] + [len(column.categories) for column in cells])
         codes = [places[start:][column.codes] for start, column in zip(starts, cells, strict=False)]
         return Labels(np.stack(codes, axis=1), names)
@@ -138,11 +135,13 @@ class Table:
         wrong = np.array([not NUMBER.fullmatch(text) for text in texts])[cells.codes]
         if wrong.any():
             raise refuse(cells[wrong.argmax()], "is not a number")
-        if commas := [text for text in texts if "," in text]:
-            if any("." in text for text in texts):
-                raise refuse(commas[0], "has a comma, but others have a point; use one of them")
-            if all(map(_COULD_GROUP_THOUSANDS.fullmatch, commas)):
-                raise refuse(commas[0], "could hold thousands or decimals; write a decimal point")
+        commas, points = ([text for text in texts if mark in text] for mark in ",.")
+        if commas and points:
+            raise refuse(commas[0], "has a comma, but others have a point; use one of them")
+        # Semicolons come from places where a point groups thousands.
+        doubtful = commas or (points if self.layout.separator == ";" else [])
+        if doubtful and all(map(_COULD_GROUP_THOUSANDS.fullmatch, doubtful)):
+            raise refuse(doubtful[0], "could hold thousands or decimals; drop the mark or add a 0")
         values = np.array([float(text.replace(",", ".")) for text in texts])
         if not np.isfinite(values).all():
             raise refuse(texts[np.isinf(values).argmax()], "is too large")

@@ -6,7 +6,7 @@ import warnings
 import torch
 from threadpoolctl import threadpool_limits
 
-from benchmarks import bandits, gpu, linear, oracles
+from benchmarks import algorithms, bandits, gpu, linear, oracles
 from benchmarks.harness import duration
 
 GROUPS = {
@@ -15,6 +15,7 @@ GROUPS = {
     "linear": linear.linear_rows,
     "gp": linear.gp_rows,
     "oracles": oracles.rows,
+    "algorithms": algorithms.rows,
     "cuda": gpu.rows,
 }
 

@@ -31,7 +31,9 @@ def grid():
         for gap, figures in GRID.items():
             problem = bb.problems.grid(m, gap)
             policy = bb.algorithms.comb_ucb1(problem.num_arms, problem.oracle)
-            yield beside(figures[m - 1], final_regret(problem, policy, 100_000, 40))
+            yield beside(
+                figures[m - 1], final_regret(problem, policy, 100_000, 400 if m == 1 else 40)
+            )
 
     rows = ((m, *row(m)) for m in range(1, 8))
     table("CombUCB1 on a grid", ["m", *(f"Gap {gap}" for gap in GRID)], rows)

@@ -1,8 +1,5 @@
 """Baselines and a user model that the click papers use only for comparison."""
 
-import numpy as np
-import torch
-
 import bayesband as bb
 from bayesband.backend.routine import routine
 from bayesband.backend.streams import lane_state, next_uniform
@@ -28,60 +25,54 @@ class LastClick(bb.DependentClick):
 
 
 @routine
-def _is_shown(ranking, run, length, item):
-    shown = False
-    for slot in range(length):
-        shown |= ranking[run, slot] == item
-    return shown
-
-
-@routine
-def _fill_list(run, cells, num_items, keys, ranking):
-    state = lane_state(keys, run, 0)
+def _fill_from_the_top(run, scores, num_items, cells):
     for slot in range(cells.shape[1]):
-        item = cells[run, slot] % num_items
-        while _is_shown(ranking, run, slot, item):
-            draw, state = next_uniform(state)
-            item = int(draw * num_items)
-        ranking[run, slot] = item
+        best = -1
+        for cell in range(slot * num_items, (slot + 1) * num_items):
+            is_free = True
+            for above in range(slot):
+                is_free &= cells[run, above] % num_items != cell % num_items
+            if is_free and (best < 0 or scores[run, cell] > scores[run, best]):
+                best = cell
+        cells[run, slot] = best
 
 
 @routine
-def _credit(run, slot, cells, num_items, ranking, clicks, out):
-    was_shown = ranking[run, 0, slot] == cells[run, slot] % num_items
-    out[run, slot] = clicks[run, 0, slot] if was_shown else 0.0
+def _item_of(run, slot, cells, num_items, ranking):
+    ranking[run, slot] = cells[run, slot] % num_items
+
+
+class _PositionByPosition(bb.Matching):
+    def plan(self, program, scores, available):
+        cells = self.new_action(program, self.num_arms)
+        program.launch(_fill_from_the_top, scores, self.columns, cells)
+        return cells
 
 
 class RankedKLUCB(Learner):
-    """One KL-UCB bandit for each position, for simulation only.
+    """One KL-UCB bandit for each position, which takes its best item that is not yet shown.
 
-    A bandit that repeats a higher one's item gets 0, and a random item is shown in its place.
+    It is for simulation only.
     """
 
     def __init__(self, num_items, k):
-        positions = bb.PartitionMatroid(np.repeat(np.arange(k), num_items), 1)
-        self._bandits = bb.Policy(bb.BetaBernoulli(k * num_items), bb.KLUCB(), positions)
-        clicks = bb.DependentClick()
+        oracle, clicks = _PositionByPosition(k, num_items), bb.DependentClick()
+        self._bandits = bb.Policy(bb.BetaBernoulli(k * num_items), bb.KLUCB(), oracle)
         super().__init__(bb.BetaBernoulli(num_items), bb.TopK(k), clicks, clicks.outcome_range, 0)
 
     def replicate(self, runs, device, seed):
-        twin = super().replicate(runs, device, seed + 1)
+        twin = super().replicate(runs, device, seed)
         twin._bandits = self._bandits.replicate(runs, device, seed)
         return twin
 
     def plan_ask(self, program, available):
         self._cells = self._bandits.plan_ask(program, available)
-        ranking, keys = torch.zeros_like(self._cells), self._stream.plan_keys(program)
-        program.launch(_fill_list, self._cells, self.num_arms, keys, ranking)
+        ranking = self.oracle.new_action(program, self.num_arms)
+        program.launch(_item_of, self._cells, self.num_arms, ranking, lanes=self.oracle.k)
         return ranking
 
     def _plan_learning(self, program, played, outcome):
-        rewards = program.map(
-            _credit, self.oracle.k, self._cells, self.num_arms, played.arms, outcome
-        )
-        self._bandits.plan_tell(
-            program, Played(self._cells[:, None], played.amounts), rewards[:, None]
-        )
+        self._bandits.plan_tell(program, Played(self._cells[:, None], played.amounts), outcome)
 
 
 @routine
