@@ -64,7 +64,7 @@ class GuardedThompson(Acquisition):
 
     memory_size = 2
 
-    def __init__(self, spread: float = 0.7, guard: float = 0.5) -> None:
+    def __init__(self, spread: float = 0.8, guard: float = 0.5) -> None:
         self.spread = as_scalar(spread, "spread", low=0)
         self.guard = as_scalar(guard, "guard", low=0)
 
