@@ -1,6 +1,10 @@
 from . import algorithms as algorithms
 from . import problems as problems
 from . import testing as testing
+from .acquisition import schedules as schedules
+from .acquisition.batches import information_bound as information_bound
+from .acquisition.batches import place_sensors as place_sensors
+from .acquisition.batches import select_batch as select_batch
 from .acquisition.bayesian import UCB as UCB
 from .acquisition.bayesian import BayesUCB as BayesUCB
 from .acquisition.bayesian import Greedy as Greedy
@@ -10,6 +14,8 @@ from .acquisition.confidence import UCB1 as UCB1
 from .acquisition.confidence import UCBV as UCBV
 from .acquisition.confidence import CascadeThompson as CascadeThompson
 from .acquisition.guarded import GuardedThompson as GuardedThompson
+from .acquisition.improvement import ExpectedImprovement as ExpectedImprovement
+from .acquisition.improvement import ProbabilityOfImprovement as ProbabilityOfImprovement
 from .acquisition.oful import OFUL as OFUL
 from .adversarial import AdversarialPath as AdversarialPath
 from .experiments import bounds as bounds
@@ -22,6 +28,11 @@ from .feedback import FullInformation as FullInformation
 from .feedback import SemiBandit as SemiBandit
 from .feedback import Total as Total
 from .graph import Graph as Graph
+from .optimization.columns import Integer as Integer
+from .optimization.columns import Log as Log
+from .optimization.functions import maximize as maximize
+from .optimization.functions import minimize as minimize
+from .optimization.optimizer import Optimizer as Optimizer
 from .oracles.base import Oracle as Oracle
 from .oracles.enumerated import Enumerated as Enumerated
 from .oracles.fractional import Polytope as Polytope
@@ -37,7 +48,8 @@ from .oracles.top_k import TopK as TopK
 from .policy import Policy as Policy
 from .posteriors.base import Posterior as Posterior
 from .posteriors.beta_bernoulli import BetaBernoulli as BetaBernoulli
-from .posteriors.gaussian_process import GaussianProcess as GaussianProcess
+from .posteriors.botorch_model import to_botorch as to_botorch
+from .posteriors.gp.posterior import GaussianProcess as GaussianProcess
 from .posteriors.linear import BayesianLinear as BayesianLinear
 from .posteriors.normal_gamma import NormalGamma as NormalGamma
 from .readers.graphs import read_graph as read_graph

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -16,6 +15,7 @@ import numpy as np
 from bayesband.acquisition.bayesian import UCB, Thompson
 from bayesband.acquisition.confidence import KLUCB, UCB1, UCBV, CascadeThompson
 from bayesband.acquisition.oful import OFUL, OFULOnTheBall
+from bayesband.acquisition.schedules import FinitePool
 from bayesband.adversarial import AdversarialPath
 from bayesband.backend.arrays import (
     CPU,
@@ -33,7 +33,7 @@ from bayesband.oracles.fractional import UnitBall
 from bayesband.oracles.top_k import TopK
 from bayesband.policy import Policy
 from bayesband.posteriors.beta_bernoulli import BetaBernoulli
-from bayesband.posteriors.gaussian_process import GaussianProcess
+from bayesband.posteriors.gp.posterior import GaussianProcess
 from bayesband.posteriors.linear import BayesianLinear
 from bayesband.posteriors.normal_gamma import NormalGamma
 
@@ -256,7 +256,7 @@ def gp_ucb(
 
     `scale` multiplies the theorem's beta; the paper's own experiments use 0.2.
     """
-    schedule = FinitePoolBeta(as_scalar(delta, "delta", 1e-100, 1), as_scale(scale, "scale"))
+    schedule = FinitePool(delta, scale)
     posterior = GaussianProcess(candidates, kernel, noise_std)
     return Policy(posterior, UCB(schedule), TopK(1, maximize), seed=seed)
 
@@ -272,17 +272,6 @@ def gp_ts(
     """GP Thompson sampling: the best candidate under one joint draw."""
     posterior = GaussianProcess(candidates, kernel, noise_std)
     return Policy(posterior, Thompson(), TopK(1, maximize), seed=seed)
-
-
-@dataclass(frozen=True)
-class FinitePoolBeta:
-    """scale 2 ln(L t^2 pi^2 / (6 delta))."""
-
-    delta: float = 0.1
-    scale: float = 1.0
-
-    def __call__(self, t: int, posterior: Any) -> float:
-        return self.scale * 2 * math.log(posterior.num_arms * (t * math.pi) ** 2 / (6 * self.delta))
 
 
 def _linear_multiplier(

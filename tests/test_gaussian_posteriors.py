@@ -7,7 +7,7 @@ import torch
 from helpers import assert_close, assert_draws_have, conditioned, matern, seeded
 
 import bayesband as bb
-from bayesband.posteriors import gp_prior
+from bayesband.posteriors.gp import pool as gp_pool
 
 
 def linear_case(rng):
@@ -155,10 +155,7 @@ def test_scales_are_recovered(rng):
     assert gp.noise_std == pytest.approx(0.1, rel=0.07)
 
 
-def test_a_pool_too_large_for_an_exact_factor_keeps_its_variances(monkeypatch, rng):
-    points = rng.random((300, 4))
-    assert bb.GaussianProcess(points, matern(), 0.1).draw_error <= 1e-12
-    monkeypatch.setitem(gp_prior._NUMBERS_IN_FACTOR, "cpu", 300 * 100)
-    posterior = bb.GaussianProcess(points, matern(), 0.1)
-    assert 1e-3 < posterior.draw_error < 1
+def test_a_kernel_without_paths_keeps_its_variances_on_a_pool_too_large(monkeypatch, rng):
+    monkeypatch.setitem(gp_pool._BYTES_FOR_DRAWS, "cpu", 8 * 300 * 100)
+    posterior = bb.GaussianProcess(rng.random((300, 4)), matern() * matern(), 0.1)
     assert_close(posterior.sample(20_000, seeded()).var(0), 1.0, 0.03)

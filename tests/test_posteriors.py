@@ -19,12 +19,14 @@ EXACT = {
     "normal-gamma": lambda: bb.NormalGamma(7),
     "normal-gamma, given mean": lambda: bb.NormalGamma(7, POINTS[:, 0]),
     "linear": lambda: bb.BayesianLinear(POINTS, 2.0, 0.5),
+    "covariance": lambda: bb.GaussianProcess.from_covariance(POINTS[:, 0], POINTS @ POINTS.T, 0.3),
     "gp": lambda: bb.GaussianProcess(POINTS, matern(), 0.3),
 }
 LEARNED = {
     "linear, learned": lambda: bb.BayesianLinear(POINTS),
     "linear, learned noise": lambda: bb.BayesianLinear(POINTS, prior_std=1.0),
     "linear, learned prior": lambda: bb.BayesianLinear(POINTS, noise_std=0.5),
+    "gp, learned": lambda: bb.GaussianProcess(POINTS),
     "gp, learned noise": lambda: bb.GaussianProcess(POINTS, matern()),
 }
 ALL = EXACT | LEARNED
@@ -142,7 +144,7 @@ def test_normal_gamma_lends_its_scale_to_little_seen_arms(rng):
     assert 2 < posterior.variance[11].sqrt() < 4
 
 
-@pytest.mark.parametrize("name", ["normal-gamma", "linear, learned"])
+@pytest.mark.parametrize("name", ["normal-gamma", "linear, learned", "gp, learned"])
 @pytest.mark.parametrize(("unit", "offset"), [(3600.0, 0.0), (1e-6, 0.0), (1.0, 600.0), (1.0, 1e7)])
 def test_learned_scales_work_in_any_unit(name, unit, offset, rng):
     plain, moved = ALL[name](), ALL[name]()

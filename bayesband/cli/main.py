@@ -21,12 +21,35 @@ def _root(
     context: typer.Context,
     version: bool = typer.Option(False, "--version", help="Show the version."),
 ) -> None:
-    """Bayesian decisions over sets: which items to rank, which route to take."""
+    """Bayesian decisions over sets: which items to rank, which experiment to run next."""
     if version:
         print(f"bayesband {__version__}")
         raise typer.Exit
     if context.invoked_subcommand is None:
         print(context.get_help())
+
+
+@app.command()
+def suggest(
+    table: run.TableFile,
+    target: run.Target,
+    batch: run.Batch = 1,
+    minimize: run.Minimize = False,
+    ignore: run.Ignore = None,
+    category: run.Category = None,
+    sheet: run.Sheet = None,
+    seed: run.Seed = None,
+) -> None:
+    """Print the experiments to run next, as CSV.
+
+    Rows whose target is empty are the candidates. Write "pending" or "failed" as the target of a row
+    that is under way or gave no outcome. The table is never changed.
+    """
+    from bayesband.cli import suggest
+    from bayesband.readers.experiments import read_experiments
+
+    experiments = read_experiments(table, target, ignore or (), category or (), sheet)
+    suggest.suggest(experiments, table, batch, not minimize, seed or 0)
 
 
 def _describe(error: BaseException) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -21,6 +22,15 @@ Cost = Annotated[str | None, typer.Option(help="The column of mean costs.")]
 Noise = Annotated[
     float, typer.Option(min=0, max=1, help="Each cost varies by up to this share of its mean.")
 ]
+TableFile = Annotated[Path, typer.Argument(help="A table of experiments: CSV, TSV or xlsx.")]
+Target = Annotated[str, typer.Option(help="The column of outcomes.")]
+Batch = Annotated[int, typer.Option(min=1, help="Experiments chosen at a time.")]
+Minimize = Annotated[bool, typer.Option("--minimize", help="Less is better.")]
+Ignore = Annotated[list[str] | None, typer.Option(help="A column that is no input. Repeatable.")]
+Category = Annotated[
+    list[str] | None, typer.Option(help="A column of choices, even if numeric. Repeatable.")
+]
+Sheet = Annotated[str | None, typer.Option(help="The sheet of an xlsx file that has several.")]
 
 
 class Settings(NamedTuple):
@@ -154,3 +164,65 @@ def matching(
 
     settings = _settings(context, rounds=20_000)
     studies.report(studies.matching(rows, columns, settings.seed), settings)
+
+
+@app.command()
+def pool(
+    context: typer.Context,
+    table: TableFile,
+    target: Target,
+    batch: Batch = 1,
+    minimize: Minimize = False,
+    ignore: Ignore = None,
+    category: Category = None,
+    sheet: Sheet = None,
+    rounds: Rounds = None,
+    runs: Runs = None,
+    seed: Seed = None,
+    device: Device = None,
+    out: Out = None,
+) -> None:
+    """Replay a finished table of experiments.
+
+    After 5 random designs, each strategy chooses the rest. By default there are 12 runs of 50.
+    """
+    from bayesband.cli import optimization_studies, studies, suggest
+    from bayesband.readers.experiments import read_experiments
+
+    settings = _settings(context, rounds=50, runs=12)
+    experiments = read_experiments(table, target, ignore or (), category or (), sheet)
+    print(suggest.describe_inputs(experiments))
+    compare = partial(optimization_studies.pool, experiments, not minimize, batch, settings)
+    studies.publish(f"Finding the {'least' if minimize else 'most'} {target}", compare, settings)
+
+
+@app.command()
+def sensors(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="A matrix of readings over time.")],
+    test: Annotated[
+        Path | None, typer.Option(help="Readings to search.  [default: the last third of FILE]")
+    ] = None,
+    in_rows: Annotated[
+        bool | None,
+        typer.Option(
+            "--sensors-in-rows/--sensors-in-columns",
+            help="[default: columns if there is a header, or else the shorter side]",
+        ),
+    ] = None,
+    minimize: Minimize = False,
+    rounds: Rounds = None,
+    runs: Runs = None,
+    seed: Seed = None,
+    device: Device = None,
+    out: Out = None,
+) -> None:
+    """Find the sensor with the highest reading.
+
+    Earlier times give the prior, and each run searches a later one. By default there are 50 runs
+    of 50 rounds.
+    """
+    from bayesband.cli import optimization_studies, studies
+
+    settings = _settings(context, rounds=50, runs=50)
+    studies.report(optimization_studies.sensors(file, test, in_rows, not minimize, settings), settings)

@@ -26,24 +26,27 @@ class Study(NamedTuple):
 
 
 def report(study: Study, settings: Settings) -> None:
-    device, out = as_device(settings.device), Path(settings.out)
+    device = as_device(settings.device)
+    policies = study.policies | {"Default": bb.default_policy(study.problem)}
+    rounds, runs, seed, *_ = settings
+
+    def compare() -> bb.Results:
+        return bb.simulate(study.problem, policies, rounds=rounds, runs=runs, seed=seed, device=device)
+
+    publish(study.title, compare, settings)
+
+
+def publish(title: str, compare: Callable[[], bb.Results], settings: Settings) -> None:
+    out = Path(settings.out)
     if out.exists() and not out.is_dir():
         raise ValueError(f"--out must be a folder, but {out} is a file")
     out.mkdir(parents=True, exist_ok=True)
     # Made first, so that a folder that cannot be written is found before the work and not after.
     with TemporaryDirectory(dir=out) as scratch:
-        print(study.title, flush=True)
-        results = bb.simulate(
-            study.problem,
-            study.policies | {"Default": bb.default_policy(study.problem)},
-            rounds=settings.rounds,
-            runs=settings.runs,
-            seed=settings.seed,
-            device=device,
-        )
-        print(results)
+        print(title, flush=True)
+        print(results := compare())
         figure = Figure(figsize=(8, 5), layout="constrained")
-        figure.suptitle(study.title, parse_math=False, wrap=True)
+        figure.suptitle(title, parse_math=False, wrap=True)
         results.plot(figure.subplots())
         figure.savefig(Path(scratch, "regret.png"), dpi=150)
         results.to_frame().to_csv(Path(scratch, "regret.csv"), index=False)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 import numpy as np
 
 from bayesband.acquisition.guarded import GuardedThompson
@@ -37,6 +39,8 @@ def default_policy(problem: Problem, *, seed: int | None = None) -> Learner:
 
 def _posterior(problem: Problem) -> Posterior:
     size = problem.num_arms
+    if problem.prior is not None:
+        return copy.deepcopy(problem.prior)
     if problem.features is not None:
         return BayesianLinear(problem.features)
     if isinstance(problem.feedback, Total):

@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from bayesband.backend.arrays import ArrayLike, as_numbers, broadcast
+from bayesband.backend.figures import axes_or_new
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,12 +35,20 @@ class Results:
     """What the regret is measured against."""
     seconds: dict[str, float]
     """The time that each policy took, with any compilation."""
+    cumulative: bool = True
+    """False where `regret` is that of the best design so far, and not a sum over the rounds."""
 
     def summary(self) -> pd.DataFrame:
-        """Final regret by policy: the mean over runs, its standard error, the median and worst."""
+        """Final regret by policy: the mean over runs, its standard error, the median and worst.
+
+        Regret that is not cumulative is first averaged over the rounds.
+        """
         import pandas as pd
 
-        finals = {name: regret[:, -1].numpy() for name, regret in self.regret.items()}
+        finals = {
+            name: (regret[:, -1] if self.cumulative else regret.mean(1)).numpy()
+            for name, regret in self.regret.items()
+        }
         rows = [
             (x.mean(), float(_standard_error(x)), np.median(x), x.max()) for x in finals.values()
         ]
@@ -70,26 +79,25 @@ class Results:
             )
             for name, b in (bounds or {}).items()
         }
-        if ax is None:
-            import matplotlib.pyplot as plt
-
-            ax = plt.subplots(layout="constrained")[1]
-        rounds = np.append(0, self.rounds.numpy())
+        ax = axes_or_new(ax)
+        start = int(self.cumulative)  # a sum is drawn from the origin
+        rounds = np.pad(self.rounds.numpy(), (start, 0))
         lines = []
         for values in self.regret.values():
-            regret = np.pad(values.numpy(), ((0, 0), (1, 0)))
+            regret = np.pad(values.numpy(), ((0, 0), (start, 0)))
             mean, band = regret.mean(0), 2 * _standard_error(regret)
             lines += ax.plot(rounds, mean)
             color = lines[-1].get_color()
             ax.fill_between(rounds, mean - band, mean + band, color=color, alpha=0.2, linewidth=0)
         for overlay in overlays.values():
-            lines += ax.plot(rounds[1:], overlay, linestyle="--")
+            lines += ax.plot(rounds[start:], overlay, linestyle="--")
         names = [str(name) for name in (*self.regret, *overlays)]
         for line, name in zip(lines, names, strict=True):
             line.set_label(name)
         for text in ax.legend(lines, names, frameon=False).get_texts():
             text.set_parse_math(False)
-        ax.set(xlabel="Round", ylabel="Cumulative regret (mean ± 2 standard errors)")
+        measure = "Cumulative regret" if self.cumulative else "Regret of the best so far"
+        ax.set(xlabel="Round", ylabel=f"{measure} (mean ± 2 standard errors)")
         ax.set_title(f"Against {self.comparator}", fontsize="medium")
         ax.margins(x=0)
         ax.grid(alpha=0.3)
@@ -98,8 +106,9 @@ class Results:
     def __repr__(self) -> str:
         runs = len(next(iter(self.regret.values())))
         table = self.summary().to_string(float_format=_four_digits, index_names=False)
+        lead = "Regret after" if self.cumulative else "Mean regret of the best so far in"
         return (
-            f"Regret after {int(self.rounds[-1]):,} rounds against {self.comparator}, "
+            f"{lead} {int(self.rounds[-1]):,} rounds against {self.comparator}, "
             f"over {runs:,} run{'s' * (runs != 1)}\n{table}"
         )
 

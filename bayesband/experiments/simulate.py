@@ -56,7 +56,7 @@ def simulate(
     recorded = [(i + 1) * rounds // records for i in range(records)]
     seconds = {}
     for name, policy in named.items():
-        with _progress_bar(name, rounds, progress) as advance:
+        with progress_bar(name, rounds, progress) as advance:
             start = perf_counter()
             learner = policy.replicate(runs, device, seed)
             program, total = plan_step(problem, learner, runs, seed)
@@ -117,7 +117,7 @@ def _play(
 
 
 @contextmanager
-def _progress_bar(name: str, rounds: int, wanted: bool) -> Iterator[Callable[[int], object]]:
+def progress_bar(name: str, rounds: int, wanted: bool) -> Iterator[Callable[[int], object]]:
     # A bar would only clutter a log file; a notebook shows one although it is no terminal.
     if not wanted or not (sys.stderr.isatty() or "ipykernel" in sys.modules):
         yield lambda count: None

@@ -96,6 +96,10 @@ class Posterior(BatchedState, ABC):
         batch = f", batch_shape={self.batch_shape}" if self.batch_shape else ""
         return f"{type(self).__name__}(num_arms={self.num_arms}{batch}, device='{self.device}')"
 
+    def plan_seen(self, program: Program) -> Tensor:
+        """[runs, L], positive at the arms that have been observed; all 0 where that is not kept."""
+        return program.buffer(self.num_arms)
+
     @abstractmethod
     def plan_mean(self, program: Program) -> Tensor:
         """[runs, L]. Like the other results of a plan, it must not be written to."""

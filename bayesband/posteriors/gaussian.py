@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -10,6 +11,8 @@ from torch import Tensor
 from bayesband.backend.arrays import ArrayLike, allocate, as_scale
 from bayesband.backend.program import Program
 from bayesband.posteriors.base import Posterior
+from bayesband.posteriors.gp.paths import SamplePaths
+from bayesband.posteriors.gp.process import Process
 
 
 class GaussianPosterior(Posterior):
@@ -28,6 +31,40 @@ class GaussianPosterior(Posterior):
     def noise_std(self) -> Tensor:
         """The noise of one observation, as given or as learned so far, [...]."""
         return self._shaped(self._noise_variance.sqrt())
+
+    def predict(self, points: ArrayLike) -> tuple[Tensor, Tensor]:
+        """The mean and the variance [M] of the function at any `points` [M, d]."""
+        process = self.process()
+        return process.predict(process.as_points(points))
+
+    def sample_paths(self, n: int = 1, generator: torch.Generator | None = None) -> SamplePaths:
+        """n draws of the whole function, to evaluate in chunks or at new points."""
+        return SamplePaths(self.process(), self.inputs, n, generator)
+
+    @property
+    @abstractmethod
+    def inputs(self) -> Tensor:
+        """The arms as points, [L, d]."""
+
+    @abstractmethod
+    def process(self) -> Process:
+        """The belief as it is now, over all points and not only the arms. It needs a single run."""
+
+    @abstractmethod
+    def freeze(self) -> None:
+        """Keep the hyperparameters that have been learned, and learn no more."""
+
+    def snapshot(self) -> Self:
+        """An unbatched copy whose hyperparameters stay as they are now."""
+        self._require_one_run()
+        twin = self.replicate(1, self.device)
+        vars(twin)["batch_shape"] = ()
+        twin.freeze()
+        return twin
+
+    def _require_one_run(self) -> None:
+        if self.runs > 1:
+            raise ValueError(f"this needs one posterior, not a batch of shape {self.batch_shape}")
 
     def plan_quantile(self, program: Program, levels: Tensor) -> Tensor:
         mean, variance = self.plan_mean(program), self.plan_variance(program)

@@ -34,6 +34,9 @@ class IndependentPosterior(Posterior):
         """The average outcome of each arm, [..., L]; 0 for an arm not yet observed."""
         return self._evaluate(self.plan_sample_means)
 
+    def plan_seen(self, program: Program) -> Tensor:
+        return self._counts
+
     def plan_counts(self, program: Program) -> Tensor:
         """[runs, L]."""
         return self._counts

@@ -15,6 +15,8 @@ from bayesband.backend.samplers import plan_normals
 from bayesband.backend.streams import Stream
 from bayesband.posteriors import kalman
 from bayesband.posteriors.gaussian import GaussianPosterior
+from bayesband.posteriors.gp.priors import LinearProcess
+from bayesband.posteriors.gp.process import Process
 from bayesband.posteriors.scales import REFIT_GROWTH, fit_scales
 
 _NUMBERS_PER_CHUNK = {"cpu": 1 << 18, "cuda": 1 << 26}
@@ -78,6 +80,19 @@ class BayesianLinear(GaussianPosterior):
         """The coefficients' prior scale, as given or as learned so far, [...]."""
         return self._shaped(self._prior_variance.sqrt())
 
+    @property
+    def inputs(self) -> Tensor:
+        return self._features[0, : self.num_features].T + self._centre[0]
+
+    def process(self) -> Process:
+        self._require_one_run()
+        with self.plans.lock:
+            return LinearProcess(self._centre[0], self._theta[0].clone(), self._factor[0].clone())
+
+    def freeze(self) -> None:
+        if self.learns_scales:
+            self._refit_due.fill_(torch.inf)
+
     def plan_mean(self, program: Program) -> Tensor:
         return self._plan_per_arm(program, self._theta[:, None])[:, 0]
 
@@ -124,9 +139,9 @@ class BayesianLinear(GaussianPosterior):
         shape = (len(given), self.num_features + self._has_offset, self.num_arms)
         self._features = allocate(shape, self.device, fill=1.0)
         stored = self._features[:, : self.num_features].copy_(given)
-        if self._has_offset:
-            # The offset absorbs any shift, and centred features keep the Gram matrix accurate.
-            stored -= stored.mean(2, keepdim=True)
+        # An offset absorbs any shift, and centred features keep the Gram matrix accurate.
+        self._centre = stored.mean(2) * self._has_offset
+        stored -= self._centre[:, :, None]
         signal = torch.linalg.vector_norm(stored, dim=(1, 2)).square() / self.num_arms
         self._signal = torch.where(signal > 0, signal, 1.0)
 

@@ -17,6 +17,7 @@ from bayesband.problems.instances import (
 from bayesband.problems.ranking import Ranking
 from bayesband.problems.ratings import Ratings
 from bayesband.problems.replay import Replay
+from bayesband.problems.sensors import Sensors
 
 __all__ = [
     "Adversarial",
@@ -27,6 +28,7 @@ __all__ = [
     "Ratings",
     "Replay",
     "Sampled",
+    "Sensors",
     "Uniform",
     "disjoint_actions",
     "disjoint_paths",

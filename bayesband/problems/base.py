@@ -15,6 +15,7 @@ from bayesband.backend.routine import Array, routine, row_of
 from bayesband.feedback import ClickFeedback, Feedback, Total
 from bayesband.learner import Learner
 from bayesband.oracles.base import Oracle
+from bayesband.posteriors.base import Posterior
 
 # Two equally good actions can differ by this much, from summing in another order.
 _ROUNDING = 1e-14
@@ -55,6 +56,8 @@ class Problem(Frozen, ABC):
 
     comparator = "the oracle's answer on the true means"
     weights: Tensor | None = None
+    prior: Posterior | None = None
+    """What a policy may believe about the means in advance."""
 
     def __init__(
         self,

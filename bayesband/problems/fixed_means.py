@@ -17,6 +17,7 @@ from bayesband.backend.streams import lane_state, next_uniform, numpy_generators
 from bayesband.feedback import ClickFeedback, Feedback, SemiBandit
 from bayesband.oracles.base import Oracle
 from bayesband.policy import as_weights
+from bayesband.posteriors.base import Posterior
 from bayesband.problems.base import Problem, Turn, as_table, plan_pick
 
 # An outcome's lane is its arm, not its slot, so policies that choose the same arm see the same.
@@ -125,9 +126,13 @@ class Gaussian(FixedMeans):
         features: ArrayLike | None = None,
         weights: ArrayLike | None = None,
         feedback: Feedback | None = None,
+        prior: Posterior | None = None,
     ) -> None:
         means = as_finite(means, "means")
         super().__init__(means, oracle, REAL, features, weights, feedback)
+        if prior is not None and getattr(prior, "num_arms", None) != self.num_arms:
+            raise ValueError(f"prior must be a posterior over {self.num_arms} arms, not {prior!r}")
+        self.prior = prior
         spread = broadcast(as_finite(noise_std, "noise_std", low=0), means.shape, "noise_std")
         self._tables = as_table(means), as_table(spread)
 

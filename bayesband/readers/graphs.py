@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from bayesband.graph import Graph
-from bayesband.readers.tables import Table, read_text
+from bayesband.readers.files import read_text
+from bayesband.readers.tables import Table
 
 _ROLES = {
     "source": ("source", "from", "tail", "src", "origin", "start", "u", "initnode", "fromnodeid"),

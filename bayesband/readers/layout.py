@@ -41,10 +41,16 @@ def ragged_row(source: object, line: int, width: int, usual: int) -> ValueError:
     return ValueError(f"{source}, line {line}: {width} values, where the other rows have {usual}")
 
 
-def find_layout(text: str, source: object, known_names: Collection[str]) -> Layout:
-    """Two of `known_names` in a row mark it as the header, even if no column is numeric."""
+def find_layout(text: str, source: object, known_names: Collection[str], header_has: str | None) -> Layout:
+    """Two of the plain `known_names` in a row mark it as the header, even if no column is numeric.
+
+    So does the one name `header_has`. The header then sets the width, since rows whose last cells
+    are empty are often saved without them.
+    """
     lines = _first_lines(text, source)
     splits = {s: [_Row(number, _split(line, s)) for number, line in lines] for s in _SEPARATORS}
+    if header_has is not None and (layout := _layout_below(header_has, splits, source)):
+        return layout
     separator = max(splits, key=lambda s: _likeness_to_a_table(splits[s]))
     rows = splits[separator]
     width = _usual_width(rows)
@@ -74,6 +80,30 @@ def find_layout(text: str, source: object, known_names: Collection[str]) -> Layo
     if len(first.cells) > width:
         raise ragged_row(source, first.line, len(first.cells), width)
     return Layout(separator, width, names, first.line, used, [c for c in numeric if c in used])
+
+
+def _layout_below(name: str, splits: dict[str, list[_Row]], source: object) -> Layout | None:
+    def filled(row: _Row) -> int:
+        return sum(map(bool, row.cells))
+
+    # The name may be in a title too; the header is the fullest row that has it.
+    headers = [
+        (separator, place, row)
+        for separator, rows in splits.items()
+        for place, row in enumerate(rows[:20])
+        if filled(row) > 1 and plain_name(name) in map(plain_name, filter(None, row.cells))
+    ]
+    if not headers:
+        return None
+    separator, place, header = max(headers, key=lambda found: (found[0] != " ", filled(found[2])))
+    below = splits[separator][place + 1 :]
+    if not below:
+        raise ValueError(f"{source} holds no rows of data")
+    if any(below[0].cells[len(header.cells) :]):
+        raise ragged_row(source, below[0].line, len(below[0].cells), len(header.cells))
+    width = max(len(header.cells), len(below[0].cells))
+    names = (header.cells + [""] * width)[:width]
+    return Layout(separator, width, names, below[0].line, [c for c in range(width) if names[c]], [])
 
 
 def _first_lines(text: str, source: object) -> list[tuple[int, str]]:

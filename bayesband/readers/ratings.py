@@ -6,7 +6,8 @@ import os
 
 import pandas as pd
 
-from bayesband.readers.tables import Table, read_text
+from bayesband.readers.files import read_text
+from bayesband.readers.tables import Table
 
 _ROLES = {
     "user": ("user", "userid", "username", "customer", "customerid", "reviewerid", "uid"),

@@ -2,41 +2,19 @@
 
 from __future__ import annotations
 
-import gzip
 import io
-import os
 import re
-import zlib
 from collections.abc import Collection, Mapping
-from itertools import islice
-from pathlib import Path
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bayesband.readers.layout import NUMBER, find_layout, plain_name, ragged_row
+from bayesband.readers.cells import as_texts, parse_numbers
+from bayesband.readers.layout import find_layout, plain_name, ragged_row
 
-MOST_CHARACTERS = 1 << 30
-_COULD_GROUP_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,17})([.,]0{1,2})?")
-
-
-def read_text(path: str | os.PathLike[str]) -> str:
-    """A UTF-8 file, which may be gzipped."""
-    opener: Any = gzip.open if Path(path).suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            blocks = list(islice(iter(lambda: file.read(1 << 20), ""), (MOST_CHARACTERS >> 20) + 1))
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from None
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise ValueError(f"{path} is not a whole gzip file: {error}") from None
-    if sum(map(len, blocks)) > MOST_CHARACTERS:
-        raise ValueError(f"{path} is above the limit of {MOST_CHARACTERS:,} characters")
-    if any("\0" in block for block in blocks):
-        raise ValueError(f"{path} is not UTF-8 text; save it as CSV in UTF-8")
-    return "".join(blocks)
 
 
 class Labels(NamedTuple):
@@ -47,15 +25,17 @@ class Labels(NamedTuple):
 
 
 class Table:
-    """The cells of a text table. `known_names` are plain names that columns often have."""
+    """The cells of a text table. `known_names` and `header_has` are as in `find_layout`."""
 
-    def __init__(self, text: str, source: object, known_names: Collection[str] = ()) -> None:
+    def __init__(
+        self, text: str, source: object, known_names: Collection[str] = (), header_has: str | None = None
+    ) -> None:
         self.source = source
         text = _without_comments(text)
-        self.layout = find_layout(text, source, known_names)
+        self.layout = find_layout(text, source, known_names, header_has)
         # Cut here: a stray quotation mark in a title would make pandas skip the wrong lines.
         self._body = text.split("\n", self.layout.first_line - 1)[-1].encode()
-        self._cells: dict[int, pd.Categorical] = {}
+        self.cells: dict[int, pd.Categorical] = {}
 
     def assign(self, roles: Mapping[str, Collection[str]]) -> list[int]:
         """A column for each role: one with a plain name of the role, or else the next free one."""
@@ -83,6 +63,16 @@ class Table:
                 )
         return [named[role] if role in named else free.pop(0) for role in roles]
 
+    def find(self, name: str) -> int:
+        """The column with this name or, failing that, with the same plain name."""
+        names = self.layout.names or []
+        matches = [c for c, own in enumerate(names) if own == name.strip()]
+        matches = matches or [c for c, own in enumerate(names) if own and plain_name(own) == plain_name(name)]
+        if len(matches) != 1:
+            listed = ", ".join(filter(None, names))
+            raise ValueError(f"{self.source} has {len(matches) or 'no'} columns named {name!r} among: {listed}")
+        return matches[0]
+
     def load(self, columns: Collection[int]) -> None:
         """Parse the rows, keeping these columns."""
         try:
@@ -100,13 +90,13 @@ class Table:
             )
         except pd.errors.ParserError as error:
             raise self._parser_error(str(error)) from None
-        cells = {column: _stripped(frame[column]) for column in columns}
+        cells = {column: as_texts(frame[column]) for column in columns}
         filled = np.any([column.codes >= 0 for column in cells.values()], axis=0)
         for column in frame.columns.difference(list(columns)):
             others = frame[column][~filled]
             filled[~filled] = others.notna() & others.astype(str).str.strip().ne("")
         self.lines = np.flatnonzero(filled) + self.layout.first_line
-        self._cells = {column: values[filled] for column, values in cells.items()}
+        self.cells = {column: values[filled] for column, values in cells.items()}
 
     def title(self, column: int) -> str:
         named = self.layout.names and self.layout.names[column]
@@ -126,29 +116,15 @@ class Table:
 
     def numbers(self, column: int) -> np.ndarray:
         """The column as finite floats, written with decimal points or with decimal commas."""
-        cells = self._complete(column)
-        texts = cells.categories.tolist()
+        return self.parse(column, self._complete(column))
 
-        def refuse(text: str, reason: str) -> ValueError:
-            return self._error(column, np.asarray(cells == text), f"{text!r} {reason}")
-
-        wrong = np.array([not NUMBER.fullmatch(text) for text in texts])[cells.codes]
-        if wrong.any():
-            raise refuse(cells[wrong.argmax()], "is not a number")
-        commas, points = ([text for text in texts if mark in text] for mark in ",.")
-        if commas and points:
-            raise refuse(commas[0], "has a comma, but others have a point; use one of them")
+    def parse(self, column: int, cells: pd.Categorical) -> np.ndarray:
+        """As `numbers`, for cells that stand in for the column's own; empty ones give NaN."""
         # Semicolons come from places where a point groups thousands.
-        doubtful = commas or (points if self.layout.separator == ";" else [])
-        if doubtful and all(map(_COULD_GROUP_THOUSANDS.fullmatch, doubtful)):
-            raise refuse(doubtful[0], "could hold thousands or decimals; drop the mark or add a 0")
-        values = np.array([float(text.replace(",", ".")) for text in texts])
-        if not np.isfinite(values).all():
-            raise refuse(texts[np.isinf(values).argmax()], "is too large")
-        return values[cells.codes]
+        return parse_numbers(cells, partial(self._error, column), self.layout.separator == ";")
 
     def _complete(self, column: int) -> pd.Categorical:
-        cells = self._cells[column]
+        cells = self.cells[column]
         if (cells.codes < 0).any():
             raise self._error(column, cells.codes < 0, "the value is missing")
         return cells
@@ -173,10 +149,3 @@ def _without_comments(text: str) -> str:
     if re.search(r"(?m)^[0-9]+::[0-9]+::", text[:4096]):
         text = text.replace("::", "\t")
     return text
-
-
-def _stripped(cells: pd.Series) -> pd.Categorical:
-    """Without the spaces around values; a cell of only spaces is empty."""
-    codes, texts = pd.factorize(cells.to_numpy())
-    merged, names = pd.factorize(np.array([text.strip() or None for text in texts], dtype=object))
-    return pd.Categorical.from_codes(np.append(merged, -1)[codes], pd.Index(names, dtype=object))

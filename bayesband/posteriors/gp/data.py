@@ -2,35 +2,71 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesband.backend.streams import mix
 
+# Standardised outcomes are rounded, so that a change of unit cannot tip a close decision.
+_OUTCOME_STEP = 2.0**-24
+
+
+class Outcomes(NamedTuple):
+    """For each of n distinct points: how often it was observed, the mean, and the sum of squared
+    deviations from that mean."""
+
+    counts: np.ndarray
+    means: np.ndarray
+    squares: np.ndarray
+
+    def pooled(self, groups: np.ndarray) -> Outcomes:
+        """With the rows of each group, numbered from 0, merged into one."""
+        counts = np.bincount(groups, self.counts)
+        means = np.bincount(groups, self.counts * self.means) / counts
+        between = self.counts * np.square(self.means - means[groups])
+        return Outcomes(counts, means, np.bincount(groups, self.squares + between))
+
+    def unit(self) -> tuple[float, float]:
+        """A centre and a scale. While all outcomes are equal, their size is the only hint of one."""
+        if len(self.means) == 0:
+            return 0.0, 1.0
+        centre = float(self.means.mean())
+        spread = math.sqrt(self.means.var() + self.squares.sum() / self.counts.sum())
+        return centre, spread if spread > 1e-14 * abs(centre) else abs(centre) or 1.0
+
+    def standardised(self) -> Outcomes:
+        centre, scale = self.unit()
+        means, roots = (self.means - centre) / scale, np.sqrt(self.squares) / scale
+        means, roots = ((x / _OUTCOME_STEP).round() * _OUTCOME_STEP for x in (means, roots))
+        return Outcomes(self.counts, means, roots**2)
+
 
 class Observations(NamedTuple):
     """Row i of a run says: `counts[i]` noisy sums of `amounts[i]` times the means of `arms[i]`
-    averaged `values[i]`. Padding has the amount 0; a row that is all padding has the count 0."""
+    averaged `values[i]`, with squared deviations that add up to `squares[i]`.
+
+    Padding has the amount 0; a row that is all padding has the count 0."""
 
     arms: np.ndarray  # [runs, n, W]
     amounts: np.ndarray  # [runs, n, W]
     counts: np.ndarray  # [runs, n]
     values: np.ndarray  # [runs, n]
+    squares: np.ndarray  # [runs, n]
 
     @classmethod
     def empty(cls, runs: int, size: int = 0, width: int = 1) -> Observations:
         terms, rows = (runs, size, width), (runs, size)
-        return cls(np.zeros(terms, np.int64), np.zeros(terms), np.zeros(rows), np.zeros(rows))
+        return cls(np.zeros(terms, np.int64), np.zeros(terms), *np.zeros((3, *rows)))
 
     @classmethod
     def from_sums(cls, arms: np.ndarray, amounts: np.ndarray, values: np.ndarray) -> Observations:
         """From the arguments of `plan_update_sums`, less the rows that every run skips."""
         present = arms >= 0
         counted = np.asarray(present.any(2))
-        rows = cls(
-            np.maximum(arms, 0), amounts * present, counted * 1.0, np.where(counted, values, 0)
-        )
+        values = np.where(counted, values, 0.0)
+        rows = cls(np.maximum(arms, 0), amounts * present, counted * 1.0, values, 0.0 * values)
         return rows if counted.all() else cls(*(part[:, counted.any(0)] for part in rows))
 
     @property
@@ -63,8 +99,6 @@ class Observations(NamedTuple):
         for run, (rows, first, group) in enumerate(groups):
             kept, counts = np.s_[run, : len(first)], self.counts[run, rows]
             out.arms[kept], out.amounts[kept] = self.arms[run, first], self.amounts[run, first]
-            out.counts[kept] = np.bincount(group, counts)
-            out.values[kept] = (
-                np.bincount(group, counts * self.values[run, rows]) / out.counts[kept]
-            )
+            outcomes = Outcomes(counts, self.values[run, rows], self.squares[run, rows])
+            out.counts[kept], out.values[kept], out.squares[kept] = outcomes.pooled(group)
         return out

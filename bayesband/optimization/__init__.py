@@ -1,0 +1,1 @@
+"""Bayesian optimization in the terms of the user: named inputs, tables and ranges."""

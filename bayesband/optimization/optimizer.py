@@ -1,0 +1,235 @@
+"""Suggests experiments and learns from their outcomes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Iterable, Mapping
+from itertools import product
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesband.backend.arrays import ArrayLike, as_count, as_finite, as_numbers
+from bayesband.optimization import plots
+from bayesband.optimization.candidates import Candidates
+from bayesband.optimization.columns import Column, Columns
+from bayesband.optimization.ranges import Ranges
+from bayesband.optimization.space import DONE, FAILED, PENDING, Space, Trial
+from bayesband.optimization.surrogate import RULES, Surrogate
+from bayesband.posteriors.gp.matern import MaternProcess
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_TRIALS = 10_000
+MOST_IN_A_BATCH = 1536
+_LARGEST_LISTED_SPACE = 20_000
+# Up to this many outcomes a fit is cheap, and follows every one; then only growth by a tenth.
+_ALWAYS_REFIT, _REFIT_GROWTH = 100, 1.1
+
+
+class Optimizer:
+    """Bayesian optimization over a DataFrame of candidates, or a dict of ranges and choices.
+
+    In a dict, each input is `(low, high)`, `Integer(low, high)`, `Log(low, high)` or a list. Each
+    of `constraints` is like `({"a": 1, "b": 1}, "<=", 100)`. The first `initial` designs fill the
+    space; after that `acquisition` chooses: "ei" (expected improvement), "pi", "ucb" or "greedy".
+    A call that raises changes nothing.
+    """
+
+    def __init__(
+        self,
+        space: pd.DataFrame | Mapping[Any, Any],
+        *,
+        maximize: bool = True,
+        constraints: Iterable[Any] | None = None,
+        seed: int | None = None,
+        initial: int | None = None,
+        acquisition: str = "ei",
+    ) -> None:
+        if acquisition not in RULES:
+            raise ValueError(f"acquisition must be one of {', '.join(RULES)}, not {acquisition!r}")
+        self._rule, self._sign = acquisition, 1.0 if maximize else -1.0
+        fresh = int(np.random.default_rng().integers(2**62))
+        self._seed, self._asks = as_count(fresh if seed is None else seed, "seed", least=0), 0
+        self._space = _as_space(space, constraints, np.random.default_rng(self._seed))
+        self._columns = self._space.columns
+        usual = min(max(2 * len(self._columns), 5), 10) if isinstance(self._space, Ranges) else 5
+        self.initial = usual if initial is None else as_count(initial, "initial", least=0)
+        # Outcomes are stored with the sign that makes more better.
+        self._trials: list[Trial] = []
+        self._prior, self._fitted_at = MaternProcess(self._columns.inputs()), 0
+        self._surrogate: Surrogate | None = None
+
+    def ask(self, n: int = 1) -> pd.DataFrame:
+        """n designs to try next, which become pending. Candidates keep their index."""
+        n, trials = as_count(n, "n"), list(self._trials)
+        if self.remaining == 0:
+            raise ValueError("the pool is exhausted: every candidate has been tried or is pending")
+        if n > self.remaining:
+            raise ValueError(f"{n} were asked for, but only {self.remaining} candidates are left")
+        if n > MOST_IN_A_BATCH:
+            raise ValueError(f"a batch of {n:,} is above the limit of {MOST_IN_A_BATCH:,}")
+        _check_count(len(trials) + n)
+        chance, model = np.random.default_rng([self._seed, self._asks + 1]), None
+        done, failed, search = self._count(DONE), self._count(FAILED), self._space.searcher(chance)
+        for _ in range(n):
+            if done < 2 or len(trials) - failed < self.initial:
+                trials.append(self._space.spread(trials, chance))
+            else:
+                model = self._model()
+                trials.append(search(model.merit(self._rule, trials), trials))
+        # Only here does a fit become the next one's start, so looking at the model changes nothing.
+        if model is not None and model.prior is not self._prior:
+            self._prior, self._fitted_at = model.prior, done
+        self._trials, self._asks = trials, self._asks + 1
+        return self._space.frame(trials[-n:])
+
+    def tell(self, rows: Any, values: ArrayLike) -> None:
+        """Record one outcome for each of `rows`, a DataFrame or dict that is matched by column name.
+
+        Rows need not come from `ask`, and a row told again is a replicate. A Series of values with
+        the rows' labels is matched by label; anything else by position.
+        """
+        rows = self._columns.as_frame(rows)
+        is_labelled = isinstance(values, pd.Series) and rows.index.is_unique
+        if is_labelled and set(values.index) == set(rows.index):
+            values = values.loc[rows.index]
+        outcomes = as_numbers(values, "values")
+        if outcomes.size != len(rows) or np.squeeze(outcomes).ndim > 1:
+            raise ValueError(f"values has shape {outcomes.shape}, for {len(rows)} rows")
+        if np.isnan(outcomes).any():
+            row = rows.index[np.isnan(outcomes).argmax()]
+            raise ValueError(f"row {row} has the value NaN; if it failed, use tell_failed")
+        self._record(rows, DONE, self._sign * as_finite(outcomes, "values").ravel())
+
+    def tell_failed(self, rows: Any) -> None:
+        """Record that `rows` gave no outcome. They, and designs like them, are avoided."""
+        rows = self._columns.as_frame(rows)
+        self._record(rows, FAILED, np.full(len(rows), np.nan))
+
+    def add_pending(self, rows: Any) -> None:
+        """Record that `rows`, which did not come from `ask`, are being tried."""
+        rows = self._columns.as_frame(rows)
+        _check_count(len(self._trials) + len(rows))
+        # Numbered as if the pending ones were over: a second run of a design is a trial of its own.
+        others = [trial._replace(status=DONE) for trial in self._trials]
+        self._trials = [*self._trials, *self._space.identify(rows, others)]
+
+    def cancel(self, rows: Any) -> None:
+        """Take back pending `rows`, which may then be suggested again."""
+        rows, trials = self._columns.as_frame(rows), list(self._trials)
+        for row, trial in enumerate(self._space.identify(rows, trials)):
+            if (place := _place_of_pending(trials, trial)) is None:
+                cells = self._space.describe(rows, row)
+                raise ValueError(f"row {rows.index[row]} is not pending: {cells}")
+            del trials[place]
+        self._trials = trials
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """Every trial in the order begun, with its `value` and `status`: pending, done or failed.
+
+        If an input has one of those two names, an underscore is added to ours.
+        """
+        frame = self._space.frame(self._trials)
+        frame[unused_name("value", frame.columns)] = self._outcomes()
+        frame[unused_name("status", frame.columns)] = [trial.status for trial in self._trials]
+        return frame
+
+    @property
+    def remaining(self) -> float:
+        """How many designs can still be suggested; infinite for ranges."""
+        return self._space.count_open(self._trials)
+
+    def predict(self, rows: Any) -> pd.DataFrame:
+        """The `mean` and `std` of the noise-free outcome at `rows`, which need not be candidates."""
+        rows = self._columns.as_frame(rows)
+        designs = self._columns.read(rows)
+        if np.isnan(designs).any():
+            row, column = np.argwhere(np.isnan(designs))[0]
+            name = self._columns[column].name
+            raise ValueError(f"row {rows.index[row]}: {name!r} cannot be {rows[name].iloc[row]!r}")
+        mean, std = self._model().predict(designs)
+        return pd.DataFrame({"mean": self._sign * mean, "std": std}, index=rows.index)
+
+    def best(self) -> pd.Series:
+        """The tested design with the best posterior mean, which may not have the best outcome."""
+        return self._space.frame([self._best()]).astype(object).iloc[0]
+
+    def plot_progress(self, ax: Axes | None = None) -> Axes:
+        """Each outcome in order, and the best so far."""
+        failed = [trial.status == FAILED for trial in self._trials]
+        return plots.progress(self._outcomes(), failed, self._sign, ax)
+
+    def plot_predictions(self, ax: Axes | None = None) -> Axes:
+        """Each tested design as the other designs predict it, against what was measured."""
+        return plots.predictions(self._model(), self._sign, ax)
+
+    def plot_posterior(self, x: Any, y: Any = None, ax: Axes | None = None) -> Axes:
+        """The prediction over the input named `x`, or over two, with the others as in `best()`."""
+        columns, names = self._columns, [x] if y is None else [x, y]
+        if unknown := [name for name in names if name not in columns.names]:
+            raise ValueError(f"there is no input {unknown[0]!r}")
+        varied = [columns.names.index(name) for name in names]
+        return plots.posterior(self._model(), columns, self._best().design, varied, self._sign, ax)
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{self._count(status)} {status}" for status in (DONE, PENDING, FAILED))
+        return f"Optimizer({self._columns.names}, maximize={self._sign > 0}; {counts})"
+
+    def _count(self, status: str) -> int:
+        return sum(trial.status == status for trial in self._trials)
+
+    def _outcomes(self) -> np.ndarray:
+        return self._sign * np.array([trial.outcome for trial in self._trials])
+
+    def _best(self) -> Trial:
+        model = self._model()
+        return model.tested[int(model.fitted.argmax())]
+
+    def _model(self) -> Surrogate:
+        if self._surrogate is None:
+            if (done := self._count(DONE)) == 0:
+                raise ValueError("no outcome has been told yet")
+            refit = done <= _ALWAYS_REFIT or done >= _REFIT_GROWTH * self._fitted_at
+            self._surrogate = Surrogate(self._columns, self._trials, self._prior, refit)
+        return self._surrogate
+
+    def _record(self, rows: pd.DataFrame, status: str, outcomes: np.ndarray) -> None:
+        trials, pending = list(self._trials), self._count(PENDING)
+        _check_count(len(trials) - pending + len(rows))
+        for trial, outcome in zip(self._space.identify(rows, trials), outcomes, strict=True):
+            place = _place_of_pending(trials, trial) if pending else None
+            where = slice(len(trials), None) if place is None else slice(place, place + 1)
+            trials[where] = [trial._replace(status=status, outcome=outcome)]
+        self._trials = trials
+        if status == DONE:
+            self._surrogate = None
+
+
+def unused_name(name: str, taken: Container[Any]) -> str:
+    return unused_name(name + "_", taken) if name in taken else name
+
+
+def _place_of_pending(trials: list[Trial], wanted: Trial) -> int | None:
+    pending = (i for i, trial in enumerate(trials) if trial.status == PENDING)
+    return next((i for i in pending if trials[i].number == wanted.number), None)
+
+
+def _check_count(trials: int) -> None:
+    if trials > MOST_TRIALS:
+        raise ValueError(f"{trials:,} experiments are above the limit of {MOST_TRIALS:,}")
+
+
+def _as_space(space: Any, constraints: Any, chance: np.random.Generator) -> Space:
+    if isinstance(space, pd.DataFrame):
+        return Candidates(space, constraints)
+    if not isinstance(space, Mapping) or not space:
+        raise ValueError("space must be a DataFrame of candidates, or a dict of ranges and choices")
+    columns = Columns(Column.from_range(name, allowed) for name, allowed in space.items())
+    if math.prod(column.size for column in columns) > _LARGEST_LISTED_SPACE:
+        return Ranges(columns, constraints, chance)
+    levels = [column.at((np.arange(column.size) + 0.5) / column.size) for column in columns]
+    return Candidates(columns.write(np.array(list(product(*levels)))), constraints, columns)

@@ -1,0 +1,1 @@
+"""Gaussian processes: over points, and as a posterior over a pool of them."""

@@ -1,0 +1,169 @@
+"""The default kernel, Matérn 5/2 with a lengthscale for each input, and its fit to data.
+
+A choice also gets an effect of its own, the same whatever the other inputs are. The kernel is written out here with its gradient because autograd through GPyTorch costs ten times as much
+at the sizes of a laboratory's data, where a fit is most of a step's time.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import as_tensor
+from bayesband.backend.blas import single_threaded_scipy
+from bayesband.posteriors.gp.data import Outcomes
+from bayesband.posteriors.gp.fourier import NUM_FEATURES, fourier_paths
+from bayesband.posteriors.gp.process import Process, factorise
+
+MOST_FITTED_POINTS = 512
+# Log-normal priors, as (median, standard deviation of the logarithm), for inputs in [0, 1] and
+# outcomes of variance 1. Distances grow as the root of the number of inputs, so lengthscales do.
+_LENGTHSCALE, _EFFECTS, _SIGNAL, _NOISE = (0.3, 1.5), (1.0, 1.0), (1.0, 1.0), (0.01, 2.0)
+_BOUNDS = (1e-2, 1e3), (1e-2, 1e2), (1e-2, 1e4), (1e-8, 1e1)
+
+
+def _correlation(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    """For points in units of the lengthscales: the correlation, and -1.2 times its slope in r^2."""
+    squares = left.square().sum(-1)[..., None] + right.square().sum(-1)[..., None, :]
+    # The floor keeps the gradient finite where two points coincide.
+    squares = torch.add(squares, left @ right.mT, alpha=-2).clamp(min=1e-30) * 5
+    distance = squares.sqrt()
+    decay = torch.exp(-distance)
+    linear = torch.addcmul(decay, distance, decay)
+    return torch.addcmul(linear, squares, decay, value=1 / 3), linear
+
+
+class Inputs(NamedTuple):
+    """How d coordinates are scaled: each has a centre and a span, and belongs to one of the inputs
+    that get a lengthscale. The coordinates that encode one choice share theirs."""
+
+    centres: Tensor
+    spans: Tensor
+    owners: Tensor
+    choices: Tensor
+    """The coordinates that are 0 or 1 for a choice."""
+
+    @classmethod
+    def spanning(cls, points: Tensor) -> Inputs:
+        low, high = points.aminmax(dim=0)
+        owners = torch.arange(points.shape[1], device=points.device)
+        return cls((low + high) / 2, torch.where(high > low, high - low, 1.0), owners, owners[:0])
+
+
+class MaternProcess(Process):
+    """`logs` holds the logarithms of the lengthscales and of the variances of the choices' effects,
+    the signal and the noise, all for scaled inputs and outcomes. `centre` and `scale` give the outcomes' unit."""
+
+    def __init__(
+        self, inputs: Inputs, logs: np.ndarray | None = None, centre: float = 0.0, scale: float = 1.0
+    ) -> None:
+        self._centres, self._spans, self._owners, self._choices = inputs
+        self.num_normals = NUM_FEATURES + len(self._choices)
+        self.dimensions, self.device = len(self._spans), self._spans.device
+        self.logs = _prior(int(self._owners.max()) + 1)[0] if logs is None else logs
+        relative = as_tensor(np.exp(self.logs[:-3])).to(self.device)
+        self.lengthscales = self._spans * relative[self._owners]
+        self.centre = centre
+        effects, self.signal_variance, self.noise_variance = (scale**2 * np.exp(self.logs[-3:])).tolist()
+        self._num_choices = max(len(self._owners[self._choices].unique()), 1)
+        self._effect_std = math.sqrt(effects / self._num_choices)
+
+    @property
+    def kernel(self) -> Any:
+        """The same kernel in GPyTorch."""
+        from gpytorch.kernels import MaternKernel, ScaleKernel
+
+        kernel = ScaleKernel(MaternKernel(2.5, ard_num_dims=self.dimensions))
+        kernel = kernel.to(self.device, torch.float64)
+        kernel.base_kernel.lengthscale = self.lengthscales
+        kernel.outputscale = self.lengthscales.new_tensor(self.signal_variance)
+        return kernel
+
+    def encode(self, points: Tensor) -> Tensor:
+        scaled = (points - self._centres) / self.lengthscales
+        if len(self._choices):
+            return torch.cat([scaled, self._effect_std * points[..., self._choices]], -1)
+        return scaled
+
+    def mean(self, encoded: Tensor) -> Tensor:
+        return encoded.new_full(encoded.shape[:-1], self.centre)
+
+    def variance(self, encoded: Tensor) -> Tensor:
+        return self.signal_variance + encoded[..., self.dimensions :].square().sum(-1)
+
+    def covariance(self, left: Tensor, right: Tensor) -> Tensor:
+        d = self.dimensions
+        covariance = self.signal_variance * _correlation(left[..., :d], right[..., :d])[0]
+        return covariance + left[..., d:] @ right[..., d:].mT if len(self._choices) else covariance
+
+    def deviations(self, normals: Tensor, encoded: Tensor) -> Tensor:
+        smooth = fourier_paths(normals[:, :NUM_FEATURES], encoded[:, : self.dimensions], 2.5)
+        effects = normals[:, NUM_FEATURES:], encoded[:, self.dimensions :].T
+        return smooth.addmm_(*effects, beta=math.sqrt(self.signal_variance))
+
+    def fitted(
+        self, points: Tensor, outcomes: Outcomes, noise_variance: float | None = None
+    ) -> MaternProcess:
+        """The most probable hyperparameters for distinct `points` [n, d], searched from these."""
+        from scipy.optimize import minimize
+
+        (centre, scale), outcomes = outcomes.unit(), outcomes.standardised()
+        if len(points) > MOST_FITTED_POINTS:
+            kept = np.random.default_rng(0).permutation(len(points))[:MOST_FITTED_POINTS]
+            points, outcomes = points[kept], Outcomes(*(part[kept] for part in outcomes))
+        medians, _, bounds = _prior(len(self.logs) - 3)
+        if noise_variance is not None:
+            bounds[-1] = math.log(max(noise_variance / scale**2, _BOUNDS[-1][0]))
+        scaled = ((points - self._centres) / self._spans).cpu()
+        chosen = points[:, self._choices].cpu()
+        cost = _Cost(scaled, chosen @ chosen.T / self._num_choices, self._owners.cpu().numpy(), outcomes)
+        # An early fit can rule out an input that later data need, and a local search would not
+        # bring it back. So the start is drawn a little towards the prior.
+        start = (0.8 * self.logs + 0.2 * medians).clip(*bounds.T)
+        options = {"ftol": 1e-4, "maxiter": 100}
+        with single_threaded_scipy():
+            logs = minimize(cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+        return MaternProcess(Inputs(self._centres, self._spans, self._owners, self._choices), logs, centre, scale)
+
+
+def _prior(inputs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean, standard deviation and bounds of each logarithm."""
+    repeats = [inputs, 1, 1, 1]
+    medians, spreads = np.array([_LENGTHSCALE, _EFFECTS, _SIGNAL, _NOISE]).repeat(repeats, axis=0).T
+    medians[:inputs] *= math.sqrt(inputs)
+    return np.log(medians), spreads, np.log(_BOUNDS).repeat(repeats, axis=0)
+
+
+class _Cost:
+    """The negative log of the marginal likelihood times the prior, with its gradient."""
+
+    def __init__(self, points: Tensor, agreement: Tensor, owners: np.ndarray, outcomes: Outcomes) -> None:
+        """`agreement` [n, n] is the share of their choices that two points have in common."""
+        self._points, self._agreement, self._owners = points, agreement, owners
+        self._values, self._shares = as_tensor(outcomes.means)[:, None], as_tensor(1 / outcomes.counts)
+        self._squares, self._repeats = outcomes.squares.sum(), (outcomes.counts - 1).sum()
+        self._medians, self._spreads, _ = _prior(owners.max() + 1)
+
+    def __call__(self, logs: np.ndarray) -> tuple[float, np.ndarray]:
+        effects, signal, noise = np.exp(logs[-3:]).tolist()
+        x = self._points * as_tensor(np.exp(-logs[self._owners]))
+        correlation, slope = _correlation(x, x)
+        cholesky = factorise(torch.add(signal * correlation, self._agreement, alpha=effects), noise * self._shares)
+        inverse = torch.cholesky_inverse(cholesky)
+        weights = inverse @ self._values
+        # Twice the derivative of the cost with respect to the covariance of the values.
+        pull = inverse.addmm_(weights, weights.T, alpha=-1)
+        slope *= pull
+        by_coordinate = (x * (x * slope.sum(1, keepdim=True) - slope @ x)).sum(0).numpy()
+        by_noise = noise * float(pull.diagonal() @ self._shares) + self._repeats - self._squares / noise
+        by_effects = effects * float((self._agreement * pull).sum())
+        by_signal = signal * float(correlation.mul_(pull).sum())
+        gradient = np.append(np.bincount(self._owners, by_coordinate) * (signal * 5 / 3), [by_effects / 2, by_signal / 2, by_noise / 2])
+        misfit = float(weights.T @ self._values) + self._squares / noise + self._repeats * logs[-1]
+        surprise = (logs - self._medians) / self._spreads
+        cost = 0.5 * (misfit + surprise @ surprise) + float(cholesky.diagonal().log().sum())
+        return cost, gradient + surprise / self._spreads

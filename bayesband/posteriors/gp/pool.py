@@ -1,0 +1,168 @@
+"""A prior over a pool, read a few rows at a time so that no large matrix is formed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import allocate, as_tensor
+from bayesband.backend.blas import single_threaded_scipy
+from bayesband.posteriors.gp.process import Process, chunks
+
+LARGEST_EXACT_POOL = 4096
+_LARGEST_STORED_POOL = 2048
+_BYTES_FOR_DRAWS = {"cpu": 1 << 28, "cuda": 1 << 30}
+_PIVOTS_PER_BLOCK = 128
+_NEGLIGIBLE_VARIANCE = 1e-12
+_EVERY = slice(None)
+
+
+class PoolPrior:
+    """`process` at `candidates` [L, d]. Apart from its caches, it never changes."""
+
+    def __init__(self, process: Process, candidates: Tensor) -> None:
+        self.process, self.device, self.size = process, candidates.device, len(candidates)
+        self.encoded = self._encode(candidates)
+        self.mean, self.variance = (self._per_arm(f) for f in (process.mean, process.variance))
+        if not (self.mean.isfinite() & self.variance.isfinite() & (self.variance >= 0)).all():
+            raise ValueError("the kernel gives a negative, NaN or infinite variance")
+        self.scale = float(self.variance.max()) or 1.0
+        self._stored: Tensor | None = None
+        self._reads = 0
+
+    def rows(self, arms: Tensor, part: slice = _EVERY) -> Tensor:
+        """The covariance of `arms` [M] with a `part` of the pool, [M, N], in new memory."""
+        self._reads += 1
+        # A call costs about as much as 16 rows, so by now the whole matrix would have been cheaper.
+        if self._stored is None and self.size <= min(16 * self._reads, _LARGEST_STORED_POOL):
+            self._stored = self._evaluate(torch.arange(self.size, device=self.device), _EVERY)
+        if self._stored is not None:
+            return self._stored[:, part].index_select(0, arms)
+        return self._evaluate(arms, part)
+
+    def sites(self, arms: np.ndarray, amounts: np.ndarray) -> tuple[Tensor, Tensor]:
+        """For sums [n, W]: their m distinct arms, encoded, and each sum's amount of each, [n, m]."""
+        distinct, places = np.unique(arms, return_inverse=True)
+        design = np.zeros((len(arms), len(distinct)))
+        np.add.at(design, (np.arange(len(arms))[:, None], places.reshape(arms.shape)), amounts)
+        return self.encoded[as_tensor(distinct).to(self.device)], as_tensor(design).to(self.device)
+
+    def gram(self, arms: np.ndarray, amounts: np.ndarray) -> Tensor:
+        """The covariance [n, n] of sums [n, W]."""
+        sites, design = self.sites(arms, amounts)
+        covariance = self.process.covariance(sites, sites)
+        if arms.shape[1] > 1:
+            return design @ covariance @ design.T
+        amount, place = design.sum(1), design.abs().argmax(1)
+        return amount[:, None] * covariance[place][:, place] * amount
+
+    @property
+    def uses_paths(self) -> bool:
+        return self.size > LARGEST_EXACT_POOL and self.process.num_normals > 0
+
+    @property
+    def num_normals(self) -> int:
+        """How many standard normal numbers make one draw."""
+        if self.uses_paths:
+            return self.process.num_normals
+        factor, remainder = self.factor
+        return len(factor) + len(remainder)
+
+    def deviations(self, normals: Tensor, out: Tensor) -> None:
+        """Fill `out` [n, L] with joint draws less the mean, from `normals` [n, num_normals]."""
+        if not self.uses_paths:
+            factor, remainder = self.factor
+            torch.mm(normals[:, : len(factor)], factor, out=out)
+            if len(remainder):
+                out.addcmul_(normals[:, len(factor) :], remainder)
+        elif self._path_basis is not None:
+            out.copy_(normals.float() @ self._path_basis).mul_(self.scale**0.5)
+        else:
+            self._fill_paths(normals, out)
+
+    @cached_property
+    def factor(self) -> tuple[Tensor, Tensor]:
+        """F [r, L] and a remainder s, [L] or empty, with the covariance close to F'F + diag(s^2).
+
+        This is a Cholesky factorisation with random pivots, a block at a time. It stops when the
+        remainder is negligible or F has used its memory.
+        """
+        from scipy.linalg.lapack import dpstrf
+
+        most_rows = min(self.size, max(_BYTES_FOR_DRAWS[self.device.type] // (8 * self.size), 1))
+        factor = allocate((most_rows, self.size), self.device)
+        left, rank, chance = self.variance.clone(), 0, np.random.default_rng(0)
+        while (largest := float(left.max())) > _NEGLIGIBLE_VARIANCE * self.scale:
+            # Dividing by a pivot far below the largest remainder would magnify rounding errors.
+            least_pivot = 1e-2 * largest
+            urgency = torch.where(left > least_pivot, left, 0.0)
+            urgency /= as_tensor(chance.exponential(size=self.size)).to(self.device)
+            block = min(_PIVOTS_PER_BLOCK, most_rows - rank, int(urgency.count_nonzero()))
+            if block == 0:
+                return factor, left.clamp_(min=0.0).sqrt_()
+            pivots = urgency.topk(block).indices
+            rows = self._evaluate(pivots, _EVERY)
+            rows.addmm_(factor[:rank, pivots].T, factor[:rank], alpha=-1)
+            with single_threaded_scipy():
+                corner, order, kept, _ = dpstrf(rows[:, pivots].cpu().numpy(), least_pivot / 2, lower=1)
+            if kept == 0:
+                break
+            order = as_tensor(order[:kept] - 1).to(self.device, torch.int64)
+            corner = as_tensor(corner[:kept, :kept]).to(self.device)
+            new = torch.linalg.solve_triangular(corner, rows[order], upper=False)
+            factor[rank : rank + kept] = new
+            left -= new.square().sum(0)
+            rank += kept
+        return factor[:rank], left[:0]
+
+    @cached_property
+    def _path_basis(self) -> Tensor | None:
+        """Every feature at every arm, if that fits. Draws are bound by memory speed, and float32's
+        error is far below that of the features."""
+        count = self.process.num_normals
+        if 4 * count * self.size > _BYTES_FOR_DRAWS[self.device.type]:
+            return None
+        basis = allocate((count, self.size), self.device, torch.float32)
+        units = torch.eye(count, dtype=torch.float64, device=self.device)
+        self._fill_paths(units / self.scale**0.5, basis)
+        return basis
+
+    def _fill_paths(self, normals: Tensor, out: Tensor) -> None:
+        # Each chunk repeats the paths' work at the observed sites, so it must not be small.
+        for part in chunks(self.size, len(normals), self.device, least=2048):
+            out[:, part] = self.process.deviations(normals, self.encoded[part])
+
+    def _encode(self, candidates: Tensor) -> Tensor:
+        if self.process.width == self.process.dimensions:
+            return self.process.encode(candidates)
+        encoded = allocate((self.size, self.process.encode(candidates[:1]).shape[1]), self.device)
+        for part in chunks(self.size, self.process.width, self.device):
+            encoded[part] = self.process.encode(candidates[part])
+        return encoded
+
+    def _per_arm(self, moment: Callable[[Tensor], Tensor]) -> Tensor:
+        parts = chunks(self.size, self.process.width, self.device)
+        values = torch.cat([moment(self.encoded[part]) for part in parts])
+        if values.shape != (self.size,):
+            raise ValueError("the kernel must have one output for each candidate")
+        return values
+
+    def _evaluate(self, arms: Tensor, part: slice) -> Tensor:
+        left, right, first = self.encoded[arms], self.encoded[part], part.start or 0
+        pieces = list(chunks(len(right), len(arms), self.device))
+        if len(pieces) == 1:
+            rows = self.process.covariance(left, right).contiguous()
+        else:
+            rows = allocate((len(arms), len(right)), self.device)
+            for piece in pieces:
+                rows[:, piece] = self.process.covariance(left, right[piece])
+        # A point's distance to itself comes out near 1e-8, which rough kernels pass on.
+        if part == _EVERY:
+            return rows.scatter_(1, arms[:, None], self.variance[arms, None])
+        inside = (first <= arms) & (arms < first + len(right))
+        rows[inside, arms[inside] - first] = self.variance[arms[inside]]
+        return rows

@@ -1,0 +1,161 @@
+"""Gaussian processes over points, before and after data. They never change once built."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import ArrayLike, as_finite, as_tensor
+
+# Kernels make many temporaries; on the CPU these are several times quicker if they fit the cache.
+_NUMBERS_PER_CHUNK = {"cpu": 1 << 18, "cuda": 1 << 26}
+LEAST_NOISE = 1e-12
+"""As a share of the prior variance. Below it, rounding would decide between close points."""
+
+
+def chunks(count: int, numbers_each: int, device: torch.device, least: int = 64) -> Iterator[slice]:
+    """Slices of range(count), for work that takes `numbers_each` numbers for each index."""
+    step = max(_NUMBERS_PER_CHUNK[device.type] // max(numbers_each, 1), least)
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def factorise(gram: Tensor, noise: Tensor) -> Tensor:
+    """The Cholesky factor of gram [..., n, n] + diag(noise), with more noise only if need be."""
+    for exponent in range(-13, -3):
+        cholesky, failed = torch.linalg.cholesky_ex(gram + torch.diag_embed(noise))
+        if not failed.any():
+            return cholesky
+        size = gram.diagonal(0, -2, -1).amax(-1, keepdim=True)
+        noise = noise + (failed > 0)[..., None] * size * 10.0**exponent
+    raise ValueError("the prior covariance of the observed points is not positive semi-definite")
+
+
+class Process(ABC):
+    """Points [..., M, d] are encoded once, to [..., M, D]; the other methods take that form."""
+
+    dimensions: int
+    device: torch.device
+    num_normals = 0
+    """How many standard normal numbers make one sample path; 0 if there are no sample paths."""
+
+    def encode(self, points: Tensor) -> Tensor:
+        return points
+
+    @abstractmethod
+    def mean(self, encoded: Tensor) -> Tensor:
+        """[..., M]."""
+
+    @abstractmethod
+    def variance(self, encoded: Tensor) -> Tensor:
+        """[..., M]."""
+
+    @abstractmethod
+    def covariance(self, left: Tensor, right: Tensor) -> Tensor:
+        """[..., M, N], in new memory."""
+
+    def deviations(self, normals: Tensor, encoded: Tensor) -> Tensor:
+        """Sample paths less the mean, [n, M], which are linear in `normals` [n, num_normals]."""
+        raise ValueError("sample paths need an RBF or Matérn kernel, which may be scaled")
+
+    def as_points(self, points: ArrayLike) -> Tensor:
+        """A caller's points, checked, as [M, d]."""
+        array = as_finite(points, "points")
+        if array.ndim == 1 and self.dimensions == 1:
+            array = array[:, None]
+        if array.ndim != 2 or array.shape[1] != self.dimensions:
+            raise ValueError(f"points must be [M, {self.dimensions}], but has shape {array.shape}")
+        return as_tensor(array).to(self.device)
+
+    def predict(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and variance [M] at `points` [M, d], in bounded memory."""
+        mean, variance = points.new_empty(len(points)), points.new_empty(len(points))
+        for part in chunks(len(points), self.width, self.device):
+            encoded = self.encode(points[part])
+            mean[part], variance[part] = self.mean(encoded), self.variance(encoded)
+        return mean, variance
+
+    @property
+    def width(self) -> int:
+        """About how many numbers an encoded point takes."""
+        return self.dimensions
+
+    def to(self, device: torch.device) -> Self:
+        if device == self.device:
+            return self
+        moved = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, Tensor | Process | torch.nn.Module):
+                # A module moves in place, and the original may be shared.
+                value = copy.deepcopy(value) if isinstance(value, torch.nn.Module) else value
+                setattr(moved, name, value.to(device))
+        moved.device = device
+        return moved
+
+
+class Conditioned(Process):
+    """`prior`, given `values` [n] with the noise variances `noise` [n].
+
+    The values are at the prior's encoded `sites` [n, D], or else sums `design` [n, m] of the
+    values at m sites. A point's encoding is the prior's, followed by its whitened covariance with
+    the data.
+    """
+
+    def __init__(
+        self, prior: Process, sites: Tensor, values: Tensor, noise: Tensor, design: Tensor | None = None
+    ) -> None:
+        self.dimensions, self.device = prior.dimensions, prior.device
+        self._prior, self._sites, self._design = prior, sites, design
+        self._split = sites.shape[-1]
+        gram = self._summed(self._summed(prior.covariance(sites, sites)).mT)
+        self._noise = torch.maximum(noise, LEAST_NOISE * gram.diagonal()).clamp(min=1e-300)
+        self._cholesky = factorise(gram, self._noise)
+        self._weights = self._whitened((values - self._summed(prior.mean(sites)))[None])[0]
+        self.num_normals = prior.num_normals and prior.num_normals + len(values)
+
+    @property
+    def width(self) -> int:
+        return self._split + len(self._sites)
+
+    def encode(self, points: Tensor) -> Tensor:
+        base = self._prior.encode(points)
+        seen = self._summed(self._prior.covariance(base.flatten(0, -2), self._sites))
+        return torch.cat([base, self._whitened(seen).view(*base.shape[:-1], len(self._noise))], -1)
+
+    def mean(self, encoded: Tensor) -> Tensor:
+        base, known = self._parts(encoded)
+        return self._prior.mean(base) + known @ self._weights
+
+    def variance(self, encoded: Tensor) -> Tensor:
+        base, known = self._parts(encoded)
+        return (self._prior.variance(base) - known.square().sum(-1)).clamp(min=0.0)
+
+    def covariance(self, left: Tensor, right: Tensor) -> Tensor:
+        (left, left_known), (right, right_known) = self._parts(left), self._parts(right)
+        return self._prior.covariance(left, right) - left_known @ right_known.mT
+
+    def deviations(self, normals: Tensor, encoded: Tensor) -> Tensor:
+        """Matheron's rule: a prior path, moved by what it would have observed."""
+        shared, errors = normals.tensor_split([self._prior.num_normals], dim=1)
+        base, known = self._parts(encoded)
+        seen = self._summed(self._prior.deviations(shared, self._sites)) + errors * self._noise.sqrt()
+        return self._prior.deviations(shared, base) - self._whitened(seen) @ known.mT
+
+    def left_out(self) -> tuple[Tensor, Tensor]:
+        """How far each value lies above what the others predict, and the variance of that, [n]."""
+        inverse = self._whitened(torch.eye(len(self._noise), out=self._cholesky.new_empty(0)))
+        variances = 1 / inverse.square().sum(1)
+        return (inverse @ self._weights) * variances, variances
+
+    def _parts(self, encoded: Tensor) -> tuple[Tensor, Tensor]:
+        return encoded[..., : self._split], encoded[..., self._split :]
+
+    def _summed(self, at_sites: Tensor) -> Tensor:
+        return at_sites if self._design is None else at_sites @ self._design.mT
+
+    def _whitened(self, rows: Tensor) -> Tensor:
+        return torch.linalg.solve_triangular(self._cholesky.mT, rows, upper=True, left=False)

@@ -1,0 +1,48 @@
+"""Learns what a Gaussian process was not given: its kernel, or only its noise."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import as_tensor
+from bayesband.posteriors.gp.data import Observations, Outcomes
+from bayesband.posteriors.gp.matern import MaternProcess
+from bayesband.posteriors.gp.pool import PoolPrior
+from bayesband.posteriors.scales import fit_scales
+
+
+def refit(
+    priors: list[PoolPrior],
+    candidates: Tensor,
+    data: Observations,
+    due: np.ndarray,
+    noise_variance: Tensor,
+    given_noise: float | None,
+) -> tuple[list[PoolPrior], Tensor]:
+    """New priors and noise variances [runs], in which the runs that are `due` have been refitted."""
+    noise_variance = noise_variance.clone()
+    if isinstance(priors[0].process, MaternProcess):
+        priors = priors * (len(noise_variance) // len(priors))
+    for run in due:
+        prior = priors[run % len(priors)]
+        arms, amounts, *rest = (part[run, data.counts[run] > 0] for part in data)
+        if isinstance(prior.process, MaternProcess):
+            process = prior.process.fitted(candidates[arms[:, 0]], Outcomes(*rest), given_noise)
+            priors[run] = PoolPrior(process, candidates)
+            noise_variance[run] = given_noise or process.noise_variance
+        else:
+            noise_variance[run] = _fit_noise(prior, arms, amounts, Outcomes(*rest))
+    return priors, noise_variance
+
+
+def _fit_noise(prior: PoolPrior, arms: np.ndarray, amounts: np.ndarray, seen: Outcomes) -> Tensor:
+    """Under a fixed kernel, the process is a linear model with a prior variance of 1."""
+    errors = seen.means - (prior.mean.cpu().numpy()[arms] * amounts).sum(1)
+    weights, errors = as_tensor(np.sqrt(seen.counts)), as_tensor(np.sqrt(seen.counts) * errors)
+    values, basis = torch.linalg.eigh(weights[:, None] * prior.gram(arms, amounts).cpu() * weights)
+    values = values.clamp(min=0.0)[None]
+    totals = [[float(errors @ errors) + seen.squares.sum()], [seen.counts.sum()], [prior.scale]]
+    squares, degrees, signal = values.new_tensor(totals)
+    return fit_scales(values, values.sqrt() * (errors @ basis), squares, degrees, signal, 1.0, None)[1][0]
