@@ -49,7 +49,9 @@ def _open_arms(
     pending, shape = as_indices(pending, "pending").ravel(), (posterior.num_arms,)
     check_arms(pending, posterior.num_arms)
     pending = pending[pending >= 0].astype(np.int64)
-    allowed = np.ones(shape, bool) if available is None else as_mask(available, "available", shape).copy()
+    allowed = (
+        np.ones(shape, bool) if available is None else as_mask(available, "available", shape).copy()
+    )
     allowed[pending] = False
     if n > allowed.sum():
         raise ValueError(f"{n} arms were asked for, but only {allowed.sum()} are available")

@@ -52,7 +52,9 @@ def allocate(
 
 def as_tensor(values: np.ndarray) -> Tensor:
     """A view where torch can share the memory, otherwise a copy."""
-    return torch.from_numpy(np.require(values, requirements=["C", "W"]))
+    return torch.from_numpy(
+        values if values.flags.carray else np.require(values, requirements=["C", "W"])
+    )
 
 
 def owned(values: np.ndarray | Tensor, device: torch.device, runs: int | None = None) -> Tensor:

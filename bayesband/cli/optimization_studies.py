@@ -42,7 +42,9 @@ def pool(table: Experiments, maximize: bool, batch: int, settings: Settings) -> 
     return bb.Results(torch.arange(1, rounds + 1), regret, comparator, seconds, cumulative=False)
 
 
-def sensors(file: Path, test: Path | None, in_rows: bool | None, maximize: bool, settings: Settings) -> Study:
+def sensors(
+    file: Path, test: Path | None, in_rows: bool | None, maximize: bool, settings: Settings
+) -> Study:
     earlier, in_rows = read_readings(file, in_rows)
     if test is None:
         split = 2 * len(earlier) // 3
@@ -52,7 +54,9 @@ def sensors(file: Path, test: Path | None, in_rows: bool | None, maximize: bool,
         if set(later.columns) != set(earlier.columns):
             raise ValueError(f"{test} and {file} do not have the same sensors")
         later = later[earlier.columns] if earlier.columns.is_unique else later
-    problem = bb.problems.Sensors(earlier, later, runs=settings.runs, maximize=maximize, seed=settings.seed)
+    problem = bb.problems.Sensors(
+        earlier, later, runs=settings.runs, maximize=maximize, seed=settings.seed
+    )
     rules = {
         "GP-UCB": bb.UCB(bb.schedules.FinitePool(scale=_PAPERS_SCALE)),
         "GP Thompson": bb.Thompson(),

@@ -225,4 +225,6 @@ def sensors(
     from bayesband.cli import optimization_studies, studies
 
     settings = _settings(context, rounds=50, runs=50)
-    studies.report(optimization_studies.sensors(file, test, in_rows, not minimize, settings), settings)
+    studies.report(
+        optimization_studies.sensors(file, test, in_rows, not minimize, settings), settings
+    )

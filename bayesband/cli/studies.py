@@ -31,7 +31,9 @@ def report(study: Study, settings: Settings) -> None:
     rounds, runs, seed, *_ = settings
 
     def compare() -> bb.Results:
-        return bb.simulate(study.problem, policies, rounds=rounds, runs=runs, seed=seed, device=device)
+        return bb.simulate(
+            study.problem, policies, rounds=rounds, runs=runs, seed=seed, device=device
+        )
 
     publish(study.title, compare, settings)
 

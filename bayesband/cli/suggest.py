@@ -16,10 +16,14 @@ from bayesband.readers.layout import NUMBER
 def describe_inputs(table: Experiments) -> str:
     """How each column was understood, so that no guess is silent."""
     kinds = [
-        f"{name} ({cells.nunique(dropna=False)} choices)" if cells.dtype == "category" else f"{name} (number)"
+        f"{name} ({cells.nunique(dropna=False)} choices)"
+        if cells.dtype == "category"
+        else f"{name} (number)"
         for name, cells in table.inputs.items()
     ]
-    return f"Inputs: {', '.join(kinds)}." + (f" Left out as ids: {', '.join(table.ids)}." if table.ids else "")
+    return f"Inputs: {', '.join(kinds)}." + (
+        f" Left out as ids: {', '.join(table.ids)}." if table.ids else ""
+    )
 
 
 def suggest(table: Experiments, file: Path, batch: int, maximize: bool, seed: int) -> None:

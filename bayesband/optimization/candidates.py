@@ -22,7 +22,9 @@ _MATCH_TOLERANCE = 1e-6
 
 
 class Candidates(Space):
-    def __init__(self, table: pd.DataFrame, constraints: Any, columns: Columns | None = None) -> None:
+    def __init__(
+        self, table: pd.DataFrame, constraints: Any, columns: Columns | None = None
+    ) -> None:
         if table.empty:
             raise ValueError(f"the table of candidates is empty: it has shape {table.shape}")
         if not table.columns.is_unique:
@@ -88,7 +90,9 @@ class Candidates(Space):
 
     def _equal_to(self, design: np.ndarray) -> list[int]:
         digests, order, weights = self._by_digest
-        first, last = np.searchsorted(digests, design @ weights + np.array([-2, 2]) * _MATCH_TOLERANCE)
+        first, last = np.searchsorted(
+            digests, design @ weights + np.array([-2, 2]) * _MATCH_TOLERANCE
+        )
         near = order[first:last]
         difference = np.abs(self._designs[near] - design)
         exact = near[~difference.any(1)]

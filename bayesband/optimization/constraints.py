@@ -95,7 +95,11 @@ class Constraints:
 
     def _parse(self, constraint: Any) -> tuple[np.ndarray, float, bool]:
         fits = isinstance(constraint, tuple | list) and len(constraint) == 3
-        if not fits or not isinstance(constraint[0], Mapping) or constraint[1] not in ("<=", ">=", "=="):
+        if (
+            not fits
+            or not isinstance(constraint[0], Mapping)
+            or constraint[1] not in ("<=", ">=", "==")
+        ):
             raise ValueError(f"constraints must be a list in which {_FORM}, but got {constraint!r}")
         terms, relation, limit = constraint
         numeric = {column.name: i for i, column in enumerate(self._columns) if column.numeric}

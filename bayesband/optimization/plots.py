@@ -39,7 +39,12 @@ def predictions(model: Surrogate, sign: float, ax: Axes | None) -> Axes:
 
 
 def posterior(
-    model: Surrogate, columns: Columns, best: np.ndarray, varied: list[int], sign: float, ax: Axes | None
+    model: Surrogate,
+    columns: Columns,
+    best: np.ndarray,
+    varied: list[int],
+    sign: float,
+    ax: Axes | None,
 ) -> Axes:
     ax, levels = axes_or_new(ax), [_levels(columns[i]) for i in varied]
     grids = np.meshgrid(*levels)

@@ -41,7 +41,8 @@ class Ranges(Space):
         pending = {t.number: self._shares(t.design[None])[0] for t in trials if t.status == PENDING}
         for design, shares, label in zip(designs, self._shares(designs), rows.index, strict=True):
             misses = {
-                number: np.abs(shares - asked).max() / (_ROUGHLY_MET if number == label else _ROUNDED)
+                number: np.abs(shares - asked).max()
+                / (_ROUGHLY_MET if number == label else _ROUNDED)
                 for number, asked in pending.items()
             }
             number = min(misses, key=misses.__getitem__, default=fresh)
@@ -73,7 +74,9 @@ class Ranges(Space):
             if (wrong := ~(np.abs(nearest - values) <= slack)).any():
                 row = int(wrong.argmax())
                 cell = self.describe(rows, row)[column.name]
-                raise ValueError(f"row {rows.index[row]}: {cell!r} is outside the space of {column.name!r}")
+                raise ValueError(
+                    f"row {rows.index[row]}: {cell!r} is outside the space of {column.name!r}"
+                )
             if column.size < math.inf:
                 values[:] = nearest
         return designs
@@ -82,7 +85,9 @@ class Ranges(Space):
         """Score random designs and some near the best tried, then let a few climb with shrinking
         steps. It needs no gradient, so one method serves numbers, choices and constraints."""
         done = sorted((t for t in trials if t.status == DONE), key=lambda t: -t.outcome)
-        nearby = self._children(np.array([t.design for t in done[:_CLIMBERS]]), _FIRST_STEP / 4, chance)
+        nearby = self._children(
+            np.array([t.design for t in done[:_CLIMBERS]]), _FIRST_STEP / 4, chance
+        )
         pools = [self._random(chance), nearby]
         scores = [self._score(merit, pool) for pool in pools]
         tops = [np.argsort(-score)[: _CLIMBERS // 2] for score in scores]
@@ -99,9 +104,15 @@ class Ranges(Space):
 
     def _score(self, merit: Merit, designs: np.ndarray) -> np.ndarray:
         scores = merit(self.columns.coordinates(designs))
-        return np.where(self._constraints.hold(designs), scores, -np.inf) if self._constraints else scores
+        return (
+            np.where(self._constraints.hold(designs), scores, -np.inf)
+            if self._constraints
+            else scores
+        )
 
-    def _children(self, parents: np.ndarray, step: float, chance: np.random.Generator) -> np.ndarray:
+    def _children(
+        self, parents: np.ndarray, step: float, chance: np.random.Generator
+    ) -> np.ndarray:
         """Each child moves a random part of its parent's inputs, by a random multiple of `step`."""
         shares = self._shares(parents).repeat(_CHILDREN, axis=0)
         count, size = shares.shape
@@ -112,7 +123,9 @@ class Ranges(Space):
             # A step too short to reach the next whole number or choice would never change it.
             neighbours = shares + self._spacing * chance.choice([-1, 1], shares.shape)
             jumps = np.where(self._is_choice, chance.random(shares.shape), neighbours)
-            moved = np.where((self._spacing > 0) & (chance.random(shares.shape) < 0.5 / size), jumps, moved)
+            moved = np.where(
+                (self._spacing > 0) & (chance.random(shares.shape) < 0.5 / size), jumps, moved
+            )
         return self._repaired(self._at(moved.clip(0, 1)))
 
     def _random(self, chance: np.random.Generator) -> np.ndarray:

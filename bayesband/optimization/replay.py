@@ -14,11 +14,18 @@ def averaged(inputs: pd.DataFrame, outcomes: pd.Series) -> tuple[pd.DataFrame, n
     """The distinct designs that have an outcome, and the mean of each one's replicates."""
     inputs, outcomes = inputs[outcomes.notna()], outcomes.dropna()
     groups = inputs.groupby(list(inputs.columns), observed=True, dropna=False, sort=False).ngroup()
-    return inputs[~groups.duplicated()].reset_index(drop=True), outcomes.groupby(groups).mean().to_numpy()
+    return inputs[~groups.duplicated()].reset_index(drop=True), outcomes.groupby(
+        groups
+    ).mean().to_numpy()
 
 
 def replay(
-    designs: pd.DataFrame, values: np.ndarray, rounds: int, acquisition: str | None, seed: int, batch: int = 1
+    designs: pd.DataFrame,
+    values: np.ndarray,
+    rounds: int,
+    acquisition: str | None,
+    seed: int,
+    batch: int = 1,
 ) -> np.ndarray:
     """The rows [rounds] that an optimizer tries after a few random ones, to maximise `values`.
 
@@ -39,4 +46,6 @@ def replay(
 
 def shortfall(values: np.ndarray, tried: np.ndarray) -> np.ndarray:
     """After each try, (best possible - best so far) / (best possible - the pool's mean)."""
-    return (values.max() - np.maximum.accumulate(values[tried])) / (values.max() - values.mean() or 1.0)
+    return (values.max() - np.maximum.accumulate(values[tried])) / (
+        values.max() - values.mean() or 1.0
+    )

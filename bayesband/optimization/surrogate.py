@@ -35,10 +35,14 @@ _CAUTION = 8
 class Surrogate:
     """A Gaussian process on standardised outcomes, of which more is better. Replicates are pooled."""
 
-    def __init__(self, columns: Columns, trials: list[Trial], prior: MaternProcess, refit: bool) -> None:
+    def __init__(
+        self, columns: Columns, trials: list[Trial], prior: MaternProcess, refit: bool
+    ) -> None:
         done = [trial for trial in trials if trial.status == DONE]
         designs, values = np.array([t.design for t in done]), np.array([t.outcome for t in done])
-        self.designs, first, groups = np.unique(designs, axis=0, return_index=True, return_inverse=True)
+        self.designs, first, groups = np.unique(
+            designs, axis=0, return_index=True, return_inverse=True
+        )
         self.tested = [done[i] for i in first]
         self.outcomes = Outcomes(np.ones(len(done)), values, 0 * values).pooled(groups.ravel())
         (self._centre, self._scale), scaled = self.outcomes.unit(), self.outcomes.standardised()
@@ -86,7 +90,9 @@ class Surrogate:
         """With lengthscales of its own: what makes a run fail may not affect the outcome."""
         prior, points = MaternProcess(self._columns.inputs()), torch.cat([self._points, failures])
         labels = torch.cat([torch.zeros_like(self._values), failures.new_ones(len(failures))])
-        return Conditioned(prior, prior.encode(points), labels, torch.full_like(labels, _FAILURE_NOISE))
+        return Conditioned(
+            prior, prior.encode(points), labels, torch.full_like(labels, _FAILURE_NOISE)
+        )
 
     def _in_unit(self, mean: Tensor, variance: Tensor) -> tuple[np.ndarray, np.ndarray]:
         return self._centre + self._scale * mean.numpy(), self._scale * variance.sqrt().numpy()

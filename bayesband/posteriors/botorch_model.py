@@ -51,7 +51,9 @@ class PosteriorModel(Model):
         elif observation_noise:
             diagonal = diagonal + self.belief.noise_std.square()
         covariance = covariance.diagonal_scatter(diagonal, dim1=-2, dim2=-1)
-        joint = MultivariateNormal(process.mean(encoded).to(X), to_linear_operator(covariance.to(X)))
+        joint = MultivariateNormal(
+            process.mean(encoded).to(X), to_linear_operator(covariance.to(X))
+        )
         posterior = GPyTorchPosterior(joint)
         return posterior if posterior_transform is None else posterior_transform(posterior)
 

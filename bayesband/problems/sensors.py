@@ -24,10 +24,21 @@ class Sensors(Gaussian):
     prior: GaussianProcess
 
     def __init__(
-        self, earlier: ArrayLike, later: ArrayLike, *, runs: int = 20, maximize: bool = True, seed: int = 0
+        self,
+        earlier: ArrayLike,
+        later: ArrayLike,
+        *,
+        runs: int = 20,
+        maximize: bool = True,
+        seed: int = 0,
     ) -> None:
         earlier, later = as_finite(earlier, "earlier"), as_finite(later, "later")
-        if earlier.ndim != 2 or later.shape[1:] != earlier.shape[1:] or len(earlier) < 2 or not len(later):
+        if (
+            earlier.ndim != 2
+            or later.shape[1:] != earlier.shape[1:]
+            or len(earlier) < 2
+            or not len(later)
+        ):
             raise ValueError(
                 "readings must be [T, L], with at least 2 earlier rows and 1 later one of the same "
                 f"sensors, but have the shapes {earlier.shape} and {later.shape}"
@@ -39,4 +50,6 @@ class Sensors(Gaussian):
             raise ValueError("the earlier readings never change, so they give no prior")
         rows = np.random.default_rng(as_count(seed, "seed", least=0)).permutation(len(later))
         prior = GaussianProcess.from_covariance(earlier.mean(0), covariance, self.noise_std)
-        super().__init__(later[np.resize(rows, runs)], TopK(1, maximize), self.noise_std, prior=prior)
+        super().__init__(
+            later[np.resize(rows, runs)], TopK(1, maximize), self.noise_std, prior=prior
+        )

@@ -14,7 +14,9 @@ Refusal = Callable[[np.ndarray, str], ValueError]
 """Makes the error for the first row of a mask, given what is wrong with it."""
 
 _COULD_GROUP_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_NO_VALUE = re.compile(r"(?i)#?n\.?/?[ad]\.?|nan|null|none|missing|unknown|[+-]?inf|#\S+[!?]|[-?\u2013\u2014]+")
+_NO_VALUE = re.compile(
+    r"(?i)#?n\.?/?[ad]\.?|nan|null|none|missing|unknown|[+-]?inf|#\S+[!?]|[-?\u2013\u2014]+"
+)
 
 
 def as_texts(cells: pd.Series) -> pd.Categorical:
@@ -31,10 +33,14 @@ def is_numeric(cells: pd.Categorical) -> bool:
     numbers = np.array([NUMBER.fullmatch(text) is not None for text in texts], dtype=bool)
     words = ~numbers & np.array([_NO_VALUE.fullmatch(text) is None for text in texts], dtype=bool)
     uses = np.bincount(cells.codes[cells.codes >= 0], minlength=len(texts))
-    return bool(numbers.any() and (numbers.sum() >= words.sum() or uses[numbers].sum() >= uses[words].sum()))
+    return bool(
+        numbers.any() and (numbers.sum() >= words.sum() or uses[numbers].sum() >= uses[words].sum())
+    )
 
 
-def parse_numbers(cells: pd.Categorical, refusal: Refusal, points_may_group: bool = False) -> np.ndarray:
+def parse_numbers(
+    cells: pd.Categorical, refusal: Refusal, points_may_group: bool = False
+) -> np.ndarray:
     """Finite floats, and NaN for empty cells."""
     texts = cells.categories.tolist()
 

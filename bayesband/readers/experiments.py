@@ -60,7 +60,9 @@ def read_experiments(
         if column not in forced and _is_id(name, cells, alone=len(filled) - len(skipped) == 2):
             ids.append(name or table.title(column))
         else:
-            inputs[name or table.title(column)] = cells if column in forced else _typed(table, column)
+            inputs[name or table.title(column)] = (
+                cells if column in forced else _typed(table, column)
+            )
     if not inputs:
         raise ValueError(f"{path} has no column of inputs beside {names[outcome]!r} and the ids")
 
@@ -73,7 +75,9 @@ def read_experiments(
         raise ValueError(f'{error}; a target is a number, empty, "pending" or "failed"') from None
     texts = pd.DataFrame({column: table.cells[column] for column in filled}, index, dtype=object)
     texts = texts.fillna("").set_axis([names[column] for column in filled], axis=1)
-    return Experiments(texts, pd.DataFrame(inputs, index), pd.Series(outcomes, index), pending, failed, ids)
+    return Experiments(
+        texts, pd.DataFrame(inputs, index), pd.Series(outcomes, index), pending, failed, ids
+    )
 
 
 def _typed(table: Table, column: int) -> np.ndarray | pd.Categorical:
@@ -82,7 +86,9 @@ def _typed(table: Table, column: int) -> np.ndarray | pd.Categorical:
     try:
         return table.numbers(column)
     except ValueError as error:
-        raise ValueError(f"{error}; correct it, or use --ignore or --category on the column") from None
+        raise ValueError(
+            f"{error}; correct it, or use --ignore or --category on the column"
+        ) from None
 
 
 def _is_id(name: str, cells: pd.Categorical, alone: bool) -> bool:
@@ -98,4 +104,6 @@ def _is_id(name: str, cells: pd.Categorical, alone: bool) -> bool:
         # In a short table every choice may be different by chance.
         return not is_numeric(cells) and len(cells) > 12
     numbers = sorted(map(int, texts))
-    return numbers[-1] - numbers[0] == len(numbers) - 1 and (numbers[0] <= 1 or plain.endswith("id"))
+    return numbers[-1] - numbers[0] == len(numbers) - 1 and (
+        numbers[0] <= 1 or plain.endswith("id")
+    )

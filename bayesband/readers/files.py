@@ -70,7 +70,9 @@ def _sheet_texts(path: str | os.PathLike[str], wanted: str | None) -> dict[str, 
             text = io.StringIO()
             writer = csv.writer(text, delimiter="\t", lineterminator="\n")
             for row in sheet.values:
-                writer.writerow([" ".join(c.splitlines()) if isinstance(c, str) else c for c in row])
+                writer.writerow(
+                    [" ".join(c.splitlines()) if isinstance(c, str) else c for c in row]
+                )
                 if text.tell() > MOST_WORKBOOK_BYTES:
                     raise ValueError(f"its cells are above the limit of {MOST_WORKBOOK_BYTES:,}")
             if text.getvalue().strip():

@@ -41,7 +41,9 @@ def ragged_row(source: object, line: int, width: int, usual: int) -> ValueError:
     return ValueError(f"{source}, line {line}: {width} values, where the other rows have {usual}")
 
 
-def find_layout(text: str, source: object, known_names: Collection[str], header_has: str | None) -> Layout:
+def find_layout(
+    text: str, source: object, known_names: Collection[str], header_has: str | None
+) -> Layout:
     """Two of the plain `known_names` in a row mark it as the header, even if no column is numeric.
 
     So does the one name `header_has`. The header then sets the width, since rows whose last cells

@@ -23,7 +23,11 @@ def read_readings(
     """
     table = Table(read_sheet_or_text(path), path)
     names = table.layout.names
-    columns = [c for c in table.layout.numeric_columns if not names or names[c].casefold() not in _TIME_NAMES]
+    columns = [
+        c
+        for c in table.layout.numeric_columns
+        if not names or names[c].casefold() not in _TIME_NAMES
+    ]
     if not columns:
         raise ValueError(f"{path} has no column of numbers")
     table.load(columns)

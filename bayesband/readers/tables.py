@@ -28,7 +28,11 @@ class Table:
     """The cells of a text table. `known_names` and `header_has` are as in `find_layout`."""
 
     def __init__(
-        self, text: str, source: object, known_names: Collection[str] = (), header_has: str | None = None
+        self,
+        text: str,
+        source: object,
+        known_names: Collection[str] = (),
+        header_has: str | None = None,
     ) -> None:
         self.source = source
         text = _without_comments(text)
@@ -67,10 +71,14 @@ class Table:
         """The column with this name or, failing that, with the same plain name."""
         names = self.layout.names or []
         matches = [c for c, own in enumerate(names) if own == name.strip()]
-        matches = matches or [c for c, own in enumerate(names) if own and plain_name(own) == plain_name(name)]
+        matches = matches or [
+            c for c, own in enumerate(names) if own and plain_name(own) == plain_name(name)
+        ]
         if len(matches) != 1:
             listed = ", ".join(filter(None, names))
-            raise ValueError(f"{self.source} has {len(matches) or 'no'} columns named {name!r} among: {listed}")
+            raise ValueError(
+                f"{self.source} has {len(matches) or 'no'} columns named {name!r} among: {listed}"
+            )
         return matches[0]
 
     def load(self, columns: Collection[int]) -> None:

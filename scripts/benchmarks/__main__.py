@@ -6,14 +6,15 @@ import warnings
 import torch
 from threadpoolctl import threadpool_limits
 
-from benchmarks import algorithms, bandits, gpu, linear, oracles
+from benchmarks import algorithms, bandits, gaussian_processes, gpu, linear, oracles
 from benchmarks.harness import duration
 
 GROUPS = {
     "simulate": bandits.simulated,
     "live": bandits.live,
-    "linear": linear.linear_rows,
-    "gp": linear.gp_rows,
+    "linear": linear.rows,
+    "gp": gaussian_processes.on_a_pool,
+    "optimizer": gaussian_processes.with_fitting,
     "oracles": oracles.rows,
     "algorithms": algorithms.rows,
     "cuda": gpu.rows,

@@ -40,3 +40,20 @@ def rows():
             on_fresh_weights(oracle, (oracle.num_arms,)),
         )
         yield Row(f"CUDA {name}, per input of 4,096", *works, "CPU", 20)
+    yield _sample_paths()
+
+
+def _sample_paths():
+    from gpytorch.kernels import MaternKernel
+
+    pool = torch.rand(1_000_000, 6, dtype=torch.float64, device="cuda")
+    posterior = bb.GaussianProcess(pool[:1000], MaternKernel(), 0.1)
+    posterior.update(range(1000), pool[:1000].sin().sum(1))
+
+    def call():
+        posterior.sample_paths(1000).top_k(10, pool)
+        torch.cuda.synchronize()
+
+    return Row(
+        "CUDA top 10 of 1,000 sample paths at 1,000,000 points, n=1,000", Work(call), turns=3
+    )

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from statistics import median
 from time import perf_counter
 
-_TURNS = 7
 _SECONDS_PER_TURN = 0.1
 
 
@@ -44,13 +43,14 @@ class Row:
     peer: Work | None = None
     peer_name: str = ""
     target: float | None = None
+    turns: int = 7
 
     def measure(self) -> list[float]:
         """The median seconds per unit: ours, then the peer's if there is one."""
         works = [self.ours, *([self.peer] if self.peer else [])]
         for work in works:
             work.warm_up()
-        turns = [[work.turn() for work in works] for _ in range(_TURNS)]
+        turns = [[work.turn() for work in works] for _ in range(self.turns)]
         return [median(times) for times in zip(*turns, strict=True)]
 
 

@@ -1,10 +1,10 @@
-"""Linear and Gaussian process policies, against libraries that share one model across arms."""
+"""Linear policies, against libraries that share one model across arms."""
 
 import numpy as np
 
 import bayesband as bb
 from benchmarks.bandits import clicks_from, live_round, settled
-from benchmarks.harness import Row, Work
+from benchmarks.harness import Row
 
 
 def _peer_round(score, learn, features, respond, k):
@@ -19,7 +19,7 @@ def _peer_round(score, learn, features, respond, k):
     return settled(step)
 
 
-def linear_rows():
+def rows():
     from bayesianbandits import NormalRegressor
     from contextualbandits.linreg import LinearRegression
 
@@ -36,30 +36,3 @@ def linear_rows():
     peer = _peer_round(lambda x: normal.sample(x)[0], normal.partial_fit, features, respond, 4)
     ours = settled(live_round(bb.algorithms.cascade_lin_ts(features, 4), respond))
     yield Row("ask + tell LinTS, L=3,000, d=20, K=4", ours, peer, "bayesianbandits", 5)
-
-
-def gp_rows():
-    from gpytorch.kernels import MaternKernel
-    from sklearn.gaussian_process import GaussianProcessRegressor
-    from sklearn.gaussian_process.kernels import Matern
-
-    pool = np.random.default_rng(0).random((10_000, 6))
-    truth = np.sin(5 * pool).sum(1) / 2
-    kernel = MaternKernel(nu=2.5).double()
-    kernel.lengthscale = 0.5
-    state = {}
-
-    def start_from_480_points():
-        policy = bb.algorithms.gp_ucb(pool, kernel, 0.1, seed=0)
-        policy.tell(np.arange(480)[:, None], truth[:480, None])
-        state["step"] = live_round(policy, truth.__getitem__)
-
-    def refit_and_choose():
-        model = GaussianProcessRegressor(Matern(0.5, nu=2.5), alpha=0.01, optimizer=None)
-        mean, std = model.fit(pool[:500], truth[:500]).predict(pool, return_std=True)
-        return (mean + 6 * std).argmax()
-
-    start_from_480_points()
-    ours = Work(lambda: state["step"](), reset=start_from_480_points, calls_per_turn=40)
-    label = "GP-UCB step, pool of 10,000 in 6-d, n=480 to 520"
-    yield Row(label, ours, Work(refit_and_choose), "scikit-learn", 50)

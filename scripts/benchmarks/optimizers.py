@@ -11,8 +11,22 @@ import bayesband as bb
 
 STARTS = 10
 _HARTMANN_WEIGHTS = np.array([1.0, 1.2, 3.0, 3.2])
-_HARTMANN_RATES = np.array([[10, 3, 17, 3.5, 1.7, 8], [0.05, 10, 17, 0.1, 8, 14], [3, 3.5, 1.7, 10, 17, 8], [17, 8, 0.05, 10, 0.1, 14]])
-_HARTMANN_CENTRES = 1e-4 * np.array([[1312, 1696, 5569, 124, 8283, 5886], [2329, 4135, 8307, 3736, 1004, 9991], [2348, 1451, 3522, 2883, 3047, 6650], [4047, 8828, 8732, 5743, 1091, 381]])
+_HARTMANN_RATES = np.array(
+    [
+        [10, 3, 17, 3.5, 1.7, 8],
+        [0.05, 10, 17, 0.1, 8, 14],
+        [3, 3.5, 1.7, 10, 17, 8],
+        [17, 8, 0.05, 10, 0.1, 14],
+    ]
+)
+_HARTMANN_CENTRES = 1e-4 * np.array(
+    [
+        [1312, 1696, 5569, 124, 8283, 5886],
+        [2329, 4135, 8307, 3736, 1004, 9991],
+        [2348, 1451, 3522, 2883, 3047, 6650],
+        [4047, 8828, 8732, 5743, 1091, 381],
+    ]
+)
 
 
 # Each takes a point of the unit cube, and has the least value 0.
@@ -23,13 +37,19 @@ def branin(u):
 
 
 def hartmann(u):
-    return 3.32237 - _HARTMANN_WEIGHTS @ np.exp(-(_HARTMANN_RATES * (u - _HARTMANN_CENTRES) ** 2).sum(1))
+    return 3.32237 - _HARTMANN_WEIGHTS @ np.exp(
+        -(_HARTMANN_RATES * (u - _HARTMANN_CENTRES) ** 2).sum(1)
+    )
 
 
 def levy(u):
     w = 1 + (20 * u - 11) / 4
     inner = ((w[:-1] - 1) ** 2 * (1 + 10 * np.sin(math.pi * w[:-1] + 1) ** 2)).sum()
-    return math.sin(math.pi * w[0]) ** 2 + inner + (w[-1] - 1) ** 2 * (1 + math.sin(2 * math.pi * w[-1]) ** 2)
+    return (
+        math.sin(math.pi * w[0]) ** 2
+        + inner
+        + (w[-1] - 1) ** 2 * (1 + math.sin(2 * math.pi * w[-1]) ** 2)
+    )
 
 
 def _start(function, dimensions, noise, seed):
@@ -93,6 +113,8 @@ def with_botorch(function, dimensions, noise, steps, seed):
     for _ in range(steps):
         with warnings.catch_warnings(action="ignore"):
             merit = botorch_improvement(points, -np.array(values))
-            points.append(optimize_acqf(merit, cube, 1, num_restarts=10, raw_samples=512)[0][0].numpy())
+            points.append(
+                optimize_acqf(merit, cube, 1, num_restarts=10, raw_samples=512)[0][0].numpy()
+            )
         values.append(measure(points[-1]))
     return points

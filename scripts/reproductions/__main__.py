@@ -2,7 +2,7 @@
 
 import argparse
 
-from reproductions import clicks, defaults, paths
+from reproductions import clicks, defaults, optimization, paths
 
 EXPERIMENTS = {
     "cascade": clicks.cascade,
@@ -12,8 +12,11 @@ EXPERIMENTS = {
     "linear-grid": paths.linear_grid,
     "adversarial": paths.adversarial,
     "thompson-failure": paths.thompson_failure,
+    "gp-ucb": optimization.gp_ucb,
     "default-published": defaults.published,
     "default-untuned": defaults.untuned,
+    "functions": optimization.functions,
+    "tables": optimization.tables,
 }
 
 parser = argparse.ArgumentParser(prog="scripts/reproduce", description=__doc__)

@@ -22,7 +22,10 @@ from bayesband.posteriors.gp.process import Process, factorise
 MOST_FITTED_POINTS = 512
 # Log-normal priors, as (median, standard deviation of the logarithm), for inputs in [0, 1] and
 # outcomes of variance 1. Distances grow as the root of the number of inputs, so lengthscales do.
-_LENGTHSCALE, _EFFECTS, _SIGNAL, _NOISE = (0.3, 1.5), (1.0, 1.0), (1.0, 1.0), (0.01, 2.0)
+_LENGTHSCALE, _EFFECTS, _SIGNAL, _NOISE = (0.3, 0.75), (1.0, 1.0), (1.0, 1.0), (0.01, 2.0)
+# The constant mean is integrated out. The plain average would be too hopeful, since an optimizer's
+# points crowd where outcomes are good.
+_MEAN_VARIANCE = 1.0
 _BOUNDS = (1e-2, 1e3), (1e-2, 1e2), (1e-2, 1e4), (1e-8, 1e1)
 
 
@@ -59,7 +62,11 @@ class MaternProcess(Process):
     the signal and the noise, all for scaled inputs and outcomes. `centre` and `scale` give the outcomes' unit."""
 
     def __init__(
-        self, inputs: Inputs, logs: np.ndarray | None = None, centre: float = 0.0, scale: float = 1.0
+        self,
+        inputs: Inputs,
+        logs: np.ndarray | None = None,
+        centre: float = 0.0,
+        scale: float = 1.0,
     ) -> None:
         self._centres, self._spans, self._owners, self._choices = inputs
         self.num_normals = NUM_FEATURES + len(self._choices)
@@ -68,7 +75,9 @@ class MaternProcess(Process):
         relative = as_tensor(np.exp(self.logs[:-3])).to(self.device)
         self.lengthscales = self._spans * relative[self._owners]
         self.centre = centre
-        effects, self.signal_variance, self.noise_variance = (scale**2 * np.exp(self.logs[-3:])).tolist()
+        effects, self.signal_variance, self.noise_variance = (
+            scale**2 * np.exp(self.logs[-3:])
+        ).tolist()
         self._num_choices = max(len(self._owners[self._choices].unique()), 1)
         self._effect_std = math.sqrt(effects / self._num_choices)
 
@@ -120,14 +129,21 @@ class MaternProcess(Process):
             bounds[-1] = math.log(max(noise_variance / scale**2, _BOUNDS[-1][0]))
         scaled = ((points - self._centres) / self._spans).cpu()
         chosen = points[:, self._choices].cpu()
-        cost = _Cost(scaled, chosen @ chosen.T / self._num_choices, self._owners.cpu().numpy(), outcomes)
+        cost = _Cost(
+            scaled, chosen @ chosen.T / self._num_choices, self._owners.cpu().numpy(), outcomes
+        )
         # An early fit can rule out an input that later data need, and a local search would not
         # bring it back. So the start is drawn a little towards the prior.
         start = (0.8 * self.logs + 0.2 * medians).clip(*bounds.T)
         options = {"ftol": 1e-4, "maxiter": 100}
         with single_threaded_scipy():
-            logs = minimize(cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
-        return MaternProcess(Inputs(self._centres, self._spans, self._owners, self._choices), logs, centre, scale)
+            logs = minimize(
+                cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+            ).x
+        centre += scale * cost.constant_mean(logs)
+        return MaternProcess(
+            Inputs(self._centres, self._spans, self._owners, self._choices), logs, centre, scale
+        )
 
 
 def _prior(inputs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -141,28 +157,48 @@ def _prior(inputs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 class _Cost:
     """The negative log of the marginal likelihood times the prior, with its gradient."""
 
-    def __init__(self, points: Tensor, agreement: Tensor, owners: np.ndarray, outcomes: Outcomes) -> None:
+    def __init__(
+        self, points: Tensor, agreement: Tensor, owners: np.ndarray, outcomes: Outcomes
+    ) -> None:
         """`agreement` [n, n] is the share of their choices that two points have in common."""
         self._points, self._agreement, self._owners = points, agreement, owners
-        self._values, self._shares = as_tensor(outcomes.means)[:, None], as_tensor(1 / outcomes.counts)
+        self._values, self._shares = (
+            as_tensor(outcomes.means)[:, None],
+            as_tensor(1 / outcomes.counts),
+        )
         self._squares, self._repeats = outcomes.squares.sum(), (outcomes.counts - 1).sum()
         self._medians, self._spreads, _ = _prior(owners.max() + 1)
 
-    def __call__(self, logs: np.ndarray) -> tuple[float, np.ndarray]:
+    def constant_mean(self, logs: np.ndarray) -> float:
+        return _MEAN_VARIANCE * float(
+            torch.cholesky_solve(self._values, self._terms(logs)[-1]).sum()
+        )
+
+    def _terms(self, logs: np.ndarray) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         effects, signal, noise = np.exp(logs[-3:]).tolist()
         x = self._points * as_tensor(np.exp(-logs[self._owners]))
         correlation, slope = _correlation(x, x)
-        cholesky = factorise(torch.add(signal * correlation, self._agreement, alpha=effects), noise * self._shares)
+        gram = torch.add(signal * correlation, self._agreement, alpha=effects).add_(_MEAN_VARIANCE)
+        return x, correlation, slope, factorise(gram, noise * self._shares)
+
+    def __call__(self, logs: np.ndarray) -> tuple[float, np.ndarray]:
+        effects, signal, noise = np.exp(logs[-3:]).tolist()
+        x, correlation, slope, cholesky = self._terms(logs)
         inverse = torch.cholesky_inverse(cholesky)
         weights = inverse @ self._values
         # Twice the derivative of the cost with respect to the covariance of the values.
         pull = inverse.addmm_(weights, weights.T, alpha=-1)
         slope *= pull
         by_coordinate = (x * (x * slope.sum(1, keepdim=True) - slope @ x)).sum(0).numpy()
-        by_noise = noise * float(pull.diagonal() @ self._shares) + self._repeats - self._squares / noise
+        by_noise = (
+            noise * float(pull.diagonal() @ self._shares) + self._repeats - self._squares / noise
+        )
         by_effects = effects * float((self._agreement * pull).sum())
         by_signal = signal * float(correlation.mul_(pull).sum())
-        gradient = np.append(np.bincount(self._owners, by_coordinate) * (signal * 5 / 3), [by_effects / 2, by_signal / 2, by_noise / 2])
+        gradient = np.append(
+            np.bincount(self._owners, by_coordinate) * (signal * 5 / 3),
+            [by_effects / 2, by_signal / 2, by_noise / 2],
+        )
         misfit = float(weights.T @ self._values) + self._squares / noise + self._repeats * logs[-1]
         surprise = (logs - self._medians) / self._spreads
         cost = 0.5 * (misfit + surprise @ surprise) + float(cholesky.diagonal().log().sum())

@@ -54,7 +54,8 @@ class SamplePaths:
         return self._candidates if points is None else self._process.as_points(points)
 
     def _chunks(self, points: Tensor) -> list[slice]:
-        return list(chunks(len(points), self._process.width + self.n, points.device, least=2048))
+        numbers = self._process.width + self._process.num_normals + self.n
+        return list(chunks(len(points), numbers, points.device, least=2048))
 
     def _at(self, points: Tensor) -> Tensor:
         encoded = self._process.encode(points)

@@ -108,7 +108,9 @@ class PoolPrior:
             rows = self._evaluate(pivots, _EVERY)
             rows.addmm_(factor[:rank, pivots].T, factor[:rank], alpha=-1)
             with single_threaded_scipy():
-                corner, order, kept, _ = dpstrf(rows[:, pivots].cpu().numpy(), least_pivot / 2, lower=1)
+                corner, order, kept, _ = dpstrf(
+                    rows[:, pivots].cpu().numpy(), least_pivot / 2, lower=1
+                )
             if kept == 0:
                 break
             order = as_tensor(order[:kept] - 1).to(self.device, torch.int64)
@@ -133,7 +135,7 @@ class PoolPrior:
 
     def _fill_paths(self, normals: Tensor, out: Tensor) -> None:
         # Each chunk repeats the paths' work at the observed sites, so it must not be small.
-        for part in chunks(self.size, len(normals), self.device, least=2048):
+        for part in chunks(self.size, normals.shape[1], self.device, least=1024):
             out[:, part] = self.process.deviations(normals, self.encoded[part])
 
     def _encode(self, candidates: Tensor) -> Tensor:

@@ -73,7 +73,9 @@ class GaussianProcess(GaussianPosterior):
         self._learns = noise_std is None or isinstance(kernel, MaternProcess)
         # One for all runs, or one for each once they have learned their own.
         self._priors = [prior := PoolPrior(kernel, points)]
-        self._mean, self._variance = (owned(x[None], self.device) for x in (prior.mean, prior.variance))
+        self._mean, self._variance = (
+            owned(x[None], self.device) for x in (prior.mean, prior.variance)
+        )
         self._least_noise = allocate((1,), self.device, fill=LEAST_NOISE * prior.scale)
         self._cholesky = allocate((1, 0, 0), self.device)
         self._columns = allocate((1, self.num_arms, 0), self.device)
@@ -89,12 +91,16 @@ class GaussianProcess(GaussianPosterior):
         return cls(torch.arange(process.size, device=process.device), process, noise_std)
 
     @classmethod
-    def from_botorch(cls, model: Any, candidates: ArrayLike, noise_std: float | None = None) -> Self:
+    def from_botorch(
+        cls, model: Any, candidates: ArrayLike, noise_std: float | None = None
+    ) -> Self:
         """A single-output exact GP's posterior, with its data, mean and transforms, in the user's
         units. Its hyperparameters stay fixed; later outcomes have its noise unless one is given."""
         points = _as_pool(candidates)
         process, noise = process_of_botorch(model, points[:_PROBES])
-        return cls(points, process, noise if noise_std is None else as_scale(noise_std, "noise_std"))
+        return cls(
+            points, process, noise if noise_std is None else as_scale(noise_std, "noise_std")
+        )
 
     @property
     def kernel(self) -> Any:
@@ -155,7 +161,10 @@ class GaussianProcess(GaussianPosterior):
         if device != self._priors[0].device:
             self._priors = [PoolPrior(p.process.to(device), self._candidates) for p in self._priors]
         repeat = partial(np.repeat, repeats=self.runs // len(self._refit_due), axis=0)
-        self._data, self._refit_due = Observations(*map(repeat, self._data)), repeat(self._refit_due)
+        self._data, self._refit_due = (
+            Observations(*map(repeat, self._data)),
+            repeat(self._refit_due),
+        )
         self._process = None
 
     def _on_device(self, array: np.ndarray) -> Tensor:
@@ -179,7 +188,10 @@ class GaussianProcess(GaussianPosterior):
             prior.deviations(own_normals[:, : prior.num_normals], out)
         errors = self._normals(stream, n, data.size) * self._noise_of(data.counts).sqrt()[:, None]
         if data.size:
-            seen, cholesky = self._sums(draws, data) + errors, self._cholesky[:, : data.size, : data.size]
+            seen, cholesky = (
+                self._sums(draws, data) + errors,
+                self._cholesky[:, : data.size, : data.size],
+            )
             weights = torch.linalg.solve_triangular(cholesky, seen.mT, upper=False)
             draws.baddbmm_(weights.mT, self._columns[:, :, : data.size].mT, alpha=-1)
         draws += self._mean[:, None]
@@ -261,11 +273,15 @@ class GaussianProcess(GaussianPosterior):
         clears any rounding drift. What can fail comes before the first change."""
         room, priors, noise_variance = self._room_for(data.size), self._priors, self._noise_variance
         if len(due):
-            priors, noise_variance = refit(priors, self._candidates, data, due, noise_variance, self._given_noise)
+            priors, noise_variance = refit(
+                priors, self._candidates, data, due, noise_variance, self._given_noise
+            )
         each = list(zip(priors * (self.runs // len(priors)), range(self.runs), strict=True))
         gram = torch.stack([prior.gram(data.arms[run], data.amounts[run]) for prior, run in each])
         least_noise = gram.new_tensor([LEAST_NOISE * prior.scale for prior, _ in each])
-        cholesky = factorise(gram, _noise(noise_variance, least_noise, self._on_device(data.counts)))
+        cholesky = factorise(
+            gram, _noise(noise_variance, least_noise, self._on_device(data.counts))
+        )
 
         self._priors, self._data, (self._cholesky, self._columns) = priors, data, room
         self._noise_variance.copy_(noise_variance)

@@ -124,7 +124,9 @@ class LinearProcess(Process):
         self._centre, self._mean, self._factor = centre, mean, factor
 
     def encode(self, points: Tensor) -> Tensor:
-        return torch.nn.functional.pad(points - self._centre, (0, self.num_normals - self.dimensions), value=1.0)
+        return torch.nn.functional.pad(
+            points - self._centre, (0, self.num_normals - self.dimensions), value=1.0
+        )
 
     def mean(self, encoded: Tensor) -> Tensor:
         return encoded @ self._mean
@@ -184,7 +186,9 @@ def process_of_botorch(model: Any, probes: Tensor) -> tuple[Process, float]:
         process, expected = Conditioned(prior, sites, values, noise), model.posterior(probes)
         mean, variance = process.predict(probes)
     except (AttributeError, RuntimeError, IndexError) as error:
-        raise ValueError(f"the model does not fit candidates of this shape or kind: {error}") from None
+        raise ValueError(
+            f"the model does not fit candidates of this shape or kind: {error}"
+        ) from None
     spread = prior.variance(sites).max()
     errors = (mean - expected.mean[:, 0]).square(), (variance - expected.variance[:, 0]).abs()
     if max(error.max() for error in errors) > 1e-3 * spread:

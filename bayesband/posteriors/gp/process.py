@@ -64,12 +64,15 @@ class Process(ABC):
 
     def as_points(self, points: ArrayLike) -> Tensor:
         """A caller's points, checked, as [M, d]."""
-        array = as_finite(points, "points")
+        on_device = isinstance(points, Tensor) and points.is_cuda and bool(points.isfinite().all())
+        array = points.detach().double() if on_device else as_tensor(as_finite(points, "points"))
         if array.ndim == 1 and self.dimensions == 1:
             array = array[:, None]
         if array.ndim != 2 or array.shape[1] != self.dimensions:
-            raise ValueError(f"points must be [M, {self.dimensions}], but has shape {array.shape}")
-        return as_tensor(array).to(self.device)
+            raise ValueError(
+                f"points must be [M, {self.dimensions}], but has shape {tuple(array.shape)}"
+            )
+        return array.to(self.device)
 
     def predict(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and variance [M] at `points` [M, d], in bounded memory."""
@@ -106,7 +109,12 @@ class Conditioned(Process):
     """
 
     def __init__(
-        self, prior: Process, sites: Tensor, values: Tensor, noise: Tensor, design: Tensor | None = None
+        self,
+        prior: Process,
+        sites: Tensor,
+        values: Tensor,
+        noise: Tensor,
+        design: Tensor | None = None,
     ) -> None:
         self.dimensions, self.device = prior.dimensions, prior.device
         self._prior, self._sites, self._design = prior, sites, design
@@ -142,7 +150,9 @@ class Conditioned(Process):
         """Matheron's rule: a prior path, moved by what it would have observed."""
         shared, errors = normals.tensor_split([self._prior.num_normals], dim=1)
         base, known = self._parts(encoded)
-        seen = self._summed(self._prior.deviations(shared, self._sites)) + errors * self._noise.sqrt()
+        seen = (
+            self._summed(self._prior.deviations(shared, self._sites)) + errors * self._noise.sqrt()
+        )
         return self._prior.deviations(shared, base) - self._whitened(seen) @ known.mT
 
     def left_out(self) -> tuple[Tensor, Tensor]:

@@ -45,4 +45,6 @@ def _fit_noise(prior: PoolPrior, arms: np.ndarray, amounts: np.ndarray, seen: Ou
     values = values.clamp(min=0.0)[None]
     totals = [[float(errors @ errors) + seen.squares.sum()], [seen.counts.sum()], [prior.scale]]
     squares, degrees, signal = values.new_tensor(totals)
-    return fit_scales(values, values.sqrt() * (errors @ basis), squares, degrees, signal, 1.0, None)[1][0]
+    return fit_scales(
+        values, values.sqrt() * (errors @ basis), squares, degrees, signal, 1.0, None
+    )[1][0]

@@ -1,0 +1,117 @@
+"""Bayesian optimization: GP-UCB's experiment, and the optimizer's regret beside its peers'."""
+
+import warnings
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+import pandas as pd
+import torch
+from benchmarks import optimizers
+from threadpoolctl import threadpool_limits
+
+import bayesband as bb
+from bayesband.optimization.replay import RANDOM_STARTS, averaged, replay, shortfall
+from bayesband.readers.experiments import read_experiments
+from reproductions.report import final_regret, table, with_error
+
+DATA = Path(__file__).parents[3] / "shared" / "data"
+TABLES = {
+    "Direct arylation": ("edbo/direct_arylation/experiment_index.csv", "yield", 1),
+    "Crossed barrel": ("pvlab/Crossed barrel_dataset.csv", "toughness", 1),
+    "Perovskite": ("pvlab/Perovskite_dataset.csv", "Instability index", -1),
+    "AutoAM": ("pvlab/AutoAM_dataset.csv", "Score", 1),
+}
+# Other seeds than those under which the priors were chosen.
+_FIRST_SEED = 1000
+
+
+def gp_ucb():
+    from gpytorch.kernels import RBFKernel
+
+    kernel, noise_std = RBFKernel().double(), 0.025**0.5
+    kernel.lengthscale = 0.2
+    prior = bb.GaussianProcess(np.linspace(0, 1, 1000), kernel, noise_std)
+    functions = prior.sample(30, torch.Generator().manual_seed(0))
+    problem = bb.problems.Gaussian(functions, bb.TopK(1), noise_std, prior=prior)
+    rules = {
+        "GP-UCB, beta / 5": bb.UCB(bb.schedules.FinitePool(0.1, 0.2)),
+        "Expected improvement": bb.ExpectedImprovement(),
+        "Probability of improvement": bb.ProbabilityOfImprovement(),
+        "Mean only": bb.Greedy(),
+        "Variance only": lambda posterior, **_: posterior.variance,
+        "Default": bb.default_policy(problem).acquisition,
+    }
+    rows = (
+        (name, with_error(final_regret(problem, bb.Policy(prior, rule, bb.TopK(1)), 1000, 30)))
+        for name, rule in rules.items()
+    )
+    table("GP-UCB on functions from its prior (published as a plot only)", ["Rule", "Regret"], rows)
+
+
+def _timed(measure, seeds):
+    """The mean and standard error over seeds, and the seconds that one took, on one thread."""
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+        start = perf_counter()
+        values = np.array([measure(_FIRST_SEED + seed) for seed in range(seeds)])
+    error = values.std(ddof=1) / seeds**0.5
+    return f"{values.mean():.3g} ± {error:.2g} ({(perf_counter() - start) / seeds:.3g} s)"
+
+
+def functions():
+    cases = [
+        ("Branin", optimizers.branin, 2, 0, 30),
+        ("Hartmann-6", optimizers.hartmann, 6, 0, 80),
+        ("Levy in 10-d, noise 2", optimizers.levy, 10, 2, 70),
+    ]
+
+    def row(name, function, *setting):
+        for loop in (optimizers.with_bayesband, optimizers.with_optuna, optimizers.with_botorch):
+            yield _timed(
+                lambda seed, loop=loop: min(map(function, loop(function, *setting, seed))), 20
+            )
+
+    title = "Regret of the best point tried, over 20 seeds (time of a run)"
+    header = ["Function", "Evaluations", "bayesband", "Optuna", "BoTorch"]
+    table(title, header, ((case[0], optimizers.STARTS + case[-1], *row(*case)) for case in cases))
+
+
+def _replay_with_botorch(designs, values, seed):
+    points = pd.get_dummies(designs, dtype=float)
+    points = ((points - points.min()) / (points.max() - points.min())).to_numpy()
+    tried = replay(designs, values, RANDOM_STARTS, None, seed).tolist()
+    torch.manual_seed(seed)
+    while len(tried) < 50:
+        merit = optimizers.botorch_improvement(points[tried], values[tried])
+        with torch.no_grad():
+            scores = merit(torch.tensor(points)[:, None])
+        scores[tried] = -torch.inf
+        tried.append(int(scores.argmax()))
+    return np.array(tried)
+
+
+def tables():
+    def row(file, target, sign):
+        read = read_experiments(DATA / file, target)
+        designs, values = averaged(read.inputs, sign * read.outcomes)
+
+        def score(strategy, seeds):
+            return _timed(lambda seed: shortfall(values, strategy(seed)).mean(), seeds)
+
+        yield f"{len(values):,}"
+        yield score(lambda seed: replay(designs, values, 50, None, seed), 200).split(" (")[0]
+        for seeds in (200, 12):
+            yield score(lambda seed: replay(designs, values, 50, "ei", seed), seeds)
+        yield score(lambda seed: _replay_with_botorch(designs, values, seed), 12)
+
+    title = "Shortfall of the best so far, averaged over 50 experiments (time of a run)"
+    header = [
+        "Table",
+        "Designs",
+        "Random",
+        "bayesband, 200 seeds",
+        "bayesband, 12 seeds",
+        "BoTorch, the same 12",
+    ]
+    found = {name: case for name, case in TABLES.items() if (DATA / case[0]).exists()}
+    table(title, header, ((name, *row(*case)) for name, case in found.items()))
