@@ -4,21 +4,7 @@ import sys
 import pandas as pd
 import pytest
 
-from bayesband.cli.main import main
-
 ROADS = "from,to,minutes\nhome,a,5\na,work,5\nhome,b,3\nb,work,9\nisland,home,1\n"
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments):
-        with pytest.raises(SystemExit) as stop:
-            main([str(argument) for argument in arguments])
-        return stop.value.code, *capsys.readouterr()
-
-    return call
 
 
 def final_regrets(folder):
@@ -114,3 +100,36 @@ def test_public_networks(run, data, tmp_path, command, file, options, rival):
     assert run("run", command, data / file, *options.split(), "--runs", 4)[0] == 0
     regret = final_regrets(tmp_path / "bayesband-results")
     assert regret["Default"] < regret[rival] / 2
+
+
+def test_a_finished_table_is_replayed(run, write, tmp_path):
+    table = "x,y,loss\n" + "".join(
+        f"{x},{y},{(x - 3) ** 2 + y}\n" for x in range(15) for y in range(9)
+    )
+    options = "--target", "loss", "--minimize", "--rounds", 16, "--runs", 3, "--batch", 2
+    assert "best of 135 designs" in run("run", "pool", write(table + "3,0,1\n4,4,\n"), *options)[1]
+    regret = final_regrets(tmp_path / "bayesband-results")
+    assert regret["Default"] == 0 < regret["Random"]
+
+
+def test_readings_in_any_layout(run, write, rng):
+    readings = pd.DataFrame(rng.normal(size=(30, 2)) @ rng.normal(size=(2, 6)) + 20).round(3)
+    layouts = [
+        readings.to_csv(header=False, index=False),
+        readings.T.to_csv(header=False, index=False),
+        readings.to_csv(header=[7001, 7005, 7002, 7010, 7003, 7004], index=False),
+        readings.add_prefix("s").rename_axis("Time").to_csv(sep=";", decimal=","),
+    ]
+    tables = [run("run", "sensors", write(text), "--rounds", 5, "--runs", 3)[1] for text in layouts]
+    assert "6 sensors" in tables[0] and len({table.split("\n", 1)[1] for table in tables}) == 1
+
+
+@pytest.mark.parametrize(
+    ("file", "option", "found"),
+    [
+        ("intel-lab/intelTemperatureTrain.csv", "--seed=0", "highest of 50 sensors"),
+        ("metr-la/los_speed.csv", "--minimize", "lowest of 207 sensors (columns; prior from 1,344"),
+    ],
+)
+def test_public_sensors(run, data, file, option, found):
+    assert found in run("run", "sensors", data / file, option, "--runs", 3)[1]

@@ -93,7 +93,7 @@ def place_sensors(
 
 
 def information_bound(posterior: GaussianPosterior, rounds: int) -> Tensor:
-    """For t = 1 to `rounds`, a bound on gamma_t, the most that t observations can tell, [rounds]."""
+    """Bounds [rounds] on gamma_t, the most that t = 1, 2, ... observations can tell."""
     pending = _open_arms(posterior, 1, None, ())[1]
     gains = allocate((as_count(rounds, "rounds"),), posterior.device)
     for t, (_, gain) in enumerate(islice(_greedy(posterior, _variance, None, pending), rounds)):

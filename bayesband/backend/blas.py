@@ -18,6 +18,6 @@ def _controller() -> Any:
 def single_threaded_scipy() -> AbstractContextManager[object]:
     """For loops that call SciPy and torch in turn.
 
-    Each library's idle threads spin while the other works, which makes such a loop ten times slower.
+    Each library's idle threads spin while the other works, making such a loop ten times slower.
     """
     return _controller().limit(limits=1)

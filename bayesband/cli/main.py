@@ -42,8 +42,8 @@ def suggest(
 ) -> None:
     """Print the experiments to run next, as CSV.
 
-    Rows whose target is empty are the candidates. Write "pending" or "failed" as the target of a row
-    that is under way or gave no outcome. The table is never changed.
+    Rows whose target is empty are the candidates. Write "pending" or "failed" as the target of a
+    row that is under way or gave no outcome. The table is never changed.
     """
     from bayesband.cli import suggest
     from bayesband.readers.experiments import read_experiments

@@ -69,6 +69,7 @@ def sensors(
     }
     title = (
         f"Finding the {'highest' if maximize else 'lowest'} of {problem.num_arms:,} sensors "
-        f"({'rows' if in_rows else 'columns'}; prior from {len(earlier):,} times, runs from {len(later):,})"
+        f"({'rows' if in_rows else 'columns'}; prior from {len(earlier):,} times, "
+        f"runs from {len(later):,})"
     )
     return Study(title, problem, policies)

@@ -39,7 +39,7 @@ class Candidates(Space):
             raise ValueError("no candidate meets the constraints")
 
     def identify(self, rows: pd.DataFrame, trials: list[Trial]) -> list[Trial]:
-        """Of equal candidates: the one with the row's label, or else a pending or an untried one."""
+        """Of equal candidates: the one with the row's label, else a pending or an untried one."""
         designs, found, index = self.columns.read(rows), [], self._table.index
         status = {trial.number: trial.status for trial in trials}
         labelled = index.get_indexer(rows.index) if index.is_unique else np.full(len(rows), -1)
@@ -103,7 +103,7 @@ class Candidates(Space):
 
     @cached_property
     def _by_digest(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A random projection of the designs onto [-1, 1], sorted: close designs are close in it."""
+        """A random projection of the designs onto [-1, 1], sorted: close ones stay close."""
         sizes = np.abs(self._designs).max(0)
         weights = np.random.default_rng(0).uniform(0.5, 1, len(sizes)) / len(sizes)
         weights /= np.where(sizes > 0, sizes, 1.0)

@@ -87,7 +87,7 @@ class Optimizer:
         return self._space.frame(trials[-n:])
 
     def tell(self, rows: Any, values: ArrayLike) -> None:
-        """Record one outcome for each of `rows`, a DataFrame or dict that is matched by column name.
+        """Record one outcome for each of `rows`, a DataFrame or dict matched by column name.
 
         Rows need not come from `ask`, and a row told again is a replicate. A Series of values with
         the rows' labels is matched by label; anything else by position.
@@ -144,7 +144,7 @@ class Optimizer:
         return self._space.count_open(self._trials)
 
     def predict(self, rows: Any) -> pd.DataFrame:
-        """The `mean` and `std` of the noise-free outcome at `rows`, which need not be candidates."""
+        """The `mean` and `std` of the noise-free outcome at `rows`, candidates or not."""
         rows = self._columns.as_frame(rows)
         designs = self._columns.read(rows)
         if np.isnan(designs).any():

@@ -31,7 +31,7 @@ class Space(ABC):
 
     @abstractmethod
     def identify(self, rows: pd.DataFrame, trials: list[Trial]) -> list[Trial]:
-        """A trial for each of a user's rows, with the number of a pending one that it is, if any."""
+        """A trial for each of a user's rows, numbered as the pending one that it is, if any."""
 
     @abstractmethod
     def count_open(self, trials: list[Trial]) -> float:

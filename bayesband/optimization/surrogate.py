@@ -26,14 +26,14 @@ RULES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 # Both as shares of the signal variance. A pending design counts as known almost exactly, or noisy
 # data would make a batch of near copies look worthwhile.
-_PENDING_NOISE, _FAILURE_NOISE = 1e-6, 0.01
-# The power of the chance of success by which improvement is weighed. At 1, a region that always
-# fails keeps its promise, and is tried again and again once the rest has been learned.
-_CAUTION = 8
+_PENDING_NOISE, _FAILURE_NOISE = 1e-6, 0.05
+# A region that always fails keeps its promise, so weighing by the chance of success alone would
+# return to it once the rest has been learned. Above this risk, a design is a last resort.
+_MOST_RISK, _LAST_RESORT = 0.4, 1e12
 
 
 class Surrogate:
-    """A Gaussian process on standardised outcomes, of which more is better. Replicates are pooled."""
+    """A Gaussian process on standardised outcomes (more is better), with replicates pooled."""
 
     def __init__(
         self, columns: Columns, trials: list[Trial], prior: MaternProcess, refit: bool
@@ -58,7 +58,7 @@ class Surrogate:
         return self._in_unit(*self._process.predict(self._columns.coordinates(designs)))
 
     def left_out(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each tested design's mean outcome as the others predict it, and the standard deviation."""
+        """Each tested design's mean outcome as the others predict it, with its deviation."""
         errors, variances = self._process.left_out()
         return self._in_unit(self._values - errors, variances)
 
@@ -81,7 +81,8 @@ class Surrogate:
             mean, variance = process.predict(points)
             scores = RULES[rule](mean - best, variance.sqrt())
             if risk is not None:
-                scores += _CAUTION * torch.log1p(-risk.predict(points)[0].clamp(0, 1 - 1e-9))
+                chance = risk.predict(points)[0].clamp(0, 0.99)
+                scores += torch.log1p(-chance) - _LAST_RESORT * (chance - _MOST_RISK).relu()
             return scores.numpy()
 
         return merit

@@ -66,7 +66,7 @@ def to_botorch(posterior: GaussianPosterior) -> Model:
     """
     if not isinstance(posterior, GaussianPosterior):
         raise ValueError(
-            f"to_botorch needs a GaussianProcess or a BayesianLinear, not {type(posterior).__name__}"
+            f"to_botorch needs a GaussianProcess or BayesianLinear, not {type(posterior).__name__}"
         )
     posterior.process()
     return PosteriorModel(posterior)

@@ -18,8 +18,8 @@ def read_readings(
 ) -> tuple[pd.DataFrame, bool]:
     """The readings with a column for each sensor, and whether the file had them in rows.
 
-    By default sensors are columns if there is a header, and otherwise the shorter side. Text columns
-    and a column of times are left out.
+    By default sensors are columns if there is a header, and otherwise the shorter side. Text
+    columns and a column of times are left out.
     """
     table = Table(read_sheet_or_text(path), path)
     names = table.layout.names

@@ -29,7 +29,7 @@ class Outcomes(NamedTuple):
         return Outcomes(counts, means, np.bincount(groups, self.squares + between))
 
     def unit(self) -> tuple[float, float]:
-        """A centre and a scale. While all outcomes are equal, their size is the only hint of one."""
+        """A centre and a scale. While all outcomes are equal, their size is the only hint."""
         if len(self.means) == 0:
             return 0.0, 1.0
         centre = float(self.means.mean())

@@ -19,7 +19,7 @@ _TAIL_POWER = 3
 
 @lru_cache(maxsize=16)
 def _spectrum(dimensions: int, nu: float, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Frequencies [d, F] and amplitudes [F]. They are fixed, so that the caller's normals decide."""
+    """Frequencies [d, F] and amplitudes [F], fixed so that the caller's normals decide."""
     from scipy import special
 
     count, chance = NUM_FEATURES // 2, np.random.default_rng(0)

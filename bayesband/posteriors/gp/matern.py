@@ -1,7 +1,8 @@
 """The default kernel, Matérn 5/2 with a lengthscale for each input, and its fit to data.
 
-A choice also gets an effect of its own, the same whatever the other inputs are. The kernel is written out here with its gradient because autograd through GPyTorch costs ten times as much
-at the sizes of a laboratory's data, where a fit is most of a step's time.
+A choice also gets an effect of its own, the same whatever the other inputs are. The kernel is
+written out here with its gradient: at the sizes of a laboratory's data, the overhead of autograd
+through GPyTorch would be most of a step's time.
 """
 
 from __future__ import annotations
@@ -59,7 +60,8 @@ class Inputs(NamedTuple):
 
 class MaternProcess(Process):
     """`logs` holds the logarithms of the lengthscales and of the variances of the choices' effects,
-    the signal and the noise, all for scaled inputs and outcomes. `centre` and `scale` give the outcomes' unit."""
+    the signal and the noise, all for scaled inputs and outcomes. `centre` and `scale` give the
+    outcomes' unit."""
 
     def __init__(
         self,

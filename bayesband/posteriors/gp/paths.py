@@ -37,7 +37,7 @@ class SamplePaths:
     def top_k(
         self, k: int, points: ArrayLike | None = None, *, maximize: bool = True
     ) -> tuple[Tensor, Tensor]:
-        """Each path's k best values and their row numbers, both [n, k], without ever holding all."""
+        """Each path's k best values and their row numbers, both [n, k], in bounded memory."""
         points = self._points(points)
         if as_count(k, "k") > len(points):
             raise ValueError(f"k={k} is above the number of points, {len(points)}")

@@ -45,7 +45,7 @@ class PoolPrior:
         return self._evaluate(arms, part)
 
     def sites(self, arms: np.ndarray, amounts: np.ndarray) -> tuple[Tensor, Tensor]:
-        """For sums [n, W]: their m distinct arms, encoded, and each sum's amount of each, [n, m]."""
+        """For sums [n, W]: their m distinct arms, encoded, and their amounts, [n, m]."""
         distinct, places = np.unique(arms, return_inverse=True)
         design = np.zeros((len(arms), len(distinct)))
         np.add.at(design, (np.arange(len(arms))[:, None], places.reshape(arms.shape)), amounts)

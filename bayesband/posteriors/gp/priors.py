@@ -154,7 +154,7 @@ def _semi_definite(matrix: Tensor) -> Tensor:
 
 
 def process_of_botorch(model: Any, probes: Tensor) -> tuple[Process, float]:
-    """The model's posterior, and the noise of its observations. `probes` [M, d] check the result."""
+    """The model's posterior, and its observations' noise. `probes` [M, d] check the result."""
     from botorch.models.transforms import Standardize
     from gpytorch.models import ExactGP
 

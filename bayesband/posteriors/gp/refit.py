@@ -21,7 +21,7 @@ def refit(
     noise_variance: Tensor,
     given_noise: float | None,
 ) -> tuple[list[PoolPrior], Tensor]:
-    """New priors and noise variances [runs], in which the runs that are `due` have been refitted."""
+    """New priors and noise variances [runs], with the runs that are `due` refitted."""
     noise_variance = noise_variance.clone()
     if isinstance(priors[0].process, MaternProcess):
         priors = priors * (len(noise_variance) // len(priors))
