@@ -28,7 +28,7 @@ from bayesband.backend.arrays import (
 )
 from bayesband.feedback import Cascade, DependentClick, Total
 from bayesband.graph import Graph
-from bayesband.oracles.base import Oracle
+from bayesband.oracles.base import Oracle, as_oracle
 from bayesband.oracles.fractional import UnitBall
 from bayesband.oracles.top_k import TopK
 from bayesband.policy import Policy
@@ -83,7 +83,7 @@ def llr(
     `k` is the most arms that an action uses, by default as the oracle tells. Actions may be
     fractional.
     """
-    k = oracle.most_arms(num_arms) if k is None else as_count(k, "k")
+    k = as_oracle(oracle).most_arms(num_arms) if k is None else as_count(k, "k")
     return _hoeffding(num_arms, oracle, UCB1(k + 1, lag=0, max_outcome=max_outcome), seed)
 
 
@@ -214,7 +214,7 @@ def comb_lin_ucb(
     norms of at most 1.
     """
     posterior = BayesianLinear(features, prior_std, noise_std)
-    slots = oracle.most_arms(posterior.num_arms)
+    slots = as_oracle(oracle).most_arms(posterior.num_arms)
     beta = _linear_multiplier(c, horizon, slots, posterior.num_features, prior_std, noise_std) ** 2
     return Policy(posterior, UCB(beta), oracle, seed=seed)
 

@@ -141,3 +141,10 @@ class FullInformation(Feedback):
     def plan_revealed(self, program: Program, arms: Tensor, num_arms: int) -> Tensor:
         every = program.buffer(arms.shape[1], num_arms, dtype=torch.int64)
         return every.copy_(torch.arange(num_arms, device=program.device))
+
+
+def as_feedback(feedback: object) -> Feedback:
+    """`None` is the default, `SemiBandit()`."""
+    if feedback is not None and not isinstance(feedback, Feedback):
+        raise ValueError(f"feedback must be an object such as SemiBandit(), not {feedback!r}")
+    return feedback or SemiBandit()

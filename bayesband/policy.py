@@ -13,9 +13,9 @@ from bayesband.backend.arrays import CPU, LARGEST, ArrayLike, as_finite, owned
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
 from bayesband.backend.streams import lane_state, next_uniform
-from bayesband.feedback import ClickFeedback, Feedback, Played, SemiBandit, Total
+from bayesband.feedback import ClickFeedback, Feedback, Played, Total, as_feedback
 from bayesband.learner import Learner
-from bayesband.oracles.base import Oracle
+from bayesband.oracles.base import Oracle, as_oracle
 from bayesband.posteriors.base import Posterior
 from bayesband.posteriors.gaussian import GaussianPosterior
 
@@ -48,11 +48,6 @@ def _prepare_score(
     out[run, arm] = clipped + noise if clipped + noise <= high else clipped - noise
 
 
-def _require(part: object, kind: type, name: str, example: str) -> None:
-    if not isinstance(part, kind):
-        raise ValueError(f"{name} must be an object such as {example}, not {part!r}")
-
-
 class Policy(Learner):
     """Scores the arms with `acquisition` over `posterior`, and lets `oracle` choose.
 
@@ -70,10 +65,11 @@ class Policy(Learner):
         weights: ArrayLike | None = None,
         seed: int | None = None,
     ) -> None:
-        feedback = SemiBandit() if feedback is None else feedback
-        _require(posterior, Posterior, "posterior", "BetaBernoulli(10)")
-        _require(oracle, Oracle, "oracle", "TopK(3)")
-        _require(feedback, Feedback, "feedback", "SemiBandit()")
+        if not isinstance(posterior, Posterior):
+            raise ValueError(
+                f"posterior must be an object such as NormalGamma(9), not {posterior!r}"
+            )
+        oracle, feedback = as_oracle(oracle), as_feedback(feedback)
         self.acquisition = acquisition
         self._rule = (
             acquisition if isinstance(acquisition, Acquisition) else FromFunction(acquisition)
@@ -86,7 +82,7 @@ class Policy(Learner):
         self.weights = as_weights(weights, posterior.num_arms)
         accepted = accepted.meet(feedback.outcome_range)
         super().__init__(posterior, oracle, feedback, accepted, seed, self._rule.memory_size)
-        self._check_feedback()
+        self._check_parts()
 
     @property
     def posterior(self) -> Posterior:
@@ -112,8 +108,13 @@ class Policy(Learner):
             self.posterior.plan_update(program, arms.flatten(1), values.flatten(1))
             self._rule.plan_remember(program, self.posterior, arms, values, self._memory)
 
-    def _check_feedback(self) -> None:
+    def _check_parts(self) -> None:
         feedback, oracle, posterior = self.feedback, self.oracle, self.posterior
+        if self._rule.only_ranks and (oracle.adds_scores or self.weights is not None):
+            raise ValueError(
+                f"{self.acquisition!r} only ranks the arms; its scores cannot be weighted, or "
+                "added up over an action"
+            )
         if isinstance(feedback, ClickFeedback) and oracle.fractional:
             raise ValueError(f"{feedback!r} needs a list of items, but {oracle!r} gives amounts")
         if not isinstance(feedback, Total):

@@ -52,6 +52,16 @@ def test_totals_equal_dense_algebra(kind, as_log, fractional, device, rng):
     assert_draws_have(posterior, covariance)
 
 
+def test_a_posterior_takes_totals_directly():
+    posterior = bb.BayesianLinear(POINTS, 1.0, 0.3)
+    posterior.update_total([0, 2], 1.5)
+    posterior.update_total([[1, -1], [3, 4]], [0.2, 0.9])
+    design = np.array([[1, 0, 1, 0, 0, 0], [0, 1, 0, 0, 0, 0], [0, 0, 0, 1, 1, 0]])
+    assert_close(posterior.mean, conditioned(POINTS @ POINTS.T, design, [1.5, 0.2, 0.9], 0.3)[0])
+    with pytest.raises(ValueError, match="shape"):
+        posterior.update_total([0, 2], [1.0, 2.0])
+
+
 def test_the_default_learns_from_totals_alone(device):
     problem = bb.problems.Gaussian([600, 603, 601, 607, 602], bb.TopK(2), 1, feedback=bb.Total())
     regret = final_regret(problem, bb.default_policy(problem), rounds=500, runs=6, device=device)

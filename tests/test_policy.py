@@ -107,6 +107,7 @@ def test_a_call_that_raises_changes_nothing(call, error, cause, device):
         ((bb.BetaBernoulli(3), bb.Thompson, bb.TopK(1)), "acquisition must be"),
         ((bb.BetaBernoulli(3), bb.TopK(1), bb.Thompson()), "oracle must be"),
         ((bb.BetaBernoulli(3), bb.Thompson(), bb.TopK(1), bb.Cascade), "feedback must be"),
+        ((bb.NormalGamma(2), bb.ExpectedImprovement(), bb.Knapsack([1, 1], 2)), "only ranks"),
         ((bb.BayesianLinear([[1.0]]), bb.UCB1(), bb.TopK(1)), "UCB1 does not work"),
         ((bb.NormalGamma(3), bb.Thompson(), bb.ShortestPath(DIAMOND, "s", "t")), "5 arms, not 3"),
     ],

@@ -103,6 +103,14 @@ def test_a_learned_beta_prior_describes_the_unseen_arms(alpha, beta, rng):
     assert posterior.variance[-1].sqrt() == pytest.approx(truth.std(), rel=0.25)
 
 
+def test_beta_quantiles_over_the_whole_range_of_priors(rng):
+    alpha, beta = 10 ** rng.uniform(-8, 10, (2, 3000))
+    for q in (1e-9, 0.3, 0.5, 0.999):
+        assert_close(
+            bb.BetaBernoulli(3000, alpha, beta).quantile(q), stats.beta.ppf(q, alpha, beta), 1e-6
+        )
+
+
 def test_beta_draws_are_independent():
     posterior = bb.BetaBernoulli(6, 5, 5)
     assert_draws_have(posterior, np.diag(posterior.variance))
@@ -179,6 +187,7 @@ def test_a_million_outcomes_under_an_offset_keep_their_spread(rng):
         (lambda: bb.BetaBernoulli(2.5), "whole number"),
         (lambda: bb.BetaBernoulli(10**12), "limit"),
         (lambda: bb.BetaBernoulli(3, alpha=0), "alpha must be positive"),
+        (lambda: bb.BetaBernoulli(3, beta=1e18), "beta must be in"),
         (lambda: bb.BetaBernoulli(3, beta=math.inf), "beta must be finite"),
         (lambda: bb.BetaBernoulli(3, alpha=[1, 2]), "alpha has shape"),
         (lambda: bb.NormalGamma(3, math.nan), "prior_mean must be finite"),

@@ -34,6 +34,8 @@ class Acquisition(Frozen, ABC):
     needs: ClassVar[type] = Posterior
     memory_size: ClassVar[int] = 0
     """How many numbers a policy keeps for this rule in each run. They start at 0."""
+    only_ranks: ClassVar[bool] = False
+    """Whether the scores are in some other unit than the outcomes."""
     bonus_per_arm = False
     """Whether each arm gets its own optimism, which is sound only if each is observed."""
     outcome_range: Range = REAL

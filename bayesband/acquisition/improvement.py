@@ -36,6 +36,7 @@ def log_expected_improvement(lead: Tensor, std: Tensor) -> Tensor:
 
 class _Improvement(Acquisition):
     bonus_per_arm = True
+    only_ranks = True
 
     def __init__(self, best: float | None = None, margin: float = 0.0) -> None:
         self.best = None if best is None else as_scalar(best, "best")

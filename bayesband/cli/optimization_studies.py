@@ -60,8 +60,7 @@ def sensors(
     rules = {
         "GP-UCB": bb.UCB(bb.schedules.FinitePool(scale=_PAPERS_SCALE)),
         "GP Thompson": bb.Thompson(),
-        "Expected improvement": bb.ExpectedImprovement(),
-        "Probability of improvement": bb.ProbabilityOfImprovement(),
+        "Probability of improvement": bb.ProbabilityOfImprovement(margin=2 * problem.noise_std),
         "Mean only": bb.Greedy(),
     }
     policies: dict[str, Learner] = {

@@ -7,6 +7,7 @@ import copy
 import numpy as np
 
 from bayesband.acquisition.guarded import GuardedThompson
+from bayesband.acquisition.improvement import ExpectedImprovement
 from bayesband.adversarial import AdversarialPath
 from bayesband.backend.arrays import CPU, check_size
 from bayesband.backend.intake import BINARY
@@ -16,6 +17,7 @@ from bayesband.oracles.paths import ShortestPath
 from bayesband.policy import Policy
 from bayesband.posteriors.base import Posterior
 from bayesband.posteriors.beta_bernoulli import BetaBernoulli
+from bayesband.posteriors.gp.posterior import GaussianProcess
 from bayesband.posteriors.linear import BayesianLinear
 from bayesband.posteriors.normal_gamma import NormalGamma
 from bayesband.problems.adversarial import Adversarial
@@ -25,16 +27,19 @@ from bayesband.problems.base import Problem, as_problem
 def default_policy(problem: Problem, *, seed: int | None = None) -> Learner:
     """Our best policy for `problem`, from its structure and features and never its true values.
 
-    It is `GuardedThompson` over a posterior that learns its own prior; against an adversary, it is
-    `AdversarialPath` with no horizon.
+    It is `GuardedThompson` over a posterior that learns its own prior. For one arm at a time under
+    a Gaussian process it is `ExpectedImprovement`, and against an adversary `AdversarialPath`.
     """
     oracle = as_problem(problem).oracle
     if isinstance(problem, Adversarial):
         if not isinstance(oracle, ShortestPath):
             raise ValueError("against an adversary there is a default only for ShortestPath")
         return AdversarialPath(oracle.graph, oracle.source, oracle.target, seed=seed)
-    parts = _posterior(problem), GuardedThompson(), oracle, problem.feedback
-    return Policy(*parts, weights=problem.weights, seed=seed)
+    is_search = isinstance(problem.prior, GaussianProcess) and not oracle.combines(problem.num_arms)
+    rule = ExpectedImprovement() if is_search and problem.weights is None else GuardedThompson()
+    return Policy(
+        _posterior(problem), rule, oracle, problem.feedback, weights=problem.weights, seed=seed
+    )
 
 
 def _posterior(problem: Problem) -> Posterior:

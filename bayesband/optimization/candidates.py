@@ -34,7 +34,9 @@ class Candidates(Space):
         self.columns = columns or Columns(Column.from_cells(table[name]) for name in table.columns)
         self._designs = self.columns.read(table)
         self._coordinates = self.columns.coordinates(self._designs)
-        self._feasible = Constraints(constraints, self.columns).hold(self._designs)
+        self._feasible = Constraints(constraints, self.columns).hold(
+            self._designs, _MATCH_TOLERANCE
+        )
         if not self._feasible.any():
             raise ValueError("no candidate meets the constraints")
 

@@ -34,10 +34,10 @@ class Constraints:
     def __bool__(self) -> bool:
         return len(self._limits) > 0
 
-    def hold(self, designs: np.ndarray) -> np.ndarray:
+    def hold(self, designs: np.ndarray, tolerance: float = 1e-11) -> np.ndarray:
         """Whether each of `designs` [N, P] meets them all."""
         excess = self._places(designs) @ self._matrix.T - self._limits
-        return (np.where(self._equal, np.abs(excess), excess) <= 1e-11).all(1)
+        return (np.where(self._equal, np.abs(excess), excess) <= tolerance).all(1)
 
     def repair(self, designs: np.ndarray) -> np.ndarray:
         """Nearby designs that meet them. Rounding a discrete input can leave some that do not."""

@@ -65,6 +65,8 @@ def _sum_means(run: int, action: Array, means: Array, out: Array) -> None:
 class Oracle(Frozen, ABC):
     """Chooses the feasible set of arms with the greatest, or the least, total score."""
 
+    adds_scores: ClassVar[bool] = True
+    """False where only the order of the scores matters, or where a user's code decides."""
     fractional: ClassVar[bool] = False
     """Whether an action is an amount of every arm, and not a list of arms."""
 
@@ -221,3 +223,9 @@ class Oracle(Frozen, ABC):
         action = self.plan(program, checked, available)
         mask = available.view(shape) if masked else available
         return program, Port(scores.view(shape)), Port(mask), Port(action.view(*batch, -1))
+
+
+def as_oracle(oracle: object) -> Oracle:
+    if not isinstance(oracle, Oracle):
+        raise ValueError(f"oracle must be an object such as TopK(3), not {oracle!r}")
+    return oracle

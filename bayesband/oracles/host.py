@@ -54,6 +54,8 @@ class HostOracle(Oracle):
 class FunctionOracle(HostOracle):
     """See `Oracle.from_function`."""
 
+    adds_scores = False
+
     def __init__(
         self, function: Callable[..., Any], maximize: bool, score_range: tuple[float, float]
     ) -> None:
@@ -89,6 +91,8 @@ class Matroid(HostOracle):
 
     `is_independent(arms)` takes a list of arms. The answer is exact if it describes a matroid.
     """
+
+    adds_scores = False
 
     def __init__(
         self, num_arms: int, is_independent: Callable[[list[int]], bool], maximize: bool = True

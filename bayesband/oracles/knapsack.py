@@ -57,6 +57,26 @@ def _relax(
 
 
 @routine
+def _queue_clearest_first(
+    run: int,
+    scores: Array,
+    available: Array,
+    costs: Array,
+    budget: float,
+    price: float,
+    heap: tuple[Array, Array],
+) -> int:
+    """Arms that gain or lose much leave one set standing, so the front grows only near the end."""
+    size = 0
+    for arm in range(costs.shape[0]):
+        if _is_useful(run, arm, scores, available, costs, budget):
+            gain = scores[run, arm] - price * costs[arm]
+            heap_push(heap[0][run], heap[1][run], size, -abs(gain), arm)
+            size += 1
+    return size
+
+
+@routine
 def _pack(
     run: int,
     scores: Array,
@@ -79,10 +99,12 @@ def _pack(
     last_arm, extends = scratch[3][run], scratch[4][run]
     spent[0, 0], worth[0, 0], sets[0, 0] = 0.0, 0.0, 0
     old, size, stored, least_gain = 0, 1, 1, -allowance
-    for arm in range(costs.shape[0]):
+    keys, arms = heap[0][run], heap[1][run]
+    for left in range(
+        _queue_clearest_first(run, scores, available, costs, budget, price, heap), 0, -1
+    ):
+        arm = heap_pop(keys, arms, left)[1]
         cost, score = costs[arm], scores[run, arm]
-        if not _is_useful(run, arm, scores, available, costs, budget):
-            continue
         least_gain += max(score - price * cost, 0.0)
         new, without, extended, kept, best = 1 - old, 0, 0, 0, -1.0
         while True:
@@ -107,11 +129,11 @@ def _pack(
         old, size = new, kept
     length, node = 0, sets[old, size - 1]
     while node != 0:
+        heap_push(keys, arms, length, 1.0 * last_arm[node], last_arm[node])
         length, node = length + 1, extends[node]
     pad_from(action, run, length)
-    node = sets[old, size - 1]
-    for slot in range(length - 1, -1, -1):
-        action[run, slot], node = last_arm[node], extends[node]
+    for slot in range(length):
+        action[run, slot] = heap_pop(keys, arms, length - slot)[1]
 
 
 class Knapsack(Oracle):

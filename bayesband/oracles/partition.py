@@ -50,6 +50,8 @@ class PartitionMatroid(Oracle):
     `capacities` as a dict or as one number for all.
     """
 
+    adds_scores = False
+
     def __init__(self, groups: Any, capacities: Any, maximize: bool = True) -> None:
         codes, limits = _numbered(groups, capacities)
         if limits.min() < 0:

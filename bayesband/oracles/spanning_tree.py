@@ -88,6 +88,8 @@ class SpanningTree(Oracle):
     The direction of the edges is ignored.
     """
 
+    adds_scores = False
+
     def __init__(self, graph: Graph, maximize: bool = False) -> None:
         self.graph = as_graph(graph)
         super().__init__(maximize, graph.num_edges)

@@ -57,6 +57,8 @@ class TopK(Oracle):
     the i-th best arm at position `order[i]`.
     """
 
+    adds_scores = False
+
     def __init__(
         self, k: int, maximize: bool = True, *, order: str | Sequence[int] = "best_first"
     ) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import ArrayLike, as_count, as_positive, device_of
+from bayesband.backend.arrays import ArrayLike, as_count, as_finite, as_positive, device_of
 from bayesband.backend.intake import UNIT
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, reordering_routine, routine, row_of
@@ -15,6 +15,8 @@ from bayesband.backend.streams import Stream, lane_state
 from bayesband.posteriors.base import batch_of, per_arm
 from bayesband.posteriors.independent import IndependentPosterior, arm_of
 
+# Beyond these, the log-gamma function is too coarse for quantiles.
+_SHAPE_RANGE = 1e-8, 1e10
 _FITTING_STEPS = 3
 # A learned prior's lesser shape. Any larger, and its tail is too thin to expect a few good arms
 # among many poor ones.
@@ -119,7 +121,8 @@ class BetaBernoulli(IndependentPosterior):
             raise ValueError("give both alpha and beta, or leave both None to learn the prior")
         if self._learns_prior:
             alpha = beta = 1.0
-        alpha, beta = as_positive(alpha, "alpha"), as_positive(beta, "beta")
+        alpha = as_finite(as_positive(alpha, "alpha"), "alpha", *_SHAPE_RANGE)
+        beta = as_finite(as_positive(beta, "beta"), "beta", *_SHAPE_RANGE)
         super().__init__(num_arms, batch_of(num_arms, alpha=alpha, beta=beta), device)
         shape = (*self.batch_shape, num_arms)
         self._alpha, self._beta = per_arm(alpha, shape, device), per_arm(beta, shape, device)

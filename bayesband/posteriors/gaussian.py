@@ -8,7 +8,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import ArrayLike, allocate, as_scale
+from bayesband.backend.arrays import ArrayLike, allocate, as_indices, as_numbers, as_scale
+from bayesband.backend.intake import Intake, as_rounds
 from bayesband.backend.program import Program
 from bayesband.posteriors.base import Posterior
 from bayesband.posteriors.gp.paths import SamplePaths
@@ -31,6 +32,24 @@ class GaussianPosterior(Posterior):
     def noise_std(self) -> Tensor:
         """The noise of one observation, as given or as learned so far, [...]."""
         return self._shaped(self._noise_variance.sqrt())
+
+    def update_total(self, arms: ArrayLike, total: ArrayLike) -> None:
+        """Observe one noisy `total` [...] of the means of `arms` [..., K], or a log of N such."""
+        arms, total = as_indices(arms, "arms"), as_numbers(total, "total")
+        indices = as_rounds(arms, self.batch_shape, "arms")
+        totals = as_rounds(total[..., None], self.batch_shape, "total")
+        if totals.shape != (*indices.shape[:2], 1) or indices.size == 0:
+            raise ValueError(f"arms has shape {arms.shape}, but total has shape {total.shape}")
+
+        def plan(program: Program, _: Tensor, terms: Tensor, values: Tensor) -> None:
+            ones = program.buffer(*terms.shape[1:], fill=1.0)
+            self.plan_update_sums(program, terms, ones, values[:, :, 0])
+
+        with self.plans.lock:
+            settings = self.device, indices.shape, self.num_arms, self.outcome_range, plan, 1
+            self.plans.get(("total", indices.shape), Intake, *settings, size=indices.size)(
+                indices, totals
+            )
 
     def predict(self, points: ArrayLike) -> tuple[Tensor, Tensor]:
         """The mean and the variance [M] of the function at any `points` [M, d]."""

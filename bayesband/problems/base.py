@@ -12,9 +12,9 @@ from bayesband.backend.arrays import CPU, ArrayLike, as_finite, owned
 from bayesband.backend.intake import Range
 from bayesband.backend.program import Frozen, Program
 from bayesband.backend.routine import Array, routine, row_of
-from bayesband.feedback import ClickFeedback, Feedback, Total
+from bayesband.feedback import ClickFeedback, Feedback, Total, as_feedback
 from bayesband.learner import Learner
-from bayesband.oracles.base import Oracle
+from bayesband.oracles.base import Oracle, as_oracle
 from bayesband.posteriors.base import Posterior
 
 # Two equally good actions can differ by this much, from summing in another order.
@@ -63,21 +63,21 @@ class Problem(Frozen, ABC):
         self,
         shape: tuple[int, ...],
         oracle: Oracle,
-        feedback: Feedback,
+        feedback: Feedback | None,
         outcome_range: Range,
         features: ArrayLike | None,
     ) -> None:
         """`shape` is that of the true values: [L], or [runs, L] for a world per run."""
         if len(shape) not in (1, 2) or 0 in shape:
             raise ValueError(f"true values must be [L] or [runs, L], but have shape {shape}")
-        if not isinstance(oracle, Oracle):
-            raise ValueError(f"oracle must be an object such as TopK(3), not {oracle!r}")
-        if not isinstance(feedback, Feedback):
-            raise ValueError(f"feedback must be an object such as SemiBandit(), not {feedback!r}")
         self.num_arms = shape[-1]
         self.runs = shape[0] if len(shape) == 2 else None
-        oracle.check_num_arms(self.num_arms)
-        self.oracle, self.feedback, self.outcome_range = oracle, feedback, outcome_range
+        as_oracle(oracle).check_num_arms(self.num_arms)
+        self.oracle, self.feedback, self.outcome_range = (
+            oracle,
+            as_feedback(feedback),
+            outcome_range,
+        )
         self.features = None if features is None else self._as_features(features)
 
     def check_learner(self, learner: Learner) -> None:

@@ -14,7 +14,7 @@ from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine, row_of
 from bayesband.backend.samplers import next_normal
 from bayesband.backend.streams import lane_state, next_uniform, numpy_generators
-from bayesband.feedback import ClickFeedback, Feedback, SemiBandit
+from bayesband.feedback import ClickFeedback, Feedback
 from bayesband.oracles.base import Oracle
 from bayesband.policy import as_weights
 from bayesband.posteriors.base import Posterior
@@ -67,7 +67,7 @@ class FixedMeans(Problem):
     ) -> None:
         if isinstance(feedback, ClickFeedback):
             raise ValueError("the value of a list under clicks is not a sum; use problems.Ranking")
-        super().__init__(means.shape, oracle, feedback or SemiBandit(), outcome_range, features)
+        super().__init__(means.shape, oracle, feedback, outcome_range, features)
         self.means = owned(means, CPU)
         self.weights = as_weights(weights, self.num_arms)
         self._worth = as_table(means if self.weights is None else means * self.weights.numpy())

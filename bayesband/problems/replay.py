@@ -11,7 +11,7 @@ from bayesband.backend.intake import BINARY, Range
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, Bits, routine
 from bayesband.backend.streams import lane_state, next_uniform
-from bayesband.feedback import ClickFeedback, Feedback, SemiBandit
+from bayesband.feedback import ClickFeedback, Feedback
 from bayesband.oracles.base import Oracle
 from bayesband.oracles.top_k import TopK
 from bayesband.problems.base import Problem, Turn, as_table
@@ -79,7 +79,6 @@ class Replay(Problem):
         *,
         features: ArrayLike | None = None,
     ) -> None:
-        feedback = SemiBandit() if feedback is None else feedback
         matrix = as_numbers(matrix, "matrix")
         if matrix.ndim != 2 or matrix.size == 0:
             raise ValueError(f"matrix must be [rows, L], but has shape {matrix.shape}")

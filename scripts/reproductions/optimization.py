@@ -36,11 +36,10 @@ def gp_ucb():
     problem = bb.problems.Gaussian(functions, bb.TopK(1), noise_std, prior=prior)
     rules = {
         "GP-UCB, beta / 5": bb.UCB(bb.schedules.FinitePool(0.1, 0.2)),
-        "Expected improvement": bb.ExpectedImprovement(),
-        "Probability of improvement": bb.ProbabilityOfImprovement(),
+        "Expected improvement (the default)": bb.ExpectedImprovement(),
+        "Probability of improvement": bb.ProbabilityOfImprovement(margin=2 * noise_std),
         "Mean only": bb.Greedy(),
         "Variance only": lambda posterior, **_: posterior.variance,
-        "Default": bb.default_policy(problem).acquisition,
     }
     rows = (
         (name, with_error(final_regret(problem, bb.Policy(prior, rule, bb.TopK(1)), 1000, 30)))
