@@ -126,7 +126,10 @@ class Policy(Learner):
             )
         if self.weights is not None:
             raise ValueError("under Total(), fold the weights into the features")
-        if oracle.combines(posterior.num_arms) and self._rule.bonus_per_arm:
+        if not oracle.combines(posterior.num_arms):
+            return
+        posterior.check_totals()
+        if self._rule.bonus_per_arm:
             raise ValueError(
                 f"{self.acquisition!r} gives each arm a bonus, but under Total() the bonus belongs "
                 "to the whole action; use Thompson(), or algorithms.lin_ucb on action vectors"

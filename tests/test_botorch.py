@@ -42,6 +42,14 @@ def test_from_botorch_keeps_the_mean_the_transforms_and_the_data(fixed_noise, de
         assert_close(draws.std(0) / posterior.variance.sqrt(), 1, 0.07)
 
 
+def test_a_poor_new_outcome_does_not_become_the_best_so_far():
+    posterior = bb.GaussianProcess.from_botorch(
+        SingleTaskGP(POOL[:40, :1], VALUES[:40]), POOL[:, :1]
+    )
+    posterior.update(VALUES.argmin(), VALUES.min())
+    assert bb.ProbabilityOfImprovement()(posterior).max() == pytest.approx(0.5)
+
+
 def test_models_that_cannot_be_converted_say_why():
     with pytest.raises(ValueError, match="not Gaussian"):
         bb.GaussianProcess.from_botorch(

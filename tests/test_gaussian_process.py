@@ -108,9 +108,7 @@ def test_duplicate_candidates_that_disagree_never_break_a_factorisation(kernel, 
             "only 199",
         ),
         (
-            lambda: bb.Policy(
-                bb.GaussianProcess(POINTS), bb.Thompson(), bb.TopK(2), bb.Total()
-            ).tell([0, 1], 1),
+            lambda: bb.Policy(bb.GaussianProcess(POINTS), bb.Thompson(), bb.TopK(2), bb.Total()),
             "totals",
         ),
     ],
@@ -187,6 +185,13 @@ def test_improvement_is_over_the_best_observed_mean(sign, device):
     )
     scores = sign * bb.ExpectedImprovement()(posterior, maximize=sign > 0)
     assert_close(scores.exp(), std * (z * stats.norm.cdf(z) + stats.norm.pdf(z)))
+
+
+@pytest.mark.parametrize("rule", [bb.ExpectedImprovement, bb.ProbabilityOfImprovement])
+@pytest.mark.parametrize("best", [12, 50, 1e6])
+def test_hopeless_arms_keep_their_order(rule, best):
+    posterior = bb.GaussianProcess.from_covariance([0, 2, 1, 3], np.eye(4), 1)
+    assert bb.Policy(posterior, rule(best), bb.TopK(4), seed=0).ask().tolist() == [3, 1, 2, 0]
 
 
 def test_schedules():

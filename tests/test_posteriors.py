@@ -124,6 +124,7 @@ def test_inputs_are_copied_and_may_be_any_array():
     posterior.update(np.array([2.0]), [True])
     posterior.update(2, torch.tensor(1, dtype=torch.bfloat16))
     posterior.update([], [])
+    assert bb.BetaBernoulli(1, np.ones(1)[::-1]).mean == 0.5
     assert_close(posterior.mean, [2 / 3, 1 / 3, 3 / 4])
 
 

@@ -77,4 +77,6 @@ class ProbabilityOfImprovement(_Improvement):
     """The chance that an arm beats `best` plus `margin`, as in `ExpectedImprovement`."""
 
     def _merit(self, lead: Tensor, std: Tensor) -> Tensor:
-        return torch.special.ndtr(_deviations(lead, std))
+        z = _deviations(lead, std)
+        # Where the chance underflows, a vanishing number that still rises with z keeps the order.
+        return torch.maximum(torch.special.log_ndtr(z).exp(), 1e-138 / (1 + z.abs()))

@@ -52,9 +52,8 @@ def allocate(
 
 def as_tensor(values: np.ndarray) -> Tensor:
     """A view where torch can share the memory, otherwise a copy."""
-    return torch.from_numpy(
-        values if values.flags.carray else np.require(values, requirements=["C", "W"])
-    )
+    is_shareable = values.flags.carray and min(values.strides, default=0) >= 0
+    return torch.from_numpy(values if is_shareable else np.array(values, order="C"))
 
 
 def owned(values: np.ndarray | Tensor, device: torch.device, runs: int | None = None) -> Tensor:

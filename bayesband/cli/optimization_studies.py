@@ -60,7 +60,7 @@ def sensors(
     rules = {
         "GP-UCB": bb.UCB(bb.schedules.FinitePool(scale=_PAPERS_SCALE)),
         "GP Thompson": bb.Thompson(),
-        "Probability of improvement": bb.ProbabilityOfImprovement(margin=2 * problem.noise_std),
+        "Probability of improvement": bb.ProbabilityOfImprovement(margin=problem.noise_std / 4),
         "Mean only": bb.Greedy(),
     }
     policies: dict[str, Learner] = {

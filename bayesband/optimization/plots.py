@@ -63,7 +63,7 @@ def posterior(
             ax.fill_between(levels[0], mean - 2 * std, mean + 2 * std, alpha=0.2, linewidth=0)
         else:
             ax.errorbar(levels[0], mean, 2 * std, fmt="s", label="Predicted (± 2 std)")
-        label = "Measured" + ", at any value of the other inputs" * (len(columns) > 1)
+        label = "Measured" + " (all designs)" * (len(columns) > 1)
         ax.plot(tested[0], sign * model.outcomes.means, ".", color="gray", label=label)
         ax.set_ylabel("Outcome")
         ax.legend(frameon=False)

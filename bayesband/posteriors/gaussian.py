@@ -73,6 +73,9 @@ class GaussianPosterior(Posterior):
     def freeze(self) -> None:
         """Keep the hyperparameters that have been learned, and learn no more."""
 
+    def check_totals(self) -> None:
+        """Raise if this posterior cannot learn from the total of several arms."""
+
     def snapshot(self) -> Self:
         """An unbatched copy whose hyperparameters stay as they are now."""
         self._require_one_run()

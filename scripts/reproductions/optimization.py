@@ -37,7 +37,7 @@ def gp_ucb():
     rules = {
         "GP-UCB, beta / 5": bb.UCB(bb.schedules.FinitePool(0.1, 0.2)),
         "Expected improvement (the default)": bb.ExpectedImprovement(),
-        "Probability of improvement": bb.ProbabilityOfImprovement(margin=2 * noise_std),
+        "Probability of improvement": bb.ProbabilityOfImprovement(margin=noise_std / 4),
         "Mean only": bb.Greedy(),
         "Variance only": lambda posterior, **_: posterior.variance,
     }

@@ -126,8 +126,14 @@ class GaussianProcess(GaussianPosterior):
     def freeze(self) -> None:
         self._learns = False
 
+    def check_totals(self) -> None:
+        if isinstance(self._priors[0].process, MaternProcess):
+            raise ValueError("a kernel cannot be learned from totals; give GaussianProcess one")
+
     def plan_seen(self, program: Program) -> Tensor:
         seen = Port(program.buffer(self.num_arms))
+        if isinstance(self._priors[0].process, Conditioned):  # its own data are at no arm
+            return seen.tensor
 
         def mark() -> None:
             marks, (arms, amounts, *_) = np.zeros(seen.tensor.shape), self._data
@@ -151,8 +157,8 @@ class GaussianProcess(GaussianPosterior):
     def plan_update_sums(
         self, program: Program, arms: Tensor, amounts: Tensor, values: Tensor
     ) -> None:
-        if arms.shape[2] > 1 and isinstance(self._priors[0].process, MaternProcess):
-            raise ValueError("a kernel cannot be learned from totals; give GaussianProcess one")
+        if arms.shape[2] > 1:
+            self.check_totals()
         ports = [Port(tensor) for tensor in (arms, amounts, values)]
         program.host(lambda: self._observe(Observations.from_sums(*(p.on_host() for p in ports))))
 
