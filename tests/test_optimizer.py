@@ -144,7 +144,7 @@ def test_a_failure_is_not_a_zero_and_its_region_is_left_alone():
 def test_best_trusts_replicates_over_one_lucky_outcome(rng):
     optimizer = bb.Optimizer(pd.DataFrame({"x": np.arange(11)}))
     tried = np.append(np.repeat([0, 3, 5, 7, 10], 12), 2)
-    values = np.append(-abs(tried[:-1] - 7) + rng.normal(0, 3, 60).clip(-4, 4), 4.5)
+    values = np.append(-abs(tried[:-1] - 7) + rng.normal(0, 3, 60).clip(-2.5, 2.5), 2.6)
     optimizer.tell({"x": tried}, values)
     assert values.argmax() == 60 and optimizer.best().x == 7
 

@@ -99,18 +99,21 @@ def tables():
 
         yield f"{len(values):,}"
         yield score(lambda seed: replay(designs, values, 50, None, seed), 200).split(" (")[0]
-        for seeds in (200, 12):
-            yield score(lambda seed: replay(designs, values, 50, "ei", seed), seeds)
-        yield score(lambda seed: _replay_with_botorch(designs, values, seed), 12)
+        shared = 12 if len(values) > 1000 else 48  # BoTorch takes long on a large table
+        yield score(lambda seed: replay(designs, values, 50, "ei", seed), 200).split(" (")[0]
+        yield shared
+        yield score(lambda seed: replay(designs, values, 50, "ei", seed), shared)
+        yield score(lambda seed: _replay_with_botorch(designs, values, seed), shared)
 
     title = "Shortfall of the best so far, averaged over 50 experiments (time of a run)"
     header = [
         "Table",
         "Designs",
-        "Random",
+        "Random, 200 seeds",
         "bayesband, 200 seeds",
-        "bayesband, 12 seeds",
-        "BoTorch, the same 12",
+        "Shared seeds",
+        "bayesband",
+        "BoTorch",
     ]
     found = {name: case for name, case in TABLES.items() if (DATA / case[0]).exists()}
     table(title, header, ((name, *row(*case)) for name, case in found.items()))
