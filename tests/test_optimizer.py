@@ -250,4 +250,4 @@ def test_the_default_beats_random_search_on_real_reactions(data):
         np.mean([shortfall(values, replay(designs, values, 50, rule, seed)) for seed in range(12)])
         for rule in ("ei", None)
     )
-    assert table.ids == ["entry"] and ours < random
+    assert table.left_out == ["entry"] and ours < random

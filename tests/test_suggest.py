@@ -75,8 +75,12 @@ def test_ids_constants_and_ignored_columns_are_no_inputs(write, suggest):
     padded = FRAME.assign(
         n=np.arange(27)[::-1], vial=[f"V{i}" for i in range(27)], lab="B", cost=np.arange(27) ** 2
     )
+    padded["note"] = ["cloudy", *[""] * 26]
     table = read_experiments(write(padded.to_csv(index=False)), "Yield", ignore=["COST"])
-    assert table.ids == ["entry", "n", "vial"] and list(table.inputs) == [*HEADER[1:4], "lab"]
+    assert table.left_out == ["entry", "n", "vial", "note"] and list(table.inputs) == [
+        *HEADER[1:4],
+        "lab",
+    ]
     assert suggest(padded.to_csv(index=False), "--ignore", "cost").predicted_mean.equals(
         suggest(CLEAN).predicted_mean
     )
@@ -115,6 +119,8 @@ def test_text_stays_text(suggest):
             "a.csv",
             "line 4, column 'Conc': the value is miss",
         ),
+        (CLEAN.replace("3,C#N", "3,c#n"), "a.csv", "differ only in letter case"),
+        (CLEAN + "Total,,7.65,1530,99\n", "a.csv", "line 29: delete the 'Total' row"),
         (CLEAN.replace("15.0", "trace"), "a.csv", '"pending" or "failed"'),
         (CLEAN.replace("Yield", "Purity"), "a.csv", "no columns named 'yield' among: entry"),
         (CLEAN.replace("Temp", "Conc"), "a.csv", "two columns"),
@@ -122,7 +128,7 @@ def test_text_stays_text(suggest):
         (workbook(one=FRAME, two=FRAME), "a.xlsx", "--sheet one of"),
         (CLEAN, "a.xlsx", "cannot be read as an xlsx"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_bad_table_gets_one_line(suggest, text, name, cause):
     error = suggest(text, name=name)

@@ -22,7 +22,7 @@ def describe_inputs(table: Experiments) -> str:
         for name, cells in table.inputs.items()
     ]
     return f"Inputs: {', '.join(kinds)}." + (
-        f" Left out as ids: {', '.join(table.ids)}." if table.ids else ""
+        f" Left out as ids or notes: {', '.join(table.left_out)}." if table.left_out else ""
     )
 
 

@@ -68,7 +68,7 @@ def draw_route(
     covering, node = u < gamma, 0
     for slot in range(action.shape[1]):
         if covering:
-            action[run, slot] = cover[int(u / gamma * cover.shape[0]), slot]
+            action[run, slot] = cover[min(int(u / gamma * len(cover)), len(cover) - 1), slot]
         elif starts[node] == starts[node + 1]:
             action[run, slot] = -1
         else:

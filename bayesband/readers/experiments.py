@@ -17,6 +17,7 @@ from bayesband.readers.tables import Table
 _ID_NAMES = frozenset(
     ("id", "entry", "index", "no", "nr", "number", "row", "run", "sample", "experiment", "exp", "")
 )
+_SUMMARY_WORDS = ("total", "grandtotal", "sum", "average", "mean")
 _PENDING_WORDS, _FAILED_WORDS = ("pending", "running"), ("failed", "fail")
 
 
@@ -31,8 +32,8 @@ class Experiments(NamedTuple):
     """NaN where there is none."""
     pending: pd.Series
     failed: pd.Series
-    ids: list[str]
-    """The columns that were left out because they only name the rows."""
+    left_out: list[str]
+    """The columns that only name the rows, or hold notes on those that were run."""
 
 
 def read_experiments(
@@ -46,23 +47,25 @@ def read_experiments(
     table = Table(read_sheet_or_text(path, sheet), path, header_has=target)
     table.load(range(table.layout.width))
     outcome = table.find(target)
+    _refuse_summary_row(table)
     skipped, forced = ({table.find(name) for name in names} for names in (ignore, categories))
     names, index = table.layout.names or [], pd.Index(table.lines, name="line")
     filled = [c for c, cells in table.cells.items() if names[c] or len(cells.categories)]
 
-    inputs, ids = {}, []
+    inputs, left_out, untried = {}, [], table.cells[outcome].isna()
+    alone = len(filled) - len(skipped) == 2
     for column in filled:
-        name, cells = names[column], table.cells[column]
+        name, cells = names[column] or table.title(column), table.cells[column]
         if column == outcome or column in skipped or len(cells.categories) == 0:
             continue
-        if name and names.count(name) > 1:
+        if names.count(name) > 1:
             raise ValueError(f"{path} has two columns named {name!r}")
-        if column not in forced and _is_id(name, cells, alone=len(filled) - len(skipped) == 2):
-            ids.append(name or table.title(column))
+        if column in forced:
+            inputs[name] = cells
+        elif _is_id(names[column], cells, alone) or _is_notes(cells, untried):
+            left_out.append(name)
         else:
-            inputs[name or table.title(column)] = (
-                cells if column in forced else _typed(table, column)
-            )
+            inputs[name] = _numbers(table, column) if is_numeric(cells) else _choices(table, column)
     if not inputs:
         raise ValueError(f"{path} has no column of inputs beside {names[outcome]!r} and the ids")
 
@@ -76,13 +79,35 @@ def read_experiments(
     texts = pd.DataFrame({column: table.cells[column] for column in filled}, index, dtype=object)
     texts = texts.fillna("").set_axis([names[column] for column in filled], axis=1)
     return Experiments(
-        texts, pd.DataFrame(inputs, index), pd.Series(outcomes, index), pending, failed, ids
+        texts, pd.DataFrame(inputs, index), pd.Series(outcomes, index), pending, failed, left_out
     )
 
 
-def _typed(table: Table, column: int) -> np.ndarray | pd.Categorical:
-    if not is_numeric(table.cells[column]):
-        return table.cells[column]
+def _refuse_summary_row(table: Table) -> None:
+    """A last row of totals would pass for an experiment with an extreme outcome."""
+    label = table.cells[0]
+    first = str(label[-1])
+    if plain_name(first) in _SUMMARY_WORDS and (label == first).sum() == 1:
+        raise ValueError(f"{table.source}, line {table.lines[-1]}: delete the {first!r} row")
+
+
+def _choices(table: Table, column: int) -> pd.Categorical:
+    """Letter case may be a slip, or all that tells two molecules apart, so only the user knows."""
+    spellings: dict[str, str] = {}
+    for text in table.cells[column].categories:
+        if (first := spellings.setdefault(text.casefold(), text)) != text:
+            raise ValueError(
+                f"{table.source}, {table.title(column)}: {first!r} and {text!r} differ only in "
+                "letter case; spell them alike, or use --category on the column to keep them apart"
+            )
+    return table.cells[column]
+
+
+def _is_notes(cells: pd.Categorical, untried: np.ndarray) -> bool:
+    return bool(untried.any() and cells[untried].isna().all() and not is_numeric(cells))
+
+
+def _numbers(table: Table, column: int) -> np.ndarray:
     try:
         return table.numbers(column)
     except ValueError as error:
