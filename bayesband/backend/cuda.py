@@ -7,11 +7,16 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from numba import cuda
 
 from bayesband.backend.launch import Launch
 from bayesband.backend.routine import cached_where_possible, entry_name, rebind, translate
+
+# numba-cuda 0.30 looks this name up as it loads its compiler, and NumPy 2.5 no longer has it.
+if "row_stack" not in vars(np):
+    vars(np)["row_stack"] = lambda arrays: np.vstack(arrays)
 
 _LARGEST_BLOCK = 128
 _BLOCKS_TO_FILL_A_CARD = 1024
