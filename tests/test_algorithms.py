@@ -100,7 +100,7 @@ def test_lin_ucb_on_the_ball_beats_every_other_direction(history, device, rng):
     )
     rewards = rng.normal(1, 1, 30) * (history != "no reward")
     policy = algorithms.lin_ucb(3, **OFUL).to(device)
-    assert policy.ask().norm() == pytest.approx(1)
+    assert float(policy.ask().norm()) == pytest.approx(1)
     policy.tell(played, rewards)
     others = rng.normal(size=(50_000, 3))
     candidates = np.vstack([policy.ask().cpu(), others / np.linalg.norm(others, axis=1)[:, None]])
