@@ -28,12 +28,14 @@ class Program:
 
     Parts add their steps in `plan_*` methods and pass each other the tensors that those steps will
     fill. Nothing is computed until `run`, so a tensor given to a step must be updated in place and
-    never replaced.
+    never replaced. The runs may be a share of a larger study, which starts at `first_run`.
     """
 
-    def __init__(self, runs: int, device: torch.device) -> None:
+    def __init__(self, runs: int, device: torch.device, first_run: int = 0) -> None:
         self.runs = runs
         self.device = device
+        self.first_run = first_run
+        self.memories: list[Tensor] = []
         self.needs_host = False
         self._steps: list[Launch | Callable[[], object]] = []
         self._bound: list[Callable[..., object]] | None = None
@@ -47,6 +49,16 @@ class Program:
     def buffer(self, *shape: int, dtype: torch.dtype = torch.float64, fill: float = 0) -> Tensor:
         """Working memory [runs, *shape]."""
         return allocate((self.runs, *shape), self.device, dtype, fill)
+
+    def memory(self, *shape: int, dtype: torch.dtype = torch.float64, fill: float = 0) -> Tensor:
+        """As `buffer`, for what one repeat hands to the next, and so a checkpoint must hold."""
+        self.memories.append(self.buffer(*shape, dtype=dtype, fill=fill))
+        return self.memories[-1]
+
+    def rows(self, table: Tensor) -> Tensor:
+        """As `constant`, for a table with one row for all runs or one for each run of the study."""
+        own = slice(self.first_run, self.first_run + self.runs)
+        return self.constant(table if len(table) == 1 else table[own])
 
     def constant(self, values: Tensor | np.ndarray) -> Tensor:
         """Read-only data, on the program's device."""

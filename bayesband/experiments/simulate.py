@@ -16,9 +16,8 @@ from bayesband.backend.arrays import CPU, allocate, as_count, as_device
 from bayesband.backend.program import Port, Program
 from bayesband.backend.streams import WORLD, Stream
 from bayesband.experiments.results import Results
-from bayesband.feedback import Played
 from bayesband.learner import Learner
-from bayesband.problems.base import Problem, Turn, as_problem
+from bayesband.problems.base import Problem, as_problem
 
 _MOST_ROUNDS = 10**12
 _RECORDS = 200
@@ -69,14 +68,9 @@ def simulate(
 
 def plan_step(problem: Problem, learner: Learner, runs: int, seed: int) -> tuple[Program, Tensor]:
     """One round of every run, and the regret [runs] to which it adds."""
-    program, feedback = Program(runs, learner.device), learner.feedback
-    regret = program.buffer()
-    action = learner.plan_ask(program, program.buffer(0, dtype=torch.bool))
-    played = Played.of(program, action[:, None], learner.oracle.plan_arms(program, action[:, None]))
-    revealed = feedback.plan_revealed(program, played.arms, problem.num_arms)
-    keys = Stream(seed, runs, program.device, WORLD).plan_keys(program)
-    values = problem.plan_round(program, Turn(action, revealed[:, 0], keys, regret))
-    learner.plan_tell(program, played, feedback.plan_outcome(program, played, values)[:, None])
+    program = Program(runs, learner.device)
+    regret = program.memory()
+    problem.plan_play(program, learner, Stream(seed, runs, program.device, WORLD), regret)
     return program, regret
 
 

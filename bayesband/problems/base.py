@@ -6,13 +6,15 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import CPU, ArrayLike, as_finite, owned
 from bayesband.backend.intake import Range
 from bayesband.backend.program import Frozen, Program
 from bayesband.backend.routine import Array, routine, row_of
-from bayesband.feedback import ClickFeedback, Feedback, Total, as_feedback
+from bayesband.backend.streams import Stream
+from bayesband.feedback import ClickFeedback, Feedback, Played, Total, as_feedback
 from bayesband.learner import Learner
 from bayesband.oracles.base import Oracle, as_oracle
 from bayesband.posteriors.base import Posterior
@@ -99,13 +101,23 @@ class Problem(Frozen, ABC):
                 f"but the problem's can be {self.outcome_range}"
             )
 
+    def plan_play(self, program: Program, learner: Learner, world: Stream, regret: Tensor) -> None:
+        """One round: the learner acts, the world answers, and the learner is told."""
+        feedback, oracle = learner.feedback, learner.oracle
+        action = learner.plan_ask(program, program.buffer(0, dtype=torch.bool))
+        played = Played.of(program, action[:, None], oracle.plan_arms(program, action[:, None]))
+        revealed = feedback.plan_revealed(program, played.arms, self.num_arms)
+        turn = Turn(action, revealed[:, 0], world.plan_keys(program), regret)
+        outcome = feedback.plan_outcome(program, played, self.plan_round(program, turn))
+        learner.plan_tell(program, played, outcome[:, None])
+
     @abstractmethod
     def plan_round(self, program: Program, turn: Turn) -> Tensor:
         """Add the action's shortfall to the regret, and return the arms' outcomes [runs, M]."""
 
     def _plan_regret(self, program: Program, turn: Turn, best: Tensor, value: Tensor) -> None:
         """`best` is [1 or runs] and `value` is [runs]."""
-        program.launch(_add_shortfall, program.constant(best), value, self.oracle.sign, turn.regret)
+        program.launch(_add_shortfall, program.rows(best), value, self.oracle.sign, turn.regret)
 
     def _as_features(self, features: ArrayLike) -> Tensor:
         features = as_finite(features, "features")
