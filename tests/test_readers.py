@@ -74,6 +74,22 @@ def test_edge_lists(write):
     assert edges_of(bb.read_graph(write("3 2 9\n1 2\n2 3\n"))) == [(1, 2), (2, 3)]
 
 
+def test_a_demanded_column_is_found_and_checked(write):
+    def read(text, name="chance"):
+        return bb.read_graph(write(text), within={name: (0, 1)}).edge_data[name].tolist()
+
+    assert read("From;To;CHANCE\na;b;0,5\nb;c;1\n") == [0.5, 1]
+    assert read("1 2 0.5\n2 3 0\n", "weight") == [0.5, 0]
+    for text, cause in [
+        ("from,to,chance\na,b,0.5\n\nb,c,1.5\n", r"line 4, column 'chance'.*in \[0, 1\].*1.5"),
+        ("from,to,chance\na,b,low\nb,c,high\n", "line 2, column 'chance': 'low' is not a number"),
+        ("from,to,p\na,b,0.5\n", "no columns named 'chance' among: from, to, p"),
+        ("chance,to,p\n1,2,0.5\n", "column 'chance' holds nodes"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            read(text)
+
+
 def test_only_a_fully_mirrored_file_is_halved(write):
     mirrored = write("1 2\n2 1\n3 3\n3 1\n1 3\n")
     assert edges_of(bb.read_graph(mirrored, directed=False)) == [(1, 2), (3, 3), (3, 1)]

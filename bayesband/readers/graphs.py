@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -20,11 +21,19 @@ _KNOWN_NAMES = {name for names in _ROLES.values() for name in names} - {"u", "v"
 _TNTP_COLUMNS = ("capacity", "length", "free_flow_time", "b", "power", "speed", "toll", "link_type")
 
 
-def read_graph(path: str | os.PathLike[str], directed: bool = True) -> Graph:
+def read_graph(
+    path: str | os.PathLike[str],
+    directed: bool = True,
+    *,
+    within: Mapping[str, tuple[float, float]] | None = None,
+) -> Graph:
     """An edge list or a TNTP network, with its numeric columns as `edge_data`.
 
     Without a header, the third column is `weight` and later ones are `column 4` and so on. With
     `directed=False`, a file that lists every edge in both directions gives each edge once.
+
+    `within={"chance": (0, 1)}` demands a column, in any letter case, whose values lie in that
+    range. It is in `edge_data` under the name given here, and an error names a bad value's line.
     """
     text = read_text(path)
     metadata = {
@@ -34,16 +43,19 @@ def read_graph(path: str | os.PathLike[str], directed: bool = True) -> Graph:
     is_tntp = bool({"END OF METADATA", "NUMBER OF LINKS"} & set(metadata))
     table = Table(_tntp_links(text) if is_tntp else _without_counts(text), path, _KNOWN_NAMES)
     ends = table.assign(_ROLES)
-    numeric = [column for column in table.layout.numeric_columns if column not in ends]
+    table.name_columns(["", "", *(_TNTP_COLUMNS if is_tntp else ["weight"])])
+    demanded = {table.find(name): name for name in within or {}}
+    if taken := set(demanded) & set(ends):
+        raise ValueError(f"{path}: {table.title(taken.pop())} holds nodes, not a value of an edge")
+    numeric = sorted({*table.layout.numeric_columns, *demanded} - set(ends))
     table.load([*ends, *numeric])
     codes, labels = table.labels(*ends)
-    names = table.layout.names or ["", "", *(_TNTP_COLUMNS if is_tntp else ["weight"])]
     data = {}
     for column in numeric:
-        name = names[column] if column < len(names) else f"column {column + 1}"
+        name = demanded.get(column, table.names[column])
         if name in data:
             raise ValueError(f"{path} has two columns named {name!r}")
-        data[name] = table.numbers(column)
+        data[name] = table.numbers(column, *(within or {}).get(name, ()))
     zones = _tntp_zones(metadata, labels, len(codes), path) if is_tntp else []
     if not directed:
         kept = _one_way(codes, list(data.values()))

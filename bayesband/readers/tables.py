@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bayesband.backend.arrays import LARGEST, range_error
 from bayesband.readers.cells import as_texts, parse_numbers
 from bayesband.readers.layout import find_layout, plain_name, ragged_row
 
@@ -39,7 +40,13 @@ class Table:
         self.layout = find_layout(text, source, known_names, header_has)
         # Cut here: a stray quotation mark in a title would make pandas skip the wrong lines.
         self._body = text.split("\n", self.layout.first_line - 1)[-1].encode()
+        self.names = self.layout.names or []
         self.cells: dict[int, pd.Categorical] = {}
+
+    def name_columns(self, usual: Sequence[str]) -> None:
+        """Without a header, let the columns go by the `usual` names, and then by their numbers."""
+        numbered = [f"column {c + 1}" for c in range(len(usual), self.layout.width)]
+        self.names = self.names or [*usual, *numbered][: self.layout.width]
 
     def assign(self, roles: Mapping[str, Collection[str]]) -> list[int]:
         """A column for each role: one with a plain name of the role, or else the next free one."""
@@ -69,13 +76,13 @@ class Table:
 
     def find(self, name: str) -> int:
         """The column with this name or, failing that, with the same plain name."""
-        names = self.layout.names or []
+        names = self.names
         matches = [c for c, own in enumerate(names) if own == name.strip()]
         matches = matches or [
             c for c, own in enumerate(names) if own and plain_name(own) == plain_name(name)
         ]
         if len(matches) != 1:
-            listed = ", ".join(filter(None, names))
+            listed = ", ".join(filter(None, names)) or "(it has no header)"
             raise ValueError(
                 f"{self.source} has {len(matches) or 'no'} columns named {name!r} among: {listed}"
             )
@@ -122,9 +129,13 @@ class Table:
         codes = [places[start:][column.codes] for start, column in zip(starts, cells, strict=False)]
         return Labels(np.stack(codes, axis=1), names)
 
-    def numbers(self, column: int) -> np.ndarray:
-        """The column as finite floats, written with decimal points or with decimal commas."""
-        return self.parse(column, self._complete(column))
+    def numbers(self, column: int, low: float = -LARGEST, high: float = LARGEST) -> np.ndarray:
+        """The column as floats in [low, high], written with decimal points or decimal commas."""
+        values = self.parse(column, self._complete(column))
+        if (outside := (values < low) | (values > high)).any():
+            error = range_error("the value", float(values[outside.argmax()]), low, high)
+            raise self._error(column, outside, str(error))
+        return values
 
     def parse(self, column: int, cells: pd.Categorical) -> np.ndarray:
         """As `numbers`, for cells that stand in for the column's own; empty ones give NaN."""
