@@ -28,6 +28,7 @@ from .feedback import FullInformation as FullInformation
 from .feedback import SemiBandit as SemiBandit
 from .feedback import Total as Total
 from .graph import Graph as Graph
+from .loading import load as load
 from .optimization.columns import Integer as Integer
 from .optimization.columns import Log as Log
 from .optimization.functions import maximize as maximize

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from torch import Tensor
@@ -180,6 +180,11 @@ class AdversarialPath(Learner):
         ):
             raise ValueError("action must be the edges of a whole route from source to target")
         return routes, losses
+
+    def _saved_arguments(self) -> dict[str, Any]:
+        oracle = cast(ShortestPath, self.oracle)
+        ends = {"source": oracle.source, "target": oracle.target}
+        return {**super()._saved_arguments(), "dag": oracle.graph, **ends}
 
     def _graph(self, program: Program) -> tuple[Array, ...]:
         network = tuple(map(program.constant, (self._routes.starts, *self._routes.arcs)))

@@ -10,6 +10,7 @@ from torch import Tensor
 from bayesband.backend.intake import BINARY, REAL, Range
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
+from bayesband.backend.saved.savable import Savable
 
 
 @routine
@@ -49,7 +50,7 @@ class Played(NamedTuple):
         return cls(arms, program.buffer(*arms.shape[1:], fill=1.0))
 
 
-class Feedback:
+class Feedback(Savable):
     """The base class. As it stands, an outcome is one value for each arm of the action."""
 
     outcome_range: ClassVar[Range] = REAL

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -168,6 +168,16 @@ class Graph(Frozen):
         kind = "directed" if self.directed else "undirected"
         data = f", edge_data={list(self.edge_data)}" if self.edge_data else ""
         return f"Graph({self.num_nodes:,} nodes, {self.num_edges:,} {kind} edges{data})"
+
+    def _saved_arguments(self) -> dict[str, Any]:
+        return {"edges": (self.tails, self.heads)}
+
+    @classmethod
+    def _rebuild(cls, arguments: dict[str, Any]) -> Self:
+        nodes = arguments["nodes"]
+        are_small_ints = all(type(node) is int and abs(node) < 2**63 for node in nodes)
+        labels = np.fromiter(nodes, np.int64 if are_small_ints else object, len(nodes))
+        return cls(**{**arguments, "edges": labels[np.stack(arguments["edges"], axis=1)]})
 
     @cached_property
     def _indices(self) -> dict[Hashable, int]:

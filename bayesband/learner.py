@@ -6,7 +6,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -23,6 +23,8 @@ from bayesband.backend.arrays import (
 from bayesband.backend.intake import Intake, Range, as_rounds
 from bayesband.backend.program import Frozen, Plans, Port, Program
 from bayesband.backend.routine import Array, routine
+from bayesband.backend.saved.file import PathLike
+from bayesband.backend.saved.writer import save
 from bayesband.backend.state import BatchedState
 from bayesband.backend.streams import Stream
 from bayesband.feedback import Feedback, Played
@@ -36,6 +38,8 @@ def _advance(run: int, t: Array, rounds: float) -> None:
 
 class Learner(Frozen, ABC):
     """Chooses actions from those of `oracle`, and learns from `feedback` on them."""
+
+    _also_saved = ("_state", "_t", "_memory", "_stream")
 
     def __init__(
         self,
@@ -110,6 +114,11 @@ class Learner(Frozen, ABC):
         self._state.to(device)
         return self
 
+    def save(self, path: PathLike) -> None:
+        """Write everything, the random stream included, to one file that `load` opens."""
+        with self.plans.lock:
+            save(self, path)
+
     def replicate(self, runs: int, device: torch.device, seed: int) -> Self:
         """An independent copy with the batch shape (runs,) and a new stream for each run."""
         twin = copy.copy(self)
@@ -152,6 +161,13 @@ class Learner(Frozen, ABC):
             actions = np.full((*actions.shape[:2], 1), -1)
             outcomes = outcomes if width else np.zeros(actions.shape)
         return actions, outcomes
+
+    def _saved_arguments(self) -> dict[str, Any]:
+        return {"seed": 0}  # the stream's position is part of the state
+
+    def _reseed(self, seed: int) -> None:
+        self._stream = Stream(seed, self._state.runs, self.device)
+        self.plans.clear()
 
     def _follow_state(self) -> None:
         """The state can be moved on its own, which drops all plans and so leads here."""

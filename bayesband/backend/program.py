@@ -14,6 +14,7 @@ from torch import Tensor
 
 from bayesband.backend.arrays import allocate, as_tensor
 from bayesband.backend.launch import Launch
+from bayesband.backend.saved.savable import Savable
 
 Plan = TypeVar("Plan")
 
@@ -246,7 +247,7 @@ class Plans:
         return Plans, ()
 
 
-class Frozen:
+class Frozen(Savable):
     """Refuses to change a public attribute, since plans have the old value built in."""
 
     def __setattr__(self, name: str, value: object) -> None:

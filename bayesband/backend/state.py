@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from typing import ClassVar, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -18,9 +18,6 @@ class BatchedState(Frozen):
 
     Inside, the batch is flattened to one axis of `runs`.
     """
-
-    _per_run: ClassVar[tuple[str, ...]] = ()
-    """The tensors that change. Any other tensor is a constant, which copies may share."""
 
     def __init__(self, num_arms: int, batch_shape: tuple[int, ...], device: torch.device) -> None:
         self.num_arms = as_count(num_arms, "num_arms")
@@ -59,6 +56,20 @@ class BatchedState(Frozen):
             if isinstance(value, Tensor)
         }
         vars(self).update(moved, device=device)
+
+    def _saved_state(self) -> dict[str, Any]:
+        return {"batch_shape": self.batch_shape, **super()._saved_state()}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        batch_shape = tuple(as_count(size, "each batch size") for size in state["batch_shape"])
+        if batch_shape != self.batch_shape:  # it was replicated after it was built
+            vars(self).update(vars(self.replicate(math.prod(batch_shape), self.device)))
+            vars(self)["batch_shape"] = batch_shape
+        super()._restore(state)
+
+    def _as_given(self, table: Tensor) -> Tensor:
+        """A constant [1 or runs, ...] as a constructor takes it."""
+        return table[0] if len(table) == 1 else self._shaped(table)
 
     def _shaped(self, per_run: Tensor) -> Tensor:
         return per_run.view((*self.batch_shape, *per_run.shape[1:]))

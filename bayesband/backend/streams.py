@@ -17,6 +17,7 @@ from torch import Tensor
 from bayesband.backend.arrays import as_count, check_size, owned
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, Bits, routine
+from bayesband.backend.saved.savable import Savable
 
 POLICY, WORLD = 0, 1
 """Purposes: one seed gives a policy and its world unrelated streams."""
@@ -74,8 +75,10 @@ def _starts(entropy: int | list[int] | None, runs: int) -> np.ndarray:
     return mix(root + np.arange(runs, dtype=np.uint64) * _LANE_STRIDE).view(np.int64)
 
 
-class Stream:
+class Stream(Savable):
     """One random stream per run. With `seed=None` it starts from the system's entropy."""
+
+    _per_run = ("counters",)
 
     def __init__(
         self, seed: int | None, runs: int, device: torch.device, purpose: int = POLICY

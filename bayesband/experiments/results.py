@@ -12,6 +12,9 @@ from torch import Tensor
 
 from bayesband.backend.arrays import ArrayLike, as_numbers, broadcast
 from bayesband.backend.figures import axes_or_new
+from bayesband.backend.saved.file import PathLike
+from bayesband.backend.saved.values import Encoder
+from bayesband.backend.saved.writer import save
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -102,6 +105,11 @@ class Results:
         ax.margins(x=0)
         ax.grid(alpha=0.3)
         return ax
+
+    def save(self, path: PathLike) -> None:
+        """Write one file, which `load` opens."""
+        Encoder().encode(list(self.regret))  # refuses a name that a file cannot hold
+        save(self, path)
 
     def __repr__(self) -> str:
         runs = len(next(iter(self.regret.values())))

@@ -30,7 +30,7 @@ class Candidates(Space):
         if not table.columns.is_unique:
             twice = table.columns[table.columns.duplicated()][0]
             raise ValueError(f"two columns are named {twice!r}")
-        self._table = table.copy()
+        self.table = table.copy()
         self.columns = columns or Columns(Column.from_cells(table[name]) for name in table.columns)
         self._designs = self.columns.read(table)
         self._coordinates = self.columns.coordinates(self._designs)
@@ -42,7 +42,7 @@ class Candidates(Space):
 
     def identify(self, rows: pd.DataFrame, trials: list[Trial]) -> list[Trial]:
         """Of equal candidates: the one with the row's label, else a pending or an untried one."""
-        designs, found, index = self.columns.read(rows), [], self._table.index
+        designs, found, index = self.columns.read(rows), [], self.table.index
         status = {trial.number: trial.status for trial in trials}
         labelled = index.get_indexer(rows.index) if index.is_unique else np.full(len(rows), -1)
         for row, (design, guess) in enumerate(zip(designs, labelled, strict=True)):
@@ -80,7 +80,7 @@ class Candidates(Space):
         return search
 
     def frame(self, trials: list[Trial]) -> pd.DataFrame:
-        return self._table.iloc[[trial.number for trial in trials]].copy()
+        return self.table.iloc[[trial.number for trial in trials]].copy()
 
     def _trial(self, number: int) -> Trial:
         return Trial(self._designs[number], int(number))

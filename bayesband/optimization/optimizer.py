@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from functools import wraps
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
 from bayesband.backend.arrays import ArrayLike, as_count, as_finite, as_numbers
+from bayesband.backend.program import Plans
+from bayesband.backend.saved.file import PathLike
+from bayesband.backend.saved.savable import Savable, checked_like
+from bayesband.backend.saved.writer import save
 from bayesband.optimization import plots
 from bayesband.optimization.candidates import Candidates
 from bayesband.optimization.columns import Column, Columns
@@ -22,6 +28,9 @@ from bayesband.posteriors.gp.matern import MaternProcess
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+Given = ParamSpec("Given")
+Result = TypeVar("Result")
+
 MOST_TRIALS = 10_000
 MOST_IN_A_BATCH = 1536
 _LARGEST_LISTED_SPACE = 20_000
@@ -29,7 +38,18 @@ _LARGEST_LISTED_SPACE = 20_000
 _ALWAYS_REFIT, _REFIT_GROWTH = 100, 1.1
 
 
-class Optimizer:
+def _locked(
+    method: Callable[Concatenate[Optimizer, Given], Result],
+) -> Callable[Concatenate[Optimizer, Given], Result]:
+    @wraps(method)
+    def call(self: Optimizer, /, *args: Given.args, **kwargs: Given.kwargs) -> Result:
+        with self._guard.lock:
+            return method(self, *args, **kwargs)
+
+    return call
+
+
+class Optimizer(Savable):
     """Bayesian optimization over a DataFrame of candidates, or a dict of ranges and choices.
 
     In a dict, each input is `(low, high)`, `Integer(low, high)`, `Log(low, high)` or a list. Each
@@ -37,6 +57,8 @@ class Optimizer:
     space; after that `acquisition` chooses: "ei" (expected improvement), "pi", "ucb" or "greedy".
     A call that raises changes nothing.
     """
+
+    _also_saved = ("_asks", "_fitted_at")
 
     def __init__(
         self,
@@ -53,8 +75,12 @@ class Optimizer:
         self._rule, self._sign = acquisition, 1.0 if maximize else -1.0
         fresh = int(np.random.default_rng().integers(2**62))
         self._seed, self._asks = as_count(fresh if seed is None else seed, "seed", least=0), 0
+        constraints = list(constraints) if isinstance(constraints, Iterator) else constraints
         self._space = _as_space(space, constraints, np.random.default_rng(self._seed))
-        self._columns = self._space.columns
+        self._columns, self._constraints = self._space.columns, copy.deepcopy(constraints)
+        is_table = isinstance(space, pd.DataFrame)
+        self._ranges = None if is_table else {name: copy.copy(it) for name, it in space.items()}
+        self._guard = Plans()  # for its lock, which copies and pickles replace
         usual = min(max(2 * len(self._columns), 5), 10) if isinstance(self._space, Ranges) else 5
         self.initial = usual if initial is None else as_count(initial, "initial", least=0)
         # Outcomes are stored with the sign that makes more better.
@@ -62,6 +88,7 @@ class Optimizer:
         self._prior, self._fitted_at = MaternProcess(self._columns.inputs()), 0
         self._surrogate: Surrogate | None = None
 
+    @_locked
     def ask(self, n: int = 1) -> pd.DataFrame:
         """n designs to try next, which become pending. Candidates keep their index."""
         n, trials = as_count(n, "n"), list(self._trials)
@@ -109,6 +136,7 @@ class Optimizer:
         rows = self._columns.as_frame(rows)
         self._record(rows, FAILED, np.full(len(rows), np.nan))
 
+    @_locked
     def add_pending(self, rows: Any) -> None:
         """Record that `rows`, which did not come from `ask`, are being tried."""
         rows = self._columns.as_frame(rows)
@@ -117,6 +145,7 @@ class Optimizer:
         others = [trial._replace(status=DONE) for trial in self._trials]
         self._trials = [*self._trials, *self._space.identify(rows, others)]
 
+    @_locked
     def cancel(self, rows: Any) -> None:
         """Take back pending `rows`, which may then be suggested again."""
         rows, trials = self._columns.as_frame(rows), list(self._trials)
@@ -128,6 +157,7 @@ class Optimizer:
         self._trials = trials
 
     @property
+    @_locked
     def history(self) -> pd.DataFrame:
         """Every trial in the order begun, with its `value` and `status`: pending, done or failed.
 
@@ -175,9 +205,45 @@ class Optimizer:
         varied = [columns.names.index(name) for name in names]
         return plots.posterior(self._model(), columns, self._best().design, varied, self._sign, ax)
 
+    @_locked
+    def save(self, path: PathLike) -> None:
+        """Write the space, every trial and the random state to one file that `load` opens."""
+        save(self, path)
+
     def __repr__(self) -> str:
         counts = ", ".join(f"{self._count(status)} {status}" for status in (DONE, PENDING, FAILED))
         return f"Optimizer({self._columns.names}, maximize={self._sign > 0}; {counts})"
+
+    def _saved_arguments(self) -> dict[str, Any]:
+        space = self._ranges or cast(Candidates, self._space).table
+        return {"space": space, "maximize": self._sign > 0, "acquisition": self._rule}
+
+    def _saved_state(self) -> dict[str, Any]:
+        trials, model = self._trials, self._surrogate
+        return super()._saved_state() | {
+            "designs": np.reshape([t.design for t in trials], (len(trials), len(self._columns))),
+            "numbers": [trial.number for trial in trials],
+            "statuses": [trial.status for trial in trials],
+            "outcomes": [float(trial.outcome) for trial in trials],
+            "fit": (self._prior.logs, self._prior.centre, self._prior.scale),
+            # A second fit to the same outcomes would start from the first, and so differ.
+            "fit_is_current": model is not None and model.prior is self._prior,
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        numbers, (logs, centre, scale) = state["numbers"], state["fit"]
+        like = np.zeros((len(numbers), len(self._columns)))
+        fields = checked_like(like, state["designs"], "designs"), numbers, state["statuses"]
+        self._trials = [Trial(*trial) for trial in zip(*fields, state["outcomes"], strict=True)]
+        logs = checked_like(self._prior.logs, logs, "logs")
+        self._prior, self._surrogate = MaternProcess(self._prior.inputs, logs, centre, scale), None
+        if state["fit_is_current"]:
+            self._surrogate = Surrogate(self._columns, self._trials, self._prior, refit=False)
+
+    def _reseed(self, seed: int) -> None:
+        self._seed, space = seed, self._saved_arguments()["space"]
+        self._space = _as_space(space, self._constraints, np.random.default_rng(seed))
 
     def _count(self, status: str) -> int:
         return sum(trial.status == status for trial in self._trials)
@@ -189,6 +255,7 @@ class Optimizer:
         model = self._model()
         return model.tested[int(model.fitted.argmax())]
 
+    @_locked
     def _model(self) -> Surrogate:
         if self._surrogate is None:
             if (done := self._count(DONE)) == 0:
@@ -197,6 +264,7 @@ class Optimizer:
             self._surrogate = Surrogate(self._columns, self._trials, self._prior, refit)
         return self._surrogate
 
+    @_locked
     def _record(self, rows: pd.DataFrame, status: str, outcomes: np.ndarray) -> None:
         trials, pending = list(self._trials), self._count(PENDING)
         _check_count(len(trials) - pending + len(rows))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
@@ -64,6 +65,14 @@ class Enumerated(Oracle):
             raise ValueError("actions must hold at least one action with an arm")
         self._starts = np.cumsum([0, *map(len, rows)])
         self._arms = np.concatenate(rows).astype(np.int64)
+
+    def _saved_arguments(self) -> dict[str, Any]:
+        return {"actions": (self._arms, self._starts)}
+
+    @classmethod
+    def _rebuild(cls, arguments: dict[str, Any]) -> Self:
+        arms, starts = arguments["actions"]
+        return cls(**{**arguments, "actions": np.split(arms, starts[1:-1])})
 
     def check_num_arms(self, num_arms: int) -> None:
         if self._arms.max() >= num_arms:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -83,6 +84,7 @@ class UnitBall(FractionalOracle):
 
     def __init__(self, dimension: int) -> None:
         super().__init__(True, as_count(dimension, "dimension"))
+        self.dimension = self.num_arms
 
     def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
         action = self.new_action(program, scores.shape[1])
@@ -134,6 +136,9 @@ class Polytope(FractionalOracle, HostOracle):
             )
             raise ValueError(f"there is no best action: {cause}")
         return np.where(result.x > _ROUNDING * result.x.max(), result.x, 0.0)
+
+    def _saved_arguments(self) -> dict[str, Any]:
+        return {"A": self._matrix, "b": self._limits}
 
     def _constraints(self) -> tuple[ArrayLike, ...]:
         return self._matrix, self._limits

@@ -78,6 +78,9 @@ class FunctionOracle(HostOracle):
             answer = self.function(scores)
         return sorted(answer) if isinstance(answer, set | frozenset) else answer
 
+    def _saved_arguments(self) -> dict[str, Any]:
+        return {"score_range": self.score_range[:2]}
+
     def read_action(self, action: Port) -> Tensor:
         longest = int((action.on_host() >= 0).sum(-1).max())
         return action.tensor[..., :longest].clone()

@@ -63,6 +63,11 @@ class PartitionMatroid(Oracle):
         if not self._capacities.any():
             raise ValueError("nothing is feasible: every group that has arms has the capacity 0")
 
+    def _saved_arguments(self) -> dict[str, Any]:
+        groups = np.empty_like(self._members)
+        groups[self._members] = np.repeat(np.arange(len(self._capacities)), np.diff(self._starts))
+        return {"groups": groups}
+
     def most_arms(self, num_arms: int) -> int:
         return int(self._capacities.sum())
 

@@ -71,3 +71,4 @@ class LongestPath(_PathOracle):
         super().__init__(dag, source, target, maximize=True)
         if not self.routes.acyclic:
             raise ValueError("LongestPath needs a directed acyclic graph, but this one has a cycle")
+        self._dag = dag

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -127,6 +129,11 @@ class BetaBernoulli(IndependentPosterior):
         shape = (*self.batch_shape, num_arms)
         self._alpha, self._beta = per_arm(alpha, shape, device), per_arm(beta, shape, device)
         self._sums = torch.zeros_like(self._counts)
+
+    def _saved_arguments(self) -> dict[str, Any]:
+        if self._learns_prior:
+            return {"alpha": None, "beta": None}
+        return {"alpha": self._as_given(self._alpha), "beta": self._as_given(self._beta)}
 
     def _plan_state(self, program: Program) -> tuple[Tensor, ...]:
         def plan_fit() -> tuple[Tensor, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from torch import Tensor
 from bayesband.backend.arrays import ArrayLike, allocate, as_indices, as_numbers, as_scale
 from bayesband.backend.intake import Intake, as_rounds
 from bayesband.backend.program import Program
+from bayesband.backend.saved.savable import root_of
 from bayesband.posteriors.base import Posterior
 from bayesband.posteriors.gp.paths import SamplePaths
 from bayesband.posteriors.gp.process import Process
@@ -83,6 +84,9 @@ class GaussianPosterior(Posterior):
         vars(twin)["batch_shape"] = ()
         twin.freeze()
         return twin
+
+    def _saved_arguments(self) -> dict[str, Any]:
+        return {"noise_std": root_of(self._given_noise)}
 
     def _require_one_run(self) -> None:
         if self.runs > 1:

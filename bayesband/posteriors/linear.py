@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from bayesband.backend.arrays import ArrayLike, allocate, as_finite, as_scale, as_tensor, device_of
 from bayesband.backend.program import Program
 from bayesband.backend.samplers import plan_normals
+from bayesband.backend.saved.savable import root_of, shape_only
 from bayesband.backend.streams import Stream
 from bayesband.posteriors import kalman
 from bayesband.posteriors.gaussian import GaussianPosterior
@@ -44,6 +46,7 @@ class BayesianLinear(GaussianPosterior):
         "_count",
         "_refit_due",
     )
+    _also_saved = ("_features", "_centre", "_signal", "_unread")
 
     def __init__(
         self, features: ArrayLike, prior_std: float | None = None, noise_std: float | None = None
@@ -132,6 +135,12 @@ class BayesianLinear(GaussianPosterior):
         program.dense(partial(self._follow_variance, count, lowering))
         if self.learns_scales:
             program.host(self._refit_if_due)
+
+    def _saved_arguments(self) -> dict[str, Any]:
+        batch = self._as_given(self._features).shape[:-2]
+        features = shape_only(*batch, self.num_arms, self.num_features)
+        own = {"features": features, "prior_std": root_of(self._given_prior)}
+        return super()._saved_arguments() | own
 
     def _store_features(self, features: np.ndarray) -> None:
         """As [1 or runs, D, L], the layout in which a product with few vectors is quickest."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from bayesband.backend.arrays import ArrayLike, as_count, as_finite, as_scale, d
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine, row_of
 from bayesband.backend.samplers import next_gamma, next_normal
+from bayesband.backend.saved.savable import root_of
 from bayesband.backend.special import student_quantile
 from bayesband.backend.streams import Stream, lane_state
 from bayesband.posteriors.base import batch_of, per_arm
@@ -184,6 +186,13 @@ class NormalGamma(IndependentPosterior):
 
     def plan_update(self, program: Program, arms: Tensor, values: Tensor) -> None:
         program.launch(_update, arms, values, self._data)
+
+    def _saved_arguments(self) -> dict[str, Any]:
+        return {
+            "prior_mean": None if self._learn_offset else self._as_given(self._centres),
+            "prior_std": root_of(self._prior_variance),
+            "noise_std": root_of(self._noise_variance),
+        }
 
     def _plan_prior(self, program: Program) -> Tensor:
         """[runs, 3]: the offset of the prior mean, its weight in observations, the Gamma's rate."""

@@ -12,6 +12,9 @@ from torch import Tensor
 
 from bayesband.backend.arrays import CPU, ArrayLike, as_finite
 from bayesband.backend.program import Port, Program
+from bayesband.backend.saved.attributes import with_attributes
+from bayesband.backend.saved.given import NotAsSaved
+from bayesband.backend.saved.savable import AttributesOf
 from bayesband.backend.streams import Stream, numpy_generators
 from bayesband.posteriors.base import Posterior
 
@@ -72,6 +75,25 @@ class PlainPosterior(Posterior):
 
         program.host(fill)
         return out
+
+    def _saved_arguments(self) -> dict[str, Any]:
+        return {"model": self.models[0]}
+
+    def _saved_state(self) -> dict[str, Any]:
+        models = [AttributesOf(model) for model in self.models]
+        return {**super()._saved_state(), "models": models, "mean": self.mean}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        pairs = zip(self.models, state["models"], strict=True)
+        vars(self)["models"] = [with_attributes(model, saved) for model, saved in pairs]
+        # A model may keep what it has learned where a file cannot reach it.
+        mean, saved = self.mean.cpu(), state["mean"]
+        if mean.shape != saved.shape or (mean - saved).abs().max() > 1e-6 * saved.abs().max():
+            raise NotAsSaved(
+                "the model's mean is not the saved one, so it learns in something other than "
+                "numbers and arrays; pass it to load as it was when it was saved"
+            )
 
     def _relocate(self, device: torch.device, runs: int | None) -> None:
         super()._relocate(device, runs)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from bayesband.backend.arrays import check_arms
+from bayesband.backend.saved.savable import checked_like
 from bayesband.backend.streams import mix
 
 # Standardised outcomes are rounded, so that a change of unit cannot tip a close decision.
@@ -68,6 +71,15 @@ class Observations(NamedTuple):
         values = np.where(counted, values, 0.0)
         rows = cls(np.maximum(arms, 0), amounts * present, counted * 1.0, values, 0.0 * values)
         return rows if counted.all() else cls(*(part[:, counted.any(0)] for part in rows))
+
+    @classmethod
+    def checked(cls, parts: Sequence[np.ndarray], runs: int, num_arms: int) -> Observations:
+        """From a file."""
+        _, size, width = parts[0].shape
+        like = zip(cls.empty(runs, size, width), parts, cls._fields, strict=True)
+        data = cls(*(checked_like(*each) for each in like))
+        check_arms(data.arms, num_arms)
+        return data
 
     @property
     def size(self) -> int:

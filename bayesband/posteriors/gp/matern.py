@@ -76,12 +76,16 @@ class MaternProcess(Process):
         self.logs = _prior(int(self._owners.max()) + 1)[0] if logs is None else logs
         relative = as_tensor(np.exp(self.logs[:-3])).to(self.device)
         self.lengthscales = self._spans * relative[self._owners]
-        self.centre = centre
+        self.centre, self.scale = centre, scale
         effects, self.signal_variance, self.noise_variance = (
             scale**2 * np.exp(self.logs[-3:])
         ).tolist()
         self._num_choices = max(len(self._owners[self._choices].unique()), 1)
         self._effect_std = math.sqrt(effects / self._num_choices)
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(self._centres, self._spans, self._owners, self._choices)
 
     @property
     def kernel(self) -> Any:
@@ -143,9 +147,7 @@ class MaternProcess(Process):
                 cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
             ).x
         centre += scale * cost.constant_mean(logs)
-        return MaternProcess(
-            Inputs(self._centres, self._spans, self._owners, self._choices), logs, centre, scale
-        )
+        return MaternProcess(self.inputs, logs, centre, scale)
 
 
 def _prior(inputs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -32,13 +32,14 @@ class PoolPrior:
             raise ValueError("the kernel gives a negative, NaN or infinite variance")
         self.scale = float(self.variance.max()) or 1.0
         self._stored: Tensor | None = None
-        self._reads = 0
+        self.reads = 0
+        """Decides when the matrix is stored, which changes how its rows are rounded."""
 
     def rows(self, arms: Tensor, part: slice = _EVERY) -> Tensor:
         """The covariance of `arms` [M] with a `part` of the pool, [M, N], in new memory."""
-        self._reads += 1
+        self.reads += 1
         # A call costs about as much as 16 rows, so by now the whole matrix would have been cheaper.
-        if self._stored is None and self.size <= min(16 * self._reads, _LARGEST_STORED_POOL):
+        if self._stored is None and self.size <= min(16 * self.reads, _LARGEST_STORED_POOL):
             self._stored = self._evaluate(torch.arange(self.size, device=self.device), _EVERY)
         if self._stored is not None:
             return self._stored[:, part].index_select(0, arms)

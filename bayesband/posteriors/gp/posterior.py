@@ -17,6 +17,7 @@ from torch import Tensor
 from bayesband.backend.arrays import (
     ArrayLike,
     allocate,
+    as_count,
     as_finite,
     as_scale,
     as_tensor,
@@ -60,6 +61,7 @@ class GaussianProcess(GaussianPosterior):
     """
 
     _per_run = ("_mean", "_variance", "_cholesky", "_columns", "_noise_variance", "_least_noise")
+    _also_saved = ("_learns", "_refit_due")
 
     def __init__(
         self, candidates: ArrayLike, kernel: Any = None, noise_std: float | None = None
@@ -173,6 +175,38 @@ class GaussianProcess(GaussianPosterior):
         )
         self._process = None
 
+    def _saved_arguments(self) -> dict[str, Any]:
+        return {**super()._saved_arguments(), "kernel": self._priors[0].process}
+
+    def _saved_state(self) -> dict[str, Any]:
+        size = self._data.size
+        fits = [p.process for p in self._priors if isinstance(p.process, MaternProcess)]
+        return super()._saved_state() | {
+            "cholesky": self._cholesky[:, :size, :size],
+            "columns": self._columns[:, :, :size],
+            "room": self._cholesky.shape[1],
+            "data": self._data,
+            "fits": [(fit.logs, fit.centre, fit.scale) for fit in fits],
+            "reads": [prior.reads for prior in self._priors],
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        runs, size = state["cholesky"].shape[:2]
+        room, first = as_count(state["room"], "room", least=size), self._priors[0].process
+        self._cholesky = allocate((self.runs, size, size), self.device)
+        self._columns = allocate((self.runs, self.num_arms, size), self.device)
+        super()._restore(state)
+        self._data = Observations.checked(state["data"], self.runs, self.num_arms)
+        if isinstance(first, MaternProcess):
+            fits = (MaternProcess(first.inputs, *fit) for fit in state["fits"])
+            self._priors = [PoolPrior(process, self._candidates) for process in fits]
+        if self._data.size != size or len(self._priors) not in (1, runs):
+            raise ValueError("the process's data do not fit its factors")
+        for prior, reads in zip(self._priors, state["reads"], strict=True):
+            prior.reads = as_count(reads, "reads", least=0)
+        self._move_into(self._allocate(room))
+        self._process = None
+
     def _on_device(self, array: np.ndarray) -> Tensor:
         return as_tensor(array).to(self.device)
 
@@ -227,14 +261,10 @@ class GaussianProcess(GaussianPosterior):
         if in_one_go or data.size > self._cholesky.shape[1]:
             merged = data.merged()
             if in_one_go or merged.size < 0.9 * data.size:
-                self._rebuild(merged, np.flatnonzero(due))
+                self._recompute(merged, np.flatnonzero(due))
                 self._refit_due = np.where(due, counts * REFIT_GROWTH, self._refit_due)
                 return
-            cholesky, columns = self._room_for(data.size)
-            size = self._data.size
-            cholesky[:, :size, :size] = self._cholesky[:, :size, :size]
-            columns[:, :, :size] = self._columns[:, :, :size]
-            self._cholesky, self._columns = cholesky, columns
+            self._move_into(self._room_for(data.size))
         for row in range(new.size):
             self._extend(new, row)
         self._data = data
@@ -245,8 +275,17 @@ class GaussianProcess(GaussianPosterior):
         room = (rows + max(rows // 4, _LEAST_SPARE_ROWS) + 15) // 16 * 16 + 8
         if rows + max(rows // 8, _LEAST_SPARE_ROWS) <= self._cholesky.shape[1]:
             return self._cholesky, self._columns
+        return self._allocate(room)
+
+    def _allocate(self, room: int) -> tuple[Tensor, Tensor]:
         shapes = (self.runs, room, room), (self.runs, self.num_arms, room)
         return allocate(shapes[0], self.device), allocate(shapes[1], self.device)
+
+    def _move_into(self, room: tuple[Tensor, Tensor]) -> None:
+        (cholesky, columns), size = room, self._data.size
+        cholesky[:, :size, :size] = self._cholesky[:, :size, :size]
+        columns[:, :, :size] = self._columns[:, :, :size]
+        self._cholesky, self._columns = room
 
     def _build_extension(self, width: int) -> tuple[Program, list[Port]]:
         program = Program(self.runs, self.device)
@@ -274,7 +313,7 @@ class GaussianProcess(GaussianPosterior):
             port.write(np.asarray(values))
         program.run()
 
-    def _rebuild(self, data: Observations, due: np.ndarray) -> None:
+    def _recompute(self, data: Observations, due: np.ndarray) -> None:
         """Refit the runs that are `due`, then compute the whole state from merged data, which also
         clears any rounding drift. What can fail comes before the first change."""
         room, priors, noise_variance = self._room_for(data.size), self._priors, self._noise_variance

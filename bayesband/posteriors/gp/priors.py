@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -101,6 +101,13 @@ class TabulatedProcess(Process):
             raise ValueError("covariance must be symmetric")
         self._covariance = _semi_definite(owned((matrix + matrix.T) / 2, device))
 
+    @classmethod
+    def _rebuild(cls, arguments: dict[str, Any]) -> Self:
+        # Mending a singular matrix a second time would round it differently.
+        process = cls(**arguments)
+        process._covariance.copy_(arguments["covariance"])
+        return process
+
     def encode(self, points: Tensor) -> Tensor:
         if not ((points == points.round()) & (points >= 0) & (points < self.size)).all():
             raise ValueError(f"a point must be the number of one of the {self.size} arms")
@@ -181,7 +188,7 @@ def process_of_botorch(model: Any, probes: Tensor) -> tuple[Process, float]:
             scale=scale,
         )
         # In evaluation mode the model holds its training inputs already transformed.
-        sites, values = model.train_inputs[0], shift + scale * model.train_targets
+        sites, values = model.train_inputs[0].contiguous(), shift + scale * model.train_targets
         noise = scale**2 * model.likelihood.noise.expand(len(sites))
         process, expected = Conditioned(prior, sites, values, noise), model.posterior(probes)
         mean, variance = process.predict(probes)

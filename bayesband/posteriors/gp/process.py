@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import ArrayLike, as_finite, as_tensor
+from bayesband.backend.saved.savable import Savable
 
 # Kernels make many temporaries; on the CPU these are several times quicker if they fit the cache.
 _NUMBERS_PER_CHUNK = {"cpu": 1 << 18, "cuda": 1 << 26}
@@ -35,7 +36,7 @@ def factorise(gram: Tensor, noise: Tensor) -> Tensor:
     raise ValueError("the prior covariance of the observed points is not positive semi-definite")
 
 
-class Process(ABC):
+class Process(Savable, ABC):
     """Points [..., M, d] are encoded once, to [..., M, D]; the other methods take that form."""
 
     dimensions: int
@@ -118,7 +119,7 @@ class Conditioned(Process):
     ) -> None:
         self.dimensions, self.device = prior.dimensions, prior.device
         self._prior, self._sites, self._design = prior, sites, design
-        self._split = sites.shape[-1]
+        self._values, self._split = values, sites.shape[-1]
         gram = self._summed(self._summed(prior.covariance(sites, sites)).mT)
         self._noise = torch.maximum(noise, LEAST_NOISE * gram.diagonal()).clamp(min=1e-300)
         self._cholesky = factorise(gram, self._noise)
