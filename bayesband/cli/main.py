@@ -8,6 +8,7 @@ import typer
 
 from bayesband import __version__
 from bayesband.cli import run
+from bayesband.cli.settings import Seed
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
 app.add_typer(run.app, name="run")
@@ -38,7 +39,7 @@ def suggest(
     ignore: run.Ignore = None,
     category: run.Category = None,
     sheet: run.Sheet = None,
-    seed: run.Seed = None,
+    seed: Seed = None,
 ) -> None:
     """Print the experiments to run next, as CSV.
 

@@ -10,7 +10,7 @@ import torch
 
 import bayesband as bb
 from bayesband.backend.arrays import CPU, allocate, as_device, as_tensor
-from bayesband.cli.run import Settings
+from bayesband.cli.settings import Settings
 from bayesband.cli.studies import Study
 from bayesband.experiments.simulate import progress_bar
 from bayesband.learner import Learner

@@ -4,20 +4,14 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated
 
 import typer
 
+from bayesband.cli.settings import Settings, with_settings
+
 app = typer.Typer(rich_markup_mode=None)
 
-Rounds = Annotated[int | None, typer.Option(min=1, help="Rounds in each run.")]
-Runs = Annotated[int | None, typer.Option(min=1, help="Independent runs of each policy.")]
-Seed = Annotated[int | None, typer.Option(min=0, help="Seed of all randomness.  [default: 0]")]
-Device = Annotated[str | None, typer.Option(help="cpu or cuda.  [default: cpu]")]
-Out = Annotated[
-    Path | None,
-    typer.Option(help="Folder for regret.png and regret.csv.  [default: bayesband-results]"),
-]
 Cost = Annotated[str | None, typer.Option(help="The column of mean costs.")]
 Noise = Annotated[
     float, typer.Option(min=0, max=1, help="Each cost varies by up to this share of its mean.")
@@ -33,44 +27,22 @@ Category = Annotated[
 Sheet = Annotated[str | None, typer.Option(help="The sheet of an xlsx file that has several.")]
 
 
-class Settings(NamedTuple):
-    rounds: int
-    runs: int = 20
-    seed: int = 0
-    device: str = "cpu"
-    out: Path = Path("bayesband-results")
-
-
-def _settings(context: typer.Context, **defaults: Any) -> Settings:
-    """The common options, which may stand before or after a subcommand's name."""
-    for level in (context.parent, context):
-        given = level.params.items() if level else ()
-        defaults |= {k: v for k, v in given if k in Settings._fields and v is not None}
-    return Settings(**defaults)
-
-
 @app.callback(invoke_without_command=True)
-def built_in(
-    context: typer.Context,
-    rounds: Rounds = None,
-    runs: Runs = None,
-    seed: Seed = None,
-    device: Device = None,
-    out: Out = None,
-) -> None:
+@with_settings(rounds=100_000)
+def built_in(settings: Settings) -> None:
     """Compare algorithms: print a table, and write a regret plot and a CSV.
 
     With no subcommand, rank 4 of 16 items from clicks, in 20 runs of 100,000 rounds.
     """
-    if context.invoked_subcommand is None:
-        from bayesband.cli import studies
+    from bayesband.cli import studies
 
-        studies.report(studies.built_in(), _settings(context, rounds=100_000))
+    studies.report(studies.built_in(), settings)
 
 
 @app.command()
+@with_settings(rounds=20_000, runs=10)
 def ranking(
-    context: typer.Context,
+    settings: Settings,
     file: Annotated[Path, typer.Argument(help="A table of user, item and rating.")],
     k: Annotated[int, typer.Option("-k", "--k", min=1, help="Items in a list.")] = 4,
     items: Annotated[int, typer.Option(min=1, help="Keep this many most liked items.")] = 3000,
@@ -79,11 +51,6 @@ def ranking(
         float | None,
         typer.Option(help="The least rating that counts as a like.  [default: 60% up the scale]"),
     ] = None,
-    rounds: Rounds = None,
-    runs: Runs = None,
-    seed: Seed = None,
-    device: Device = None,
-    out: Out = None,
 ) -> None:
     """Learn which items to list, from ratings.
 
@@ -92,13 +59,13 @@ def ranking(
     """
     from bayesband.cli import studies
 
-    settings = _settings(context, rounds=20_000, runs=10)
     studies.report(studies.ranking(file, k, items, dimensions, liked, settings), settings)
 
 
 @app.command()
+@with_settings(rounds=2_000)
 def routing(
-    context: typer.Context,
+    settings: Settings,
     file: Annotated[Path, typer.Argument(help="An edge list or a TNTP network.")],
     source: Annotated[str, typer.Option(help="The node where the route starts.")],
     target: Annotated[str, typer.Option(help="The node where the route ends.")],
@@ -108,11 +75,6 @@ def routing(
     ] = None,
     noise: Noise = 0.5,
     undirected: Annotated[bool, typer.Option("--undirected", help="Edges run both ways.")] = False,
-    rounds: Rounds = None,
-    runs: Runs = None,
-    seed: Seed = None,
-    device: Device = None,
-    out: Out = None,
 ) -> None:
     """Learn the cheapest route through a network.
 
@@ -121,20 +83,16 @@ def routing(
     from bayesband.cli import studies
 
     study = studies.routing(file, source, target, cost, flow, noise, undirected)
-    studies.report(study, _settings(context, rounds=2_000))
+    studies.report(study, settings)
 
 
 @app.command()
+@with_settings(rounds=2_000)
 def spanning_tree(
-    context: typer.Context,
+    settings: Settings,
     file: Annotated[Path, typer.Argument(help="An edge list with a cost for each edge.")],
     cost: Cost = None,
     noise: Noise = 0.5,
-    rounds: Rounds = None,
-    runs: Runs = None,
-    seed: Seed = None,
-    device: Device = None,
-    out: Out = None,
 ) -> None:
     """Learn the cheapest tree that joins all nodes.
 
@@ -142,19 +100,15 @@ def spanning_tree(
     """
     from bayesband.cli import studies
 
-    studies.report(studies.spanning_tree(file, cost, noise), _settings(context, rounds=2_000))
+    studies.report(studies.spanning_tree(file, cost, noise), settings)
 
 
 @app.command()
+@with_settings(rounds=20_000)
 def matching(
-    context: typer.Context,
+    settings: Settings,
     rows: Annotated[int, typer.Option(min=1, help="Rows, such as ads.")] = 10,
     columns: Annotated[int, typer.Option(min=1, help="Columns, such as slots.")] = 5,
-    rounds: Rounds = None,
-    runs: Runs = None,
-    seed: Seed = None,
-    device: Device = None,
-    out: Out = None,
 ) -> None:
     """Learn which row to pair with which column.
 
@@ -162,13 +116,13 @@ def matching(
     """
     from bayesband.cli import studies
 
-    settings = _settings(context, rounds=20_000)
     studies.report(studies.matching(rows, columns, settings.seed), settings)
 
 
 @app.command()
+@with_settings(rounds=50, runs=12)
 def pool(
-    context: typer.Context,
+    settings: Settings,
     table: TableFile,
     target: Target,
     batch: Batch = 1,
@@ -176,11 +130,6 @@ def pool(
     ignore: Ignore = None,
     category: Category = None,
     sheet: Sheet = None,
-    rounds: Rounds = None,
-    runs: Runs = None,
-    seed: Seed = None,
-    device: Device = None,
-    out: Out = None,
 ) -> None:
     """Replay a finished table of experiments.
 
@@ -189,7 +138,6 @@ def pool(
     from bayesband.cli import optimization_studies, studies, suggest
     from bayesband.readers.experiments import read_experiments
 
-    settings = _settings(context, rounds=50, runs=12)
     experiments = read_experiments(table, target, ignore or (), category or (), sheet)
     print(suggest.describe_inputs(experiments))
     compare = partial(optimization_studies.pool, experiments, not minimize, batch, settings)
@@ -197,8 +145,9 @@ def pool(
 
 
 @app.command()
+@with_settings(rounds=50, runs=50)
 def sensors(
-    context: typer.Context,
+    settings: Settings,
     file: Annotated[Path, typer.Argument(help="A matrix of readings over time.")],
     test: Annotated[
         Path | None, typer.Option(help="Readings to search.  [default: the last third of FILE]")
@@ -211,11 +160,6 @@ def sensors(
         ),
     ] = None,
     minimize: Minimize = False,
-    rounds: Rounds = None,
-    runs: Runs = None,
-    seed: Seed = None,
-    device: Device = None,
-    out: Out = None,
 ) -> None:
     """Find the sensor with the highest reading.
 
@@ -224,7 +168,6 @@ def sensors(
     """
     from bayesband.cli import optimization_studies, studies
 
-    settings = _settings(context, rounds=50, runs=50)
     studies.report(
         optimization_studies.sensors(file, test, in_rows, not minimize, settings), settings
     )

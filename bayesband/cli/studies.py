@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 import bayesband as bb
 from bayesband.backend.arrays import CPU, as_device, check_size
-from bayesband.cli.run import Settings
+from bayesband.cli.settings import Settings
 from bayesband.learner import Learner
 from bayesband.readers.layout import plain_name
 
