@@ -16,6 +16,7 @@ from bayesband.acquisition.bayesian import UCB, Thompson
 from bayesband.acquisition.confidence import KLUCB, UCB1, UCBV, CascadeThompson
 from bayesband.acquisition.oful import OFUL, OFULOnTheBall
 from bayesband.acquisition.schedules import FinitePool
+from bayesband.adaptive import AdaptiveSubmodular
 from bayesband.adversarial import AdversarialPath
 from bayesband.backend.arrays import (
     CPU,
@@ -27,6 +28,7 @@ from bayesband.backend.arrays import (
     check_size,
 )
 from bayesband.feedback import Cascade, DependentClick, Total
+from bayesband.gains import Gain, GainFunction
 from bayesband.graph import Graph
 from bayesband.oracles.base import Oracle, as_oracle
 from bayesband.oracles.fractional import UnitBall
@@ -120,6 +122,13 @@ def comb_ts(num_arms: int, oracle: Oracle, *, seed: int | None = None) -> Policy
 def shared_ts(num_arms: int, oracle: Oracle, *, seed: int | None = None) -> Policy:
     """Thompson sampling with one uniform number a round, through every arm's inverse CDF."""
     return Policy(BetaBernoulli(num_arms), Thompson(shared=True), oracle, seed=seed)
+
+
+def oasm(
+    num_items: int, gain: Gain | GainFunction, k: int, *, seed: int | None = None
+) -> AdaptiveSubmodular:
+    """Optimistic Adaptive Submodular Maximization (Gabillon et al. 2013)."""
+    return AdaptiveSubmodular(BetaBernoulli(num_items), UCB1(2.0), gain, k, seed=seed)
 
 
 def adversarial_path(

@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesband.acquisition.guarded import GuardedThompson
 from bayesband.acquisition.improvement import ExpectedImprovement
+from bayesband.adaptive import AdaptiveSubmodular
 from bayesband.adversarial import AdversarialPath
 from bayesband.backend.arrays import CPU, check_size
 from bayesband.backend.intake import BINARY
@@ -20,6 +21,7 @@ from bayesband.posteriors.beta_bernoulli import BetaBernoulli
 from bayesband.posteriors.gp.posterior import GaussianProcess
 from bayesband.posteriors.linear import BayesianLinear
 from bayesband.posteriors.normal_gamma import NormalGamma
+from bayesband.problems.adaptive import Adaptive
 from bayesband.problems.adversarial import Adversarial
 from bayesband.problems.base import Problem, as_problem
 
@@ -31,6 +33,9 @@ def default_policy(problem: Problem, *, seed: int | None = None) -> Learner:
     a Gaussian process it is `ExpectedImprovement`, and against an adversary `AdversarialPath`.
     """
     oracle = as_problem(problem).oracle
+    if isinstance(problem, Adaptive):
+        parts = _posterior(problem), GuardedThompson(), problem.gain
+        return AdaptiveSubmodular(*parts, problem.k, seed=seed)
     if isinstance(problem, Adversarial):
         if not isinstance(oracle, ShortestPath):
             raise ValueError("against an adversary there is a default only for ShortestPath")

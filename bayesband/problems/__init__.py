@@ -1,5 +1,6 @@
 """Worlds in which to simulate policies."""
 
+from bayesband.problems.adaptive import Adaptive, AdaptiveCoverage
 from bayesband.problems.adversarial import Adversarial
 from bayesband.problems.base import Problem
 from bayesband.problems.fixed_means import Bernoulli, Gaussian, Sampled, Uniform
@@ -20,6 +21,8 @@ from bayesband.problems.replay import Replay
 from bayesband.problems.sensors import Sensors
 
 __all__ = [
+    "Adaptive",
+    "AdaptiveCoverage",
     "Adversarial",
     "Bernoulli",
     "Gaussian",

@@ -1,0 +1,283 @@
+"""Learns which items to try when each one's state is seen before the next is picked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Self, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.acquisition.base import Acquisition, FromFunction, Round
+from bayesband.backend.arrays import (
+    CPU,
+    LARGEST,
+    ArrayLike,
+    allocate,
+    as_indices,
+    as_mask,
+    as_numbers,
+    owned,
+)
+from bayesband.backend.intake import BINARY
+from bayesband.backend.program import Port, Program
+from bayesband.backend.routine import Array, routine, row_of
+from bayesband.backend.streams import lane_state, next_uniform
+from bayesband.feedback import Played, SemiBandit
+from bayesband.gains import Gain, GainFunction, Picks, as_gain
+from bayesband.learner import Learner
+from bayesband.oracles.top_k import TopK
+from bayesband.posteriors.base import Posterior
+
+_TIE_NOISE = 2.0**-40
+# Scores of 0 or less become this, so that among them the gain still decides.
+_LEAST_SCORE = 1e-100
+
+
+@routine
+def _prepare_score(
+    run: int, item: int, scores: Array, keys: Array, flag: Array, out: Array
+) -> None:
+    if not abs(scores[run, item]) <= LARGEST:
+        flag[0] = 1
+    noise = _TIE_NOISE * next_uniform(lane_state(keys, run, item))[0]
+    score = scores[run, item] if scores[run, item] > _LEAST_SCORE else _LEAST_SCORE
+    out[run, item] = score * (1.0 + noise)
+
+
+@routine
+def best_item(run: int, scores: Array, gains: Array, unused: Array) -> int:
+    """The unused item with the greatest score x gain, or -1. Ties go to the greater score."""
+    best, best_worth, best_score = -1, -1.0, 0.0
+    for item in range(gains.shape[1]):
+        score = scores[row_of(scores, run), item]
+        worth = score * gains[run, item]
+        if unused[run, item] and (
+            best < 0 or worth > best_worth or (worth == best_worth and score > best_score)
+        ):
+            best, best_worth, best_score = item, worth, score
+    return best
+
+
+@routine
+def _pick(run: int, scores: Array, gains: Array, unused: Array, out: Array) -> None:
+    out[run] = best_item(run, scores, gains, unused)
+
+
+class StepByStep(TopK):
+    """The choices of an episode: k items, each picked after the last one's state is seen."""
+
+    def __init__(self, k: int) -> None:
+        super().__init__(k)
+
+    def __repr__(self) -> str:
+        return f"StepByStep({self.k})"
+
+
+class AdaptiveSubmodular(Learner):
+    """Picks up to k items in each episode, and sees each one's 0/1 state before the next pick.
+
+    `acquisition` scores each item's chance of the state 1, once for each episode. A pick is the
+    unused item with the greatest score x gain. `gain` is a `CoverageGain`, or a function
+    `gain(items, states)` of the episode so far, as two NumPy arrays, that gives what each of the L
+    items would add if its state were 1. `posterior` learns when the episode ends.
+    """
+
+    _per_run = ("_items", "_states", "_scores")
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        acquisition: Acquisition | Callable[..., Any],
+        gain: Gain | GainFunction,
+        k: int,
+        *,
+        seed: int | None = None,
+    ) -> None:
+        if not isinstance(posterior, Posterior):
+            raise ValueError(
+                f"posterior must be an object such as BetaBernoulli(9), not {posterior!r}"
+            )
+        rule = acquisition if isinstance(acquisition, Acquisition) else FromFunction(acquisition)
+        rule.check_posterior(posterior)
+        if rule.only_ranks:
+            raise ValueError(f"{rule!r} only ranks the items; its scores cannot weigh a gain")
+        accepted = posterior.outcome_range.meet(rule.outcome_range)
+        if not accepted.covers(BINARY):
+            raise ValueError(f"states are 0 or 1, but outcomes must be {accepted}")
+        oracle = StepByStep(k)
+        oracle.check_num_arms(posterior.num_arms)
+        super().__init__(posterior, oracle, SemiBandit(), BINARY, seed, rule.memory_size)
+        self.acquisition, self.gain, self.k = acquisition, gain, oracle.k
+        self._rule, self._gain = rule, as_gain(gain, posterior.num_arms)
+        # The open episode stays on the CPU, where its answers arrive. Scores are 0 until drawn.
+        self._items = allocate((1, self.k), CPU, torch.int64, fill=-1)
+        self._states = allocate((1, self.k), CPU)
+        self._scores = allocate((1, self.num_arms), CPU)
+
+    @property
+    def posterior(self) -> Posterior:
+        return cast(Posterior, self._state)
+
+    @property
+    def picks(self) -> list[tuple[int, int]]:
+        """(item, state) for each pick told in the open episode."""
+        with self.plans.lock:
+            pairs = zip(self._items.tolist()[0], self._states.tolist()[0], strict=True)
+        return [(item, int(state)) for item, state in pairs if item >= 0]
+
+    def ask(self, available: ArrayLike | None = None) -> Tensor:
+        """The next item, of those not yet told in this episode that the mask `available` allows.
+
+        Asking again gives the same item until something is told.
+        """
+        mask = True if available is None else as_mask(available, "available", (self.num_arms,))
+        with self.plans.lock:
+            episode = self._episode()
+            episode.unused[:] = mask
+            episode.unused[episode.items[: episode.length]] = False
+            if episode.scores[0] == 0.0:
+                episode.scores[:] = self.plans.get((self, "scores"), self._build_scoring)()
+            return episode.pick().to(self.device)
+
+    def tell(self, action: ArrayLike, outcome: ArrayLike) -> None:
+        """Report the 0/1 state of an item, or of several. The k-th one ends the episode.
+
+        Two arrays [N, K], with -1 as padding, are N whole episodes, and leave the open one as it
+        is. Items need not come from `ask`. If this raises, nothing has changed.
+        """
+        items, states = as_indices(action, "item"), as_numbers(outcome, "state")
+        if items.shape != states.shape or items.ndim > 2:
+            raise ValueError(
+                f"item has shape {items.shape} and state has shape {states.shape}; give one of "
+                "each, lists of both, or [N, K] of both for N whole episodes"
+            )
+        with self.plans.lock:
+            episode = self._episode()
+            if items.ndim == 2:
+                self._tell_episodes(items, states)
+                return
+            length = episode.length
+            told = episode.items.tolist()[:length] + items.ravel().tolist()
+            answers = episode.states.tolist()[:length] + states.ravel().tolist()
+            self._check_picks(told, answers, length)
+            if len(told) == self.k:
+                self._finish(episode, np.array(told), np.array(answers))
+            else:
+                episode.items[: len(told)], episode.states[: len(told)] = told, answers
+
+    def end_episode(self) -> None:
+        """End the open episode early, and learn from its picks. Without any, it is not counted."""
+        with self.plans.lock:
+            episode = self._episode()
+            self._finish(episode, episode.items, episode.states)
+
+    def replicate(self, runs: int, device: torch.device, seed: int) -> Self:
+        """As for any learner; the copy starts a new episode, without the open one's picks."""
+        twin = super().replicate(runs, device, seed)
+        twin._items = owned(self._items, CPU).fill_(-1)
+        twin._states, twin._scores = (owned(x, CPU).zero_() for x in (self._states, self._scores))
+        return twin
+
+    def plan_scores(self, program: Program) -> Tensor:
+        """Positive scores [runs, L] for one episode, with their ties broken at random."""
+        now = Round(self._t, True, self._stream, self._memory)
+        scores = self._rule.plan(program, self.posterior, now)
+        keys = self._stream.plan_keys(program)
+        flag = program.flag("the acquisition gave a score that is NaN, infinite or above 1e100")
+        return program.map(_prepare_score, self.num_arms, scores, keys, flag)
+
+    def plan_gains(self, program: Program, picks: Picks) -> Tensor:
+        """[runs, L]."""
+        return self._gain.plan(program, picks)
+
+    def plan_ask(self, program: Program, available: Tensor) -> Tensor:
+        raise ValueError(
+            "AdaptiveSubmodular sees each pick's state before the next pick; "
+            "simulate it on problems.Adaptive or problems.AdaptiveCoverage"
+        )
+
+    def _plan_learning(self, program: Program, played: Played, outcome: Tensor) -> None:
+        self.posterior.plan_update(program, played.arms.flatten(1), outcome.flatten(1))
+        self._rule.plan_remember(program, self.posterior, played.arms, outcome, self._memory)
+
+    def _episode(self) -> _Episode:
+        return self.plans.get((self, "episode"), self._build_episode)
+
+    def _build_episode(self) -> _Episode:
+        if self._state.batch_shape:
+            raise ValueError(
+                "episodes are played live one at a time; a posterior with the batch shape "
+                f"{self._state.batch_shape} can only be simulated"
+            )
+        return _Episode(Picks(self._items, self._states), self._scores, self._gain)
+
+    def _build_scoring(self) -> Callable[[], np.ndarray]:
+        self._follow_state()
+        program = Program(1, self.device)
+        rewind = self._stream.plan_rewind(program)
+        scores = Port(self.plan_scores(program)[0])
+
+        def draw() -> np.ndarray:
+            try:
+                program.run()
+            except Exception:
+                rewind()
+                raise
+            return scores.on_host()
+
+        return draw
+
+    def _check_picks(self, items: list[int], states: list[float], first_new: int) -> None:
+        if len(items) > self.k:
+            raise ValueError(f"an episode has at most k={self.k} picks, not {len(items)}")
+        for slot in range(first_new, len(items)):
+            if not 0 <= items[slot] < self.num_arms:
+                raise IndexError(f"item {items[slot]} is out of range for {self.num_arms} items")
+            if items.index(items[slot]) < slot:
+                raise ValueError(f"item {items[slot]} was already told in this episode")
+            if states[slot] not in (0, 1):
+                raise BINARY.error("a state", states[slot])
+
+    def _tell_episodes(self, items: np.ndarray, states: np.ndarray) -> None:
+        ordered = np.sort(items)
+        repeats = (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)
+        if repeats.any():
+            row, slot = np.argwhere(repeats)[0]
+            raise ValueError(f"episode {row} has the item {ordered[row, slot]} twice")
+        super().tell(items, states)
+
+    def _finish(self, episode: _Episode, items: np.ndarray, states: np.ndarray) -> None:
+        if items[0] >= 0:
+            super().tell(items, states)
+        episode.items[:], episode.states[:], episode.scores[:] = -1, 0.0, 0.0
+
+    def __repr__(self) -> str:
+        parts = ", ".join(map(repr, (self.posterior, self.acquisition, self._gain)))
+        return f"AdaptiveSubmodular({parts}, k={self.k}, t={self.t}, picks={self.picks})"
+
+
+class _Episode:
+    """NumPy views of a live learner's open episode, and the program that makes its next pick."""
+
+    def __init__(self, picks: Picks, scores: Tensor, gain: Gain) -> None:
+        self._program = program = Program(1, CPU)
+        unused = program.buffer(gain.num_items, dtype=torch.bool)
+        item = program.buffer(dtype=torch.int64)
+        program.launch(_pick, scores, gain.plan(program, picks), unused, item)
+        self._item = item.numpy()
+        self.items, self.states, self.scores, self.unused = (
+            tensor.numpy()[0] for tensor in (*picks, scores, unused)
+        )
+
+    @property
+    def length(self) -> int:
+        """An open episode is never full, so its first padding ends it."""
+        return int(self.items.argmin())
+
+    def pick(self) -> Tensor:
+        self._program.run()
+        if self._item[0] < 0:
+            raise ValueError("no available item is left in this episode; call end_episode()")
+        return torch.from_numpy(np.array(self._item[0]))

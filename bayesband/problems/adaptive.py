@@ -1,0 +1,160 @@
+"""Episodes in which each pick's state is seen before the next pick."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, Self, cast
+
+import torch
+from torch import Tensor
+
+from bayesband.adaptive import AdaptiveSubmodular, StepByStep, best_item
+from bayesband.backend.arrays import CPU, ArrayLike, as_finite, owned
+from bayesband.backend.intake import BINARY
+from bayesband.backend.program import Program
+from bayesband.backend.routine import Array, routine, row_of
+from bayesband.backend.streams import Stream, lane_state, next_uniform
+from bayesband.feedback import Played
+from bayesband.gains import CoverageGain, Gain, GainFunction, Picks, as_gain
+from bayesband.learner import Learner
+from bayesband.problems.base import Problem, Turn, as_table
+from bayesband.problems.tastes import genre_tastes
+
+_NEEDS_STEPS = (
+    "it chooses a whole action at once, but here each pick's state is seen before the next; "
+    "use AdaptiveSubmodular, algorithms.oasm or default_policy(problem)"
+)
+
+
+@routine
+def _begin(run: int, items: Array, unused: Array, value: Array) -> None:
+    for slot in range(items.shape[1]):
+        if items[run, slot] >= 0:
+            unused[run, items[run, slot]] = True
+        items[run, slot] = -1
+    value[run] = 0.0
+
+
+@routine
+def _take_step(
+    run: int,
+    step: int,
+    beliefs: tuple[Array, Array],
+    world: tuple[Array, ...],
+    picks: tuple[Array, Array],
+    unused: Array,
+    value: Array,
+) -> None:
+    chances, gains, keys = world
+    item = best_item(run, beliefs[0], beliefs[1], unused)
+    chance = chances[row_of(chances, run), item]
+    # The lane is the item, so every player of this episode finds it in the same state.
+    picks[1][run, step] = next_uniform(lane_state(keys, run, item))[0] < chance
+    picks[0][run, step], unused[run, item] = item, False
+    value[run] += chance * gains[run, item]
+
+
+@routine
+def _settle(run: int, greedy: Array, own: Array, regret: Array) -> None:
+    regret[run] += greedy[run] - own[run]
+
+
+class Adaptive(Problem):
+    """A round is an episode of k picks. An item earns its `gain` if its state is 1.
+
+    States are independent and drawn anew for each episode, with `probabilities` [L] or [runs, L].
+    `gain` is as `AdaptiveSubmodular` takes it; a function must depend only on its arguments.
+
+    The learner and adaptive greedy meet the same states, and each pick counts as its probability
+    times its gain. That has the mean of the true reward, and equal play has no regret at all.
+    """
+
+    comparator = "adaptive greedy on the true probabilities"
+
+    def __init__(
+        self,
+        probabilities: ArrayLike,
+        gain: Gain | GainFunction,
+        k: int,
+        *,
+        features: ArrayLike | None = None,
+    ) -> None:
+        chances, oracle = as_finite(probabilities, "probabilities", 0, 1), StepByStep(k)
+        super().__init__(chances.shape, oracle, None, BINARY, features)
+        self.probabilities, self.gain, self.k = owned(chances, CPU), gain, oracle.k
+        self._chances = as_table(chances)
+        self._gain = as_gain(gain, self.num_arms, remember=True)
+
+    def check_learner(self, learner: Learner) -> None:
+        if not isinstance(learner, AdaptiveSubmodular):
+            raise ValueError(_NEEDS_STEPS)
+        super().check_learner(learner)
+
+    def plan_play(self, program: Program, learner: Learner, world: Stream, regret: Tensor) -> None:
+        self.check_learner(learner)
+        player = cast(AdaptiveSubmodular, learner)
+        chances, keys = program.rows(self._chances), world.plan_keys(program)
+        _, greedy = self._plan_episode(program, None, chances, keys)
+        picks, own = self._plan_episode(program, player, chances, keys)
+        program.launch(_settle, greedy, own, regret)
+        items = picks.items[:, None]
+        player.plan_tell(program, Played.of(program, items, items), picks.states[:, None])
+
+    def plan_round(self, program: Program, turn: Turn) -> Tensor:
+        raise ValueError(_NEEDS_STEPS)
+
+    def _plan_episode(
+        self, program: Program, player: AdaptiveSubmodular | None, chances: Tensor, keys: Tensor
+    ) -> tuple[Picks, Tensor]:
+        """The picks of `player`, or of adaptive greedy, and what they are worth [runs]."""
+        scores = chances if player is None else player.plan_scores(program)
+        picks, value = Picks.empty(program, self.k), program.buffer()
+        unused = program.buffer(self.num_arms, dtype=torch.bool, fill=True)
+        program.launch(_begin, picks.items, unused, value)
+        for step in range(self.k):
+            believed = gains = self._gain.plan(program, picks)
+            if player is not None and player.gain is not self.gain:
+                believed = player.plan_gains(program, picks)
+            world = chances, gains, keys
+            program.launch(_take_step, step, (scores, believed), world, picks, unused, value)
+        return picks, value
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.num_arms:,} items, {self._gain!r}, k={self.k})"
+
+
+class AdaptiveCoverage(Adaptive):
+    """An episode earns the weight of the elements that its items in the state 1 cover.
+
+    `covers` [L, M] and `weights` [M] are as in `CoverageGain`. `labels` name the items.
+    """
+
+    def __init__(
+        self,
+        probabilities: ArrayLike,
+        covers: ArrayLike,
+        k: int,
+        *,
+        weights: ArrayLike | None = None,
+        features: ArrayLike | None = None,
+        labels: Sequence[Hashable] | None = None,
+    ) -> None:
+        super().__init__(probabilities, CoverageGain(covers, weights), k, features=features)
+        self.labels = None if labels is None else tuple(labels)
+        if self.labels is not None and len(self.labels) != self.num_arms:
+            raise ValueError(f"there are {len(self.labels)} labels for {self.num_arms} items")
+
+    @classmethod
+    def from_ratings(
+        cls, ratings: Any, movies: Any, k: int = 4, *, films: int = 500, favourites: int = 5
+    ) -> Self:
+        """Find a user's taste in k questions, each of which asks about one genre.
+
+        `ratings` has `user` and `item`, as from `read_ratings`. `movies` has the films' ids in its
+        first column, and `genres` such as "Comedy|Drama". A genre's probability is the share of
+        users who have it among their `favourites` most over-represented genres. An episode earns
+        the share of the `films` most rated films that are in a genre to which the user said yes.
+        """
+        genres, probabilities, covers = genre_tastes(ratings, movies, films, favourites)
+        size = covers.shape[1]
+        return cls(probabilities, covers, k, weights=[1 / size] * size, labels=genres)
