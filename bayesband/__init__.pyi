@@ -21,6 +21,8 @@ from .adaptive import AdaptiveSubmodular as AdaptiveSubmodular
 from .adversarial import AdversarialPath as AdversarialPath
 from .experiments import bounds as bounds
 from .experiments.defaults import default_policy as default_policy
+from .experiments.offline import ReplayResult as ReplayResult
+from .experiments.offline import replay as replay
 from .experiments.results import Results as Results
 from .experiments.simulate import simulate as simulate
 from .feedback import Cascade as Cascade
@@ -56,6 +58,7 @@ from .posteriors.gp.posterior import GaussianProcess as GaussianProcess
 from .posteriors.linear import BayesianLinear as BayesianLinear
 from .posteriors.normal_gamma import NormalGamma as NormalGamma
 from .readers.graphs import read_graph as read_graph
+from .readers.logs import read_log as read_log
 from .readers.ratings import read_ratings as read_ratings
 
 __version__: str
