@@ -17,7 +17,8 @@ from .acquisition.guarded import GuardedThompson as GuardedThompson
 from .acquisition.improvement import ExpectedImprovement as ExpectedImprovement
 from .acquisition.improvement import ProbabilityOfImprovement as ProbabilityOfImprovement
 from .acquisition.oful import OFUL as OFUL
-from .adaptive import AdaptiveSubmodular as AdaptiveSubmodular
+from .adaptive.gains import CoverageGain as CoverageGain
+from .adaptive.learner import AdaptiveSubmodular as AdaptiveSubmodular
 from .adversarial import AdversarialPath as AdversarialPath
 from .experiments import bounds as bounds
 from .experiments.defaults import default_policy as default_policy
@@ -30,7 +31,6 @@ from .feedback import DependentClick as DependentClick
 from .feedback import FullInformation as FullInformation
 from .feedback import SemiBandit as SemiBandit
 from .feedback import Total as Total
-from .gains import CoverageGain as CoverageGain
 from .graph import Graph as Graph
 from .loading import load as load
 from .optimization.columns import Integer as Integer

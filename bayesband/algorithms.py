@@ -16,7 +16,8 @@ from bayesband.acquisition.bayesian import UCB, Thompson
 from bayesband.acquisition.confidence import KLUCB, UCB1, UCBV, CascadeThompson
 from bayesband.acquisition.oful import OFUL, OFULOnTheBall
 from bayesband.acquisition.schedules import FinitePool
-from bayesband.adaptive import AdaptiveSubmodular
+from bayesband.adaptive.gains import Gain, GainFunction
+from bayesband.adaptive.learner import AdaptiveSubmodular
 from bayesband.adversarial import AdversarialPath
 from bayesband.backend.arrays import (
     CPU,
@@ -28,7 +29,6 @@ from bayesband.backend.arrays import (
     check_size,
 )
 from bayesband.feedback import Cascade, DependentClick, Total
-from bayesband.gains import Gain, GainFunction
 from bayesband.graph import Graph
 from bayesband.oracles.base import Oracle, as_oracle
 from bayesband.oracles.fractional import UnitBall

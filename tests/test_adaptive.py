@@ -10,11 +10,11 @@ import torch
 from helpers import assert_close, final_regret
 
 import bayesband as bb
+from bayesband.adaptive.gains import Picks
 from bayesband.backend.arrays import CPU
 from bayesband.backend.program import Program
 from bayesband.backend.streams import WORLD, Stream
 from bayesband.experiments.simulate import plan_step
-from bayesband.gains import Picks
 from bayesband.problems import Adaptive, AdaptiveCoverage
 
 _RNG = np.random.default_rng(1)
@@ -198,6 +198,32 @@ def test_copies_and_moves_continue_mid_episode(device):
     final_regret(Adaptive(CHANCES, GAIN, 3), learner, rounds=5)
     assert (learner.picks, learner.t) == (picks, 2)
     assert play(twin, answers) == play(learner, answers)
+
+
+@pytest.mark.parametrize("gain", [GAIN, plain_gain])
+@pytest.mark.parametrize(("before", "has_asked"), [(0, False), (3, True), (7, False)])
+def test_a_saved_learner_continues_bit_for_bit(device, tmp_path, gain, before, has_asked):
+    learner, answers = bb.default_policy(Adaptive(CHANCES, gain, 3)).to(device), [1, 0, 0, 1] * 9
+    play(learner, answers[:before])
+    if has_asked:
+        learner.ask()
+    learner.save(tmp_path / "saved.bb")
+    parts = {"gain": gain} if callable(gain) else {}
+    loaded = bb.load(tmp_path / "saved.bb", device=device, **parts)
+    assert (loaded.picks, loaded.t) == (learner.picks, learner.t)
+    assert play(loaded, answers) == play(learner, answers)
+    assert torch.equal(loaded.posterior.mean, learner.posterior.mean)
+
+
+def test_loading_checks_the_picks_and_a_seed_redraws_the_scores(tmp_path):
+    learner, path = thompson(), tmp_path / "saved.bb"
+    learner.ask()
+    learner.save(path)
+    assert len({int(bb.load(path, seed=seed).ask()) for seed in range(10)}) > 1
+    learner._items[0, 1] = 99
+    learner.save(path)
+    with pytest.raises(ValueError, match="item 99 is out of range"):
+        bb.load(path)
 
 
 def test_threads_lose_no_answer():

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesband.acquisition.guarded import GuardedThompson
 from bayesband.acquisition.improvement import ExpectedImprovement
-from bayesband.adaptive import AdaptiveSubmodular
+from bayesband.adaptive.learner import AdaptiveSubmodular
 from bayesband.adversarial import AdversarialPath
 from bayesband.backend.arrays import CPU, check_size
 from bayesband.backend.intake import BINARY

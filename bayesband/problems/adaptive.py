@@ -8,14 +8,15 @@ from typing import Any, Self, cast
 import torch
 from torch import Tensor
 
-from bayesband.adaptive import AdaptiveSubmodular, StepByStep, best_item
+from bayesband.adaptive.episode import StepByStep, best_item
+from bayesband.adaptive.gains import CoverageGain, Gain, GainFunction, Picks, as_gain
+from bayesband.adaptive.learner import AdaptiveSubmodular
 from bayesband.backend.arrays import CPU, ArrayLike, as_finite, owned
 from bayesband.backend.intake import BINARY
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine, row_of
 from bayesband.backend.streams import Stream, lane_state, next_uniform
 from bayesband.feedback import Played
-from bayesband.gains import CoverageGain, Gain, GainFunction, Picks, as_gain
 from bayesband.learner import Learner
 from bayesband.problems.base import Problem, Turn, as_table
 from bayesband.problems.tastes import genre_tastes

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from bayesband.acquisition.base import Acquisition, FromFunction, Round
+from bayesband.adaptive.episode import OpenEpisode, StepByStep
+from bayesband.adaptive.gains import Gain, GainFunction, Picks, as_gain
 from bayesband.backend.arrays import (
     CPU,
     LARGEST,
@@ -22,12 +24,10 @@ from bayesband.backend.arrays import (
 )
 from bayesband.backend.intake import BINARY
 from bayesband.backend.program import Port, Program
-from bayesband.backend.routine import Array, routine, row_of
+from bayesband.backend.routine import Array, routine
 from bayesband.backend.streams import lane_state, next_uniform
 from bayesband.feedback import Played, SemiBandit
-from bayesband.gains import Gain, GainFunction, Picks, as_gain
 from bayesband.learner import Learner
-from bayesband.oracles.top_k import TopK
 from bayesband.posteriors.base import Posterior
 
 _TIE_NOISE = 2.0**-40
@@ -44,35 +44,6 @@ def _prepare_score(
     noise = _TIE_NOISE * next_uniform(lane_state(keys, run, item))[0]
     score = scores[run, item] if scores[run, item] > _LEAST_SCORE else _LEAST_SCORE
     out[run, item] = score * (1.0 + noise)
-
-
-@routine
-def best_item(run: int, scores: Array, gains: Array, unused: Array) -> int:
-    """The unused item with the greatest score x gain, or -1. Ties go to the greater score."""
-    best, best_worth, best_score = -1, -1.0, 0.0
-    for item in range(gains.shape[1]):
-        score = scores[row_of(scores, run), item]
-        worth = score * gains[run, item]
-        if unused[run, item] and (
-            best < 0 or worth > best_worth or (worth == best_worth and score > best_score)
-        ):
-            best, best_worth, best_score = item, worth, score
-    return best
-
-
-@routine
-def _pick(run: int, scores: Array, gains: Array, unused: Array, out: Array) -> None:
-    out[run] = best_item(run, scores, gains, unused)
-
-
-class StepByStep(TopK):
-    """The choices of an episode: k items, each picked after the last one's state is seen."""
-
-    def __init__(self, k: int) -> None:
-        super().__init__(k)
-
-    def __repr__(self) -> str:
-        return f"StepByStep({self.k})"
 
 
 class AdaptiveSubmodular(Learner):
@@ -158,10 +129,7 @@ class AdaptiveSubmodular(Learner):
             if items.ndim == 2:
                 self._tell_episodes(items, states)
                 return
-            length = episode.length
-            told = episode.items.tolist()[:length] + items.ravel().tolist()
-            answers = episode.states.tolist()[:length] + states.ravel().tolist()
-            self._check_picks(told, answers, length)
+            told, answers = episode.followed_by(items.ravel().tolist(), states.ravel().tolist())
             if len(told) == self.k:
                 self._finish(episode, np.array(told), np.array(answers))
             else:
@@ -202,16 +170,16 @@ class AdaptiveSubmodular(Learner):
         self.posterior.plan_update(program, played.arms.flatten(1), outcome.flatten(1))
         self._rule.plan_remember(program, self.posterior, played.arms, outcome, self._memory)
 
-    def _episode(self) -> _Episode:
+    def _episode(self) -> OpenEpisode:
         return self.plans.get((self, "episode"), self._build_episode)
 
-    def _build_episode(self) -> _Episode:
+    def _build_episode(self) -> OpenEpisode:
         if self._state.batch_shape:
             raise ValueError(
                 "episodes are played live one at a time; a posterior with the batch shape "
                 f"{self._state.batch_shape} can only be simulated"
             )
-        return _Episode(Picks(self._items, self._states), self._scores, self._gain)
+        return OpenEpisode(Picks(self._items, self._states), self._scores, self._gain)
 
     def _build_scoring(self) -> Callable[[], np.ndarray]:
         self._follow_state()
@@ -229,17 +197,6 @@ class AdaptiveSubmodular(Learner):
 
         return draw
 
-    def _check_picks(self, items: list[int], states: list[float], first_new: int) -> None:
-        if len(items) > self.k:
-            raise ValueError(f"an episode has at most k={self.k} picks, not {len(items)}")
-        for slot in range(first_new, len(items)):
-            if not 0 <= items[slot] < self.num_arms:
-                raise IndexError(f"item {items[slot]} is out of range for {self.num_arms} items")
-            if items.index(items[slot]) < slot:
-                raise ValueError(f"item {items[slot]} was already told in this episode")
-            if states[slot] not in (0, 1):
-                raise BINARY.error("a state", states[slot])
-
     def _tell_episodes(self, items: np.ndarray, states: np.ndarray) -> None:
         ordered = np.sort(items)
         repeats = (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)
@@ -248,36 +205,24 @@ class AdaptiveSubmodular(Learner):
             raise ValueError(f"episode {row} has the item {ordered[row, slot]} twice")
         super().tell(items, states)
 
-    def _finish(self, episode: _Episode, items: np.ndarray, states: np.ndarray) -> None:
+    def _finish(self, episode: OpenEpisode, items: np.ndarray, states: np.ndarray) -> None:
         if items[0] >= 0:
             super().tell(items, states)
-        episode.items[:], episode.states[:], episode.scores[:] = -1, 0.0, 0.0
+        episode.clear()
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        if not self._state.batch_shape:  # routines trust the picks, so they are checked again
+            episode = self._episode()
+            told = episode.items >= 0
+            items, states = episode.items[told], episode.states[told]
+            episode.items[:] = -1
+            self.tell(items, states)
+
+    def _reseed(self, seed: int) -> None:
+        super()._reseed(seed)
+        self._scores.zero_()
 
     def __repr__(self) -> str:
         parts = ", ".join(map(repr, (self.posterior, self.acquisition, self._gain)))
         return f"AdaptiveSubmodular({parts}, k={self.k}, t={self.t}, picks={self.picks})"
-
-
-class _Episode:
-    """NumPy views of a live learner's open episode, and the program that makes its next pick."""
-
-    def __init__(self, picks: Picks, scores: Tensor, gain: Gain) -> None:
-        self._program = program = Program(1, CPU)
-        unused = program.buffer(gain.num_items, dtype=torch.bool)
-        item = program.buffer(dtype=torch.int64)
-        program.launch(_pick, scores, gain.plan(program, picks), unused, item)
-        self._item = item.numpy()
-        self.items, self.states, self.scores, self.unused = (
-            tensor.numpy()[0] for tensor in (*picks, scores, unused)
-        )
-
-    @property
-    def length(self) -> int:
-        """An open episode is never full, so its first padding ends it."""
-        return int(self.items.argmin())
-
-    def pick(self) -> Tensor:
-        self._program.run()
-        if self._item[0] < 0:
-            raise ValueError("no available item is left in this episode; call end_episode()")
-        return torch.from_numpy(np.array(self._item[0]))
