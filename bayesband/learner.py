@@ -123,8 +123,9 @@ class Learner(Frozen, ABC):
         """An independent copy with the batch shape (runs,) and a new stream for each run."""
         twin = copy.copy(self)
         with self.plans.lock:
-            twin._state = self._state.replicate(runs, device)
-            twin._t, twin._memory = owned(self._t, device, runs), owned(self._memory, device, runs)
+            rows = self._state.rows_for(runs, seed)
+            twin._state = self._state.select(rows).replicate(runs, device)
+            twin._t, twin._memory = (owned(x[rows], device, runs) for x in (self._t, self._memory))
         twin._stream = Stream(seed, runs, device)
         return twin
 

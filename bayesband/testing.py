@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from bayesband.acquisition.bayesian import Thompson
-from bayesband.experiments.simulate import plan_step
+from bayesband.experiments.player import plan_step
 from bayesband.feedback import FullInformation
 from bayesband.oracles.base import Oracle
 from bayesband.policy import Policy

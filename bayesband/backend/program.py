@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable, Hashable
 from itertools import groupby
@@ -37,7 +38,13 @@ class Program:
         self.device = device
         self.first_run = first_run
         self.memories: list[Tensor] = []
+        self.numbers = 0
+        """How many numbers of working memory each run has."""
         self.needs_host = False
+        self.separates_runs = True
+        """Whether a run's results are the same, to the last bit, in any batch."""
+        self.hides_state = False
+        """Set by a step that hands something to the next repeat outside `memory`."""
         self._steps: list[Launch | Callable[[], object]] = []
         self._bound: list[Callable[..., object]] | None = None
         self._shared: dict[Hashable, Any] = {}
@@ -49,6 +56,7 @@ class Program:
 
     def buffer(self, *shape: int, dtype: torch.dtype = torch.float64, fill: float = 0) -> Tensor:
         """Working memory [runs, *shape]."""
+        self.numbers += math.prod(shape)
         return allocate((self.runs, *shape), self.device, dtype, fill)
 
     def memory(self, *shape: int, dtype: torch.dtype = torch.float64, fill: float = 0) -> Tensor:
@@ -94,14 +102,14 @@ class Program:
 
     def dense(self, step: Callable[[], object]) -> None:
         """Add torch operations that have static shapes and never wait for the device."""
-        self._only_launches = False
+        self._only_launches = self.separates_runs = False
         self._steps.append(step)
 
-    def host(self, step: Callable[[], object]) -> None:
+    def host(self, step: Callable[[], object], *, run_by_run: bool = False) -> None:
         """Add any Python. It runs only if no earlier step has set a flag."""
-        self.needs_host = True
-        self.dense(self._raise_if_flagged)
-        self.dense(step)
+        self.needs_host, self._only_launches = True, False
+        self.separates_runs &= run_by_run
+        self._steps += [self._raise_if_flagged, step]
 
     def run(self, repeats: int = 1) -> None:
         """Run all the steps, `repeats` times over, then raise the first flag that was set."""

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import copy
 import math
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import as_count, as_device, check_size, owned
 from bayesband.backend.program import Frozen, Plans
+from bayesband.backend.streams import ShareSeed
 
 
 class BatchedState(Frozen):
@@ -18,6 +19,9 @@ class BatchedState(Frozen):
 
     Inside, the batch is flattened to one axis of `runs`.
     """
+
+    _by_member: ClassVar[tuple[str, ...]] = ()
+    """The constants [1 or runs, ...], which have a row for each run if they differ between runs."""
 
     def __init__(self, num_arms: int, batch_shape: tuple[int, ...], device: torch.device) -> None:
         self.num_arms = as_count(num_arms, "num_arms")
@@ -48,6 +52,41 @@ class BatchedState(Frozen):
             vars(twin).update(plans=Plans(), batch_shape=(runs,))
             twin._relocate(device, runs)
         return twin
+
+    @property
+    def is_divisible(self) -> bool:
+        """Whether `select` knows of everything that differs between runs."""
+        known = (*self._per_run, *self._by_member)
+        others = (value for name, value in vars(self).items() if name not in known)
+        shapes = ((len(v),) if isinstance(v, list) else getattr(v, "shape", ()) for v in others)
+        return self.runs == 1 or all(shape[:1] != (self.runs,) for shape in shapes)
+
+    def rows_for(self, runs: int, seed: int) -> slice:
+        """The members of the batch that serve a share of a study."""
+        if not isinstance(seed, ShareSeed) or self.runs in (1, runs):
+            return slice(None)
+        return slice(seed.first_run, seed.first_run + runs)
+
+    def select(self, rows: slice) -> Self:
+        """A view of some members of the batch, to be replicated."""
+        if rows == slice(None):
+            return self
+        view, names = copy.copy(self), {*self._per_run, *self._by_member} & vars(self).keys()
+        tables = {name: vars(self)[name] for name in names}
+        own = {name: table[rows] for name, table in tables.items() if len(table) > 1}
+        vars(view).update(own, batch_shape=(len(range(self.runs)[rows]),))
+        return view
+
+    def numbers_per_run(self, rounds: int) -> int:
+        """About how many numbers a run holds after `rounds` rounds."""
+        own = (vars(self).get(name) for name in self._per_run)
+        return sum(table.numel() for table in own if isinstance(table, Tensor)) // self.runs
+
+    @property
+    def numbers_shared(self) -> int:
+        """How many numbers all the runs have in common."""
+        constants = (v for k, v in vars(self).items() if k not in self._per_run)
+        return sum(v.numel() for v in constants if isinstance(v, Tensor) and v.shape[:1] == (1,))
 
     def _relocate(self, device: torch.device, runs: int | None) -> None:
         moved = {

@@ -70,9 +70,24 @@ def _copy(run: int, source: Array, destination: Array) -> None:
     destination[run] = source[run]
 
 
-def _starts(entropy: int | list[int] | None, runs: int) -> np.ndarray:
+class ShareSeed(int):
+    """The seed of a study, for its runs from `first_run` on. It passes for the seed itself."""
+
+    first_run: int
+
+    def __new__(cls, seed: int, first_run: int = 0) -> ShareSeed:
+        self = super().__new__(cls, seed)
+        self.first_run = first_run
+        return self
+
+    @classmethod
+    def first_run_of(cls, seed: int | None) -> int:
+        return seed.first_run if isinstance(seed, cls) else 0
+
+
+def _starts(entropy: int | list[int] | None, runs: int, first: int = 0) -> np.ndarray:
     root = np.random.SeedSequence(entropy).generate_state(1, np.uint64)
-    return mix(root + np.arange(runs, dtype=np.uint64) * _LANE_STRIDE).view(np.int64)
+    return mix(root + np.arange(first, first + runs, dtype=np.uint64) * _LANE_STRIDE).view(np.int64)
 
 
 class Stream(Savable):
@@ -83,9 +98,9 @@ class Stream(Savable):
     def __init__(
         self, seed: int | None, runs: int, device: torch.device, purpose: int = POLICY
     ) -> None:
-        entropy = None if seed is None else [purpose, as_count(seed, "seed", least=0)]
+        entropy = None if seed is None else [purpose, int(as_count(seed, "seed", least=0))]
         check_size((runs,), device)
-        self.counters = owned(_starts(entropy, runs), device)
+        self.counters = owned(_starts(entropy, runs, ShareSeed.first_run_of(seed)), device)
         self.is_used = False
 
     def plan_keys(self, program: Program) -> Tensor:

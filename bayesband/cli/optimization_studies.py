@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 from time import perf_counter
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 
 import bayesband as bb
-from bayesband.backend.arrays import CPU, allocate, as_device, as_tensor
+from bayesband.backend.arrays import CPU, allocate, as_device
 from bayesband.cli.settings import Settings
 from bayesband.cli.studies import Study
-from bayesband.experiments.simulate import progress_bar
+from bayesband.experiments.dispatch import Dispatch
+from bayesband.experiments.fingerprint import fingerprint
+from bayesband.experiments.player import Advance, Progress
+from bayesband.experiments.workers import as_executor
 from bayesband.learner import Learner
 from bayesband.optimization.replay import averaged, replay, shortfall
 from bayesband.readers.experiments import Experiments
@@ -22,24 +28,49 @@ _STRATEGIES = {"Random": None, "Greedy": "greedy", "UCB": "ucb", "Default": "ei"
 _PAPERS_SCALE = 0.2
 
 
-def pool(table: Experiments, maximize: bool, batch: int, settings: Settings) -> bb.Results:
+class _Replays(NamedTuple):
+    """Plays shares of one run each, which are too short to need a snapshot."""
+
+    designs: pd.DataFrame
+    values: np.ndarray
+    rounds: int
+    acquisition: str | None
+    batch: int
+    seed: int
+
+    def legs(
+        self, runs: range, start: Progress | None, shortest: float, advance: Advance
+    ) -> Iterator[Progress]:
+        began = perf_counter()
+        seed = int(np.random.default_rng([self.seed, runs.start]).integers(2**62))
+        tried = replay(self.designs, self.values, self.rounds, self.acquisition, seed, self.batch)
+        advance(self.rounds)
+        yield Progress(self.rounds, shortfall(self.values, tried)[None], perf_counter() - began)
+
+
+def pool(
+    table: Experiments, maximize: bool, batch: int, settings: Settings, executor: Any
+) -> bb.Results:
     if as_device(settings.device) != CPU:
         raise ValueError("a table is replayed on the CPU; leave out --device")
     if table.outcomes.count() < 2:
         raise ValueError("at least 2 rows must have an outcome for a table to be replayed")
     designs, values = averaged(table.inputs, table.outcomes if maximize else -table.outcomes)
-    rounds, regret, seconds = min(settings.rounds, len(values)), {}, {}
-    for name, acquisition in _STRATEGIES.items():
-        regret[name], start = allocate((settings.runs, rounds), CPU), perf_counter()
-        with progress_bar(name, settings.runs * rounds, wanted=True) as advance:
-            for run in range(settings.runs):
-                seed = int(np.random.default_rng([settings.seed, run]).integers(2**62))
-                tried = replay(designs, values, rounds, acquisition, seed, batch)
-                regret[name][run] = as_tensor(shortfall(values, tried))
-                advance(rounds)
-        seconds[name] = perf_counter() - start
+    rounds = min(settings.rounds, len(values))
+    regret = {name: allocate((settings.runs, rounds), CPU) for name in _STRATEGIES}
+    players = {
+        name: _Replays(designs, values, rounds, acquisition, batch, settings.seed)
+        for name, acquisition in _STRATEGIES.items()
+    }
+    shares = [range(run, run + 1) for run in range(settings.runs)]
+    study = Dispatch(players, [shares] * len(players), regret, rounds)
+    if settings.checkpoint is not None:
+        counts = {"rounds": rounds, "runs": settings.runs, "seed": settings.seed, "batch": batch}
+        study.keep_in(settings.checkpoint, {**counts, "the table": fingerprint((designs, values))})
+    study.play(as_executor(executor), progress=True)
     comparator = f"the best of {len(values):,} designs (1 is an average design)"
-    return bb.Results(torch.arange(1, rounds + 1), regret, comparator, seconds, cumulative=False)
+    recorded = torch.arange(1, rounds + 1)
+    return bb.Results(recorded, regret, comparator, study.seconds, cumulative=False)
 
 
 def sensors(

@@ -20,6 +20,15 @@ _OPTIONS = {
         Path | None,
         typer.Option(help="Folder for regret.png and regret.csv.  [default: bayesband-results]"),
     ],
+    "workers": Annotated[
+        int | None, typer.Option(min=1, help="Spread the runs over this many local Dask workers.")
+    ],
+    "scheduler": Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Spread the runs over a Dask cluster.")
+    ],
+    "checkpoint": Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep progress here, and resume from it.")
+    ],
 }
 
 
@@ -29,6 +38,9 @@ class Settings(NamedTuple):
     seed: int = 0
     device: str = "cpu"
     out: Path = Path("bayesband-results")
+    workers: int | None = None
+    scheduler: str | None = None
+    checkpoint: Path | None = None
 
 
 def with_settings(**defaults: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
 import bayesband as bb
 from bayesband.backend.arrays import CPU, as_device, check_size
+from bayesband.cli.cluster import cluster_of
 from bayesband.cli.settings import Settings
 from bayesband.learner import Learner
 from bayesband.readers.layout import plain_name
@@ -30,23 +31,31 @@ def report(study: Study, settings: Settings) -> None:
     policies = study.policies | {"Default": bb.default_policy(study.problem)}
     rounds, runs, seed, *_ = settings
 
-    def compare() -> bb.Results:
+    def compare(executor: Any) -> bb.Results:
         return bb.simulate(
-            study.problem, policies, rounds=rounds, runs=runs, seed=seed, device=device
+            study.problem,
+            policies,
+            rounds=rounds,
+            runs=runs,
+            seed=seed,
+            device=device,
+            executor=executor,
+            checkpoint=settings.checkpoint,
         )
 
     publish(study.title, compare, settings)
 
 
-def publish(title: str, compare: Callable[[], bb.Results], settings: Settings) -> None:
+def publish(title: str, compare: Callable[[Any], bb.Results], settings: Settings) -> None:
+    """`compare` takes a Dask client or `None`."""
     out = Path(settings.out)
     if out.exists() and not out.is_dir():
         raise ValueError(f"--out must be a folder, but {out} is a file")
     out.mkdir(parents=True, exist_ok=True)
     # Made first, so that a folder that cannot be written is found before the work and not after.
-    with TemporaryDirectory(dir=out) as scratch:
+    with TemporaryDirectory(dir=out) as scratch, cluster_of(settings) as client:
         print(title, flush=True)
-        print(results := compare())
+        print(results := compare(client))
         figure = Figure(figsize=(8, 5), layout="constrained")
         figure.suptitle(title, parse_math=False, wrap=True)
         results.plot(figure.subplots())

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import Tensor
@@ -15,6 +15,7 @@ from bayesband.backend.figures import axes_or_new
 from bayesband.backend.saved.file import PathLike
 from bayesband.backend.saved.values import Encoder
 from bayesband.backend.saved.writer import save
+from bayesband.experiments.joining import Span, joined
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,9 +38,25 @@ class Results:
     comparator: str
     """What the regret is measured against."""
     seconds: dict[str, float]
-    """The time that each policy took, with any compilation."""
+    """The time that each policy took, with any compilation, added up over its workers."""
     cumulative: bool = True
     """False where `regret` is that of the best design so far, and not a sum over the rounds."""
+    spans: tuple[Span, ...] = ()
+    """The rows of `regret` in turn, as (seed, first run, number of runs)."""
+    problem_digest: str = ""
+    policy_digests: dict[str, str] = field(default_factory=dict)
+
+    def join(self: Results | Iterable[Results], *others: Results, strict: bool = True) -> Results:
+        """The results of separate jobs as one: `a.join(b)`, or `Results.join([a, b, c])`.
+
+        Jobs may differ in `first_run`, in `seed` or in their policies, but in the end every policy
+        must have the same runs, once each. With `strict=False` the problem, and the policy under
+        a name, may differ between jobs.
+        """
+        parts: list[Any] = [*(self if isinstance(self, Iterable) else [self]), *others]
+        if not parts or not all(isinstance(part, Results) for part in parts):
+            raise ValueError("join takes Results, at least one")
+        return replace(parts[0], **joined(parts, strict))
 
     def summary(self) -> pd.DataFrame:
         """Final regret by policy: the mean over runs, its standard error, the median and worst.

@@ -1,29 +1,27 @@
-"""Plays policies against a problem, all runs at once."""
+"""Plays policies against a problem, many runs at once."""
 
 from __future__ import annotations
 
-import sys
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from time import perf_counter
+from collections.abc import Mapping
+from concurrent.futures import Executor
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from bayesband.backend.arrays import CPU, allocate, as_count, as_device
-from bayesband.backend.program import Port, Program
-from bayesband.backend.streams import WORLD, Stream
+from bayesband.backend.saved.file import PathLike
+from bayesband.experiments.dispatch import Dispatch
+from bayesband.experiments.fingerprint import fingerprint
+from bayesband.experiments.player import Player
+from bayesband.experiments.player import plan_step as plan_step
 from bayesband.experiments.results import Results
+from bayesband.experiments.shares import split
+from bayesband.experiments.workers import as_executor
 from bayesband.learner import Learner
 from bayesband.problems.base import Problem, as_problem
 
 _MOST_ROUNDS = 10**12
 _RECORDS = 200
 _RECORDED_NUMBERS = 10**7
-# How long a call into compiled code may keep Ctrl-C and the progress bar waiting.
-_SECONDS_PER_BURST = 0.25
 
 
 def simulate(
@@ -34,49 +32,69 @@ def simulate(
     runs: int = 20,
     seed: int = 0,
     device: str | torch.device = "cpu",
+    executor: Executor | None = None,
+    checkpoint: PathLike | None = None,
     progress: bool = True,
     records: int | None = None,
+    first_run: int | None = None,
+    share_size: int | None = None,
 ) -> Results:
     """Play `runs` copies of each policy for `rounds` rounds, and record their regret.
 
     The given policies are left untouched; copies start from what they have learned. Run r has the
     same random stream and the same world whichever other runs and policies there are. Regret is
     recorded at `records` evenly spaced rounds: 200 by default, and fewer above 50,000 runs.
+
+    Runs are played in shares that fit the memory, or of `share_size` runs. An `executor`, which
+    may be a Dask client, plays them side by side with the same results. A study with a
+    `checkpoint` folder resumes where it stopped. With `first_run`, these runs are a part of a
+    larger study, for `Results.join`.
     """
     rounds, runs = as_count(rounds, "rounds"), as_count(runs, "runs")
     seed, device = as_count(seed, "seed", least=0), as_device(device)
-    if rounds > _MOST_ROUNDS:
-        raise ValueError(f"rounds must be at most {_MOST_ROUNDS:,}, but got {rounds:,}")
-    named = _check(problem, policies, runs)
+    for name, count in (
+        ("rounds", rounds),
+        ("first_run", as_count(first_run or 0, "first_run", 0)),
+    ):
+        if count > _MOST_ROUNDS:
+            raise ValueError(f"{name} must be at most {_MOST_ROUNDS:,}, but got {count:,}")
+    share_size = None if share_size is None else as_count(share_size, "share_size")
+    own = range(first_run or 0, (first_run or 0) + runs)
+    named, executor = _check(problem, policies, own, first_run is None), as_executor(executor)
     if records is None:
         records = max(min(_RECORDS, _RECORDED_NUMBERS // runs), 1)
     records = min(as_count(records, "records"), rounds)
     regret = {name: allocate((runs, records), CPU) for name in named}
     recorded = [(i + 1) * rounds // records for i in range(records)]
-    seconds = {}
-    for name, policy in named.items():
-        with progress_bar(name, rounds, progress) as advance:
-            start = perf_counter()
-            learner = policy.replicate(runs, device, seed)
-            program, total = plan_step(problem, learner, runs, seed)
-            _play(program, Port(total), recorded, regret[name].numpy(), advance)
-            # Plans and their owner refer to each other, which would keep the memory until a sweep.
-            learner.plans.clear()
-            seconds[name] = perf_counter() - start
-    return Results(torch.tensor(recorded, device=CPU), regret, problem.comparator, seconds)
+    players = {name: Player(problem, it, recorded, seed, device) for name, it in named.items()}
+    digest, digests = fingerprint(problem), {name: fingerprint(it) for name, it in named.items()}
+    shares = [split(player, own, executor is not None, share_size) for player in players.values()]
+    study = Dispatch(players, shares, regret, rounds)
+    if checkpoint is not None:
+        counts = {"rounds": rounds, "runs": runs, "seed": seed, "records": records}
+        others = {"first_run": own.start, "share_size": share_size, "device": device.type}
+        names = {"the problem": digest, "the policies' names or order": fingerprint(list(named))}
+        each = {f"the policy in place {i}": it for i, it in enumerate(digests.values(), 1)}
+        study.keep_in(checkpoint, {**counts, **others, **names, **each})
+    study.play(executor, progress)
+    return Results(
+        torch.tensor(recorded, device=CPU),
+        regret,
+        problem.comparator,
+        study.seconds,
+        spans=((seed, own.start, runs),),
+        problem_digest=digest,
+        policy_digests=digests,
+    )
 
 
-def plan_step(problem: Problem, learner: Learner, runs: int, seed: int) -> tuple[Program, Tensor]:
-    """One round of every run, and the regret [runs] to which it adds."""
-    program = Program(runs, learner.device)
-    regret = program.memory()
-    problem.plan_play(program, learner, Stream(seed, runs, program.device, WORLD), regret)
-    return program, regret
+def _check(problem: Problem, policies: object, runs: range, are_all: bool) -> dict[str, Learner]:
+    def covers(rows: int) -> bool:
+        return rows in (1, runs.stop) or (rows > runs.stop and not are_all)
 
-
-def _check(problem: Problem, policies: object, runs: int) -> dict[str, Learner]:
-    if as_problem(problem).runs not in (None, 1, runs):
-        raise ValueError(f"the problem has true values for {problem.runs} runs, but runs={runs}")
+    wanted = f"runs={len(runs)}" + ("" if are_all else f" from first_run={runs.start}")
+    if not covers(as_problem(problem).runs or 1):
+        raise ValueError(f"the problem has true values for {problem.runs} runs, but {wanted}")
     if isinstance(policies, Learner):
         policies = {"policy": policies}
     if not isinstance(policies, Mapping) or not policies:
@@ -86,41 +104,8 @@ def _check(problem: Problem, policies: object, runs: int) -> dict[str, Learner]:
             if not isinstance(policy, Learner):
                 raise ValueError(f"it is a {type(policy).__name__}, not a policy")
             problem.check_learner(policy)
+            if len(batch := policy._state.batch_shape) > 1 or not covers(policy._state.runs):
+                raise ValueError(f"a batch of shape {batch} cannot serve {wanted}")
         except ValueError as error:
             raise ValueError(f"{name!r} does not fit the problem: {error}") from None
     return dict(policies)
-
-
-def _play(
-    program: Program,
-    total: Port,
-    recorded: list[int],
-    out: np.ndarray,
-    advance: Callable[[int], object],
-) -> None:
-    played, burst = 0, 1
-    for column, until in enumerate(recorded):
-        while played < until:
-            count, start = min(burst, until - played), perf_counter()
-            program.run(count)
-            pace = count / max(perf_counter() - start, 1e-9)
-            burst = max(min(8 * burst, int(pace * _SECONDS_PER_BURST)), 1)
-            played += count
-            advance(count)
-        out[:, column] = total.on_host()
-
-
-@contextmanager
-def progress_bar(name: str, rounds: int, wanted: bool) -> Iterator[Callable[[int], object]]:
-    # A bar would only clutter a log file; a notebook shows one although it is no terminal.
-    if not wanted or not (sys.stderr.isatty() or "ipykernel" in sys.modules):
-        yield lambda count: None
-        return
-    with warnings.catch_warnings():
-        # In a notebook without ipywidgets tqdm warns, and then draws a text bar, which is fine.
-        warnings.simplefilter("ignore")
-        from tqdm.auto import tqdm
-    with tqdm(
-        total=rounds, desc=str(name), unit=" rounds", unit_scale=True, leave=False, delay=0.5
-    ) as bar:
-        yield bar.update

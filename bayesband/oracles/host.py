@@ -36,7 +36,7 @@ class HostOracle(Oracle):
                 row[: len(answer)] = answer
             out.write(actions)
 
-        program.host(solve_each)
+        program.host(solve_each, run_by_run=True)
         return action
 
     def _checked(self, answer: np.ndarray, available: np.ndarray, room: int) -> np.ndarray:

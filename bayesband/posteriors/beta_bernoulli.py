@@ -113,6 +113,7 @@ class BetaBernoulli(IndependentPosterior):
 
     outcome_range = UNIT
     _per_run = ("_counts", "_sums")
+    _by_member = ("_alpha", "_beta")
 
     def __init__(
         self, num_arms: int, alpha: ArrayLike | None = 1.0, beta: ArrayLike | None = 1.0

@@ -46,6 +46,7 @@ class BayesianLinear(GaussianPosterior):
         "_count",
         "_refit_due",
     )
+    _by_member = ("_features", "_centre", "_signal")
     _also_saved = ("_features", "_centre", "_signal", "_unread")
 
     def __init__(

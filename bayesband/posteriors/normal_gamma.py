@@ -142,6 +142,7 @@ class NormalGamma(IndependentPosterior):
     """
 
     _per_run = ("_counts", "_means", "_squares")
+    _by_member = ("_centres",)
 
     def __init__(
         self,

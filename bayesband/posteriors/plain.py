@@ -59,7 +59,7 @@ class PlainPosterior(Posterior):
                 if (seen >= 0).any():
                     model.update(seen[seen >= 0], told[seen >= 0])
 
-        program.host(update)
+        program.host(update, run_by_run=True)
 
     def _plan_each(
         self, program: Program, name: str, compute: Callable[[], list[ArrayLike]], rows: int = 1
@@ -73,7 +73,7 @@ class PlainPosterior(Posterior):
                 raise ValueError(f"the model's {name} has shape {values.shape[1:]}, not [L]")
             port.write(values)
 
-        program.host(fill)
+        program.host(fill, run_by_run=True)
         return out
 
     def _saved_arguments(self) -> dict[str, Any]:

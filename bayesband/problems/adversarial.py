@@ -64,8 +64,8 @@ class Adversarial(Problem):
         super().__init__((num_arms,), oracle, SemiBandit(), UNIT, None)
 
     def plan_round(self, program: Program, turn: Turn) -> Tensor:
-        played, own = program.buffer(dtype=torch.int64), program.buffer()
-        row, totals = self._plan_row(program, turn.action, played), program.buffer(self.num_arms)
+        played, own = program.memory(dtype=torch.int64), program.memory()
+        row, totals = self._plan_row(program, turn.action, played), program.memory(self.num_arms)
         program.launch(_add_row, row, totals, lanes=self.num_arms)
         hindsight = self.oracle.plan(program, totals, program.buffer(0, dtype=torch.bool))
         best = self.oracle.plan_value(program, hindsight, totals)
@@ -86,4 +86,5 @@ class Adversarial(Problem):
             previous.copy_(action)
 
         program.host(consult)
+        program.hides_state = True  # an adversary may well remember more than the last round
         return row.tensor

@@ -74,7 +74,7 @@ class FixedMeans(Problem):
         self._best = oracle.value(oracle(self._worth), self._worth)
 
     def plan_round(self, program: Program, turn: Turn) -> Tensor:
-        value = self.oracle.plan_value(program, turn.action, program.constant(self._worth))
+        value = self.oracle.plan_value(program, turn.action, program.rows(self._worth))
         self._plan_regret(program, turn, self._best, value)
         return self._plan_outcomes(program, turn.arms, turn.keys)
 
@@ -108,7 +108,7 @@ class Bernoulli(FixedMeans):
         self._groups = lanes.astype(np.int64)
 
     def _plan_outcomes(self, program: Program, arms: Tensor, keys: Tensor) -> Tensor:
-        means = program.constant(self.means.view(-1, self.num_arms))
+        means = program.rows(self.means.view(-1, self.num_arms))
         return program.map(
             _bernoulli, arms.shape[1], arms, keys, means, program.constant(self._groups)
         )
@@ -137,7 +137,7 @@ class Gaussian(FixedMeans):
         self._tables = as_table(means), as_table(spread)
 
     def _plan_outcomes(self, program: Program, arms: Tensor, keys: Tensor) -> Tensor:
-        tables = map(program.constant, self._tables)
+        tables = map(program.rows, self._tables)
         return program.map(_gaussian, arms.shape[1], arms, keys, *tables)
 
 
@@ -163,7 +163,7 @@ class Uniform(FixedMeans):
         self._tables = as_table(low), as_table(high)
 
     def _plan_outcomes(self, program: Program, arms: Tensor, keys: Tensor) -> Tensor:
-        tables = map(program.constant, self._tables)
+        tables = map(program.rows, self._tables)
         return program.map(_uniform, arms.shape[1], arms, keys, *tables)
 
 
@@ -207,5 +207,5 @@ class Sampled(FixedMeans):
                 )
             row.write(draws)
 
-        program.host(sample_each)
+        program.host(sample_each, run_by_run=True)
         return plan_pick(program, arms, row.tensor)

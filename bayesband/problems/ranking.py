@@ -71,7 +71,7 @@ class Ranking(Problem):
 
     def plan_round(self, program: Program, turn: Turn) -> Tensor:
         value, clicks = program.buffer(), program.buffer(turn.action.shape[1])
-        truth = program.constant(self._table), program.constant(self.stop)
+        truth = program.rows(self._table), program.constant(self.stop)
         program.launch(_browse, turn.action, turn.keys, *truth, value, clicks)
         self._plan_regret(program, turn, self._best, value)
         return clicks

@@ -42,7 +42,7 @@ def _opaque(owner: object) -> Any:
     return next((ways for kind, ways in _OPAQUE.items() if isinstance(owner, kind)), None)
 
 
-def _members(owner: Any) -> dict[Any, Any]:
+def members(owner: Any) -> dict[Any, Any]:
     if isinstance(owner, list):
         return dict(enumerate(owner))
     package = type(owner).__module__.partition(".")[0]
@@ -68,7 +68,7 @@ def describe(
     try:
         if ways := _opaque(owner):
             state = encode(ways[0](owner))
-        for name, value in ({} if ways else _members(owner)).items():
+        for name, value in ({} if ways else members(owner)).items():
             if is_code(value) or id(value) in (*within, id(owner)):
                 continue
             if type(value) is dict or not _opaque(value):
@@ -98,6 +98,5 @@ def _fill(owner: Any, description: list[Any]) -> None:
     for name, value in values:
         (list.__setitem__ if isinstance(owner, list) else object.__setattr__)(owner, name, value)
     for name, nested in inner:
-        members = _members(owner)
-        if members.get(name) is not None:
-            _fill(members[name], nested)
+        if (member := members(owner).get(name)) is not None:
+            _fill(member, nested)

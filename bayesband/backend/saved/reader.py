@@ -11,17 +11,21 @@ import torch
 
 import bayesband
 from bayesband.backend.saved import modules
-from bayesband.backend.saved.file import PathLike, damaged, read_file
+from bayesband.backend.saved.file import Contents, PathLike, damaged, read_file
 from bayesband.backend.saved.given import Given, NotAsSaved
 from bayesband.backend.saved.savable import Savable
 from bayesband.backend.saved.values import Decoder
 
 
 def read(path: PathLike, passed: dict[str, Any] | None = None) -> Any:
-    description, arrays = read_file(path)
+    return unpack(read_file(path), passed or {}, path)
+
+
+def unpack(contents: Contents, passed: dict[str, Any], path: PathLike) -> Any:
+    description, arrays = contents
     with blaming(path), torch.inference_mode(False):
         table = description["parts"]
-        reader = _Reader(arrays, Given(table, passed or {}, path))
+        reader = _Reader(arrays, Given(table, passed, path))
         for entry in table:
             reader.build(entry)
         return reader.decode(description["root"])

@@ -24,12 +24,16 @@ def save(part: object, path: PathLike) -> None:
 class Writer(Encoder):
     def __init__(self) -> None:
         super().__init__()
-        self.left_out: list[str] = []
-        """The types of what users' objects hold, and a file cannot."""
+        self._left_out: list[str] = []
         self._table: list[dict[str, Any]] = []
         # Held, so that no later object gets the id of an earlier one.
         self._entered: dict[int, tuple[object, int]] = {}
         self._route: list[list[str]] = []
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the contents need nothing from the user, and miss nothing of their objects."""
+        return not self._left_out and not any("given" in entry for entry in self._table)
 
     def contents(self, root: Any) -> Contents:
         return Contents({"root": root, "parts": self._table}, self.arrays)
@@ -99,6 +103,6 @@ class Writer(Encoder):
     def _attributes(self, owner: object) -> Any:
         kept, self.keeps_types = self.keeps_types, True
         try:
-            return attributes.describe(owner, self._attempt, self.left_out)
+            return attributes.describe(owner, self._attempt, self._left_out)
         finally:
             self.keeps_types = kept

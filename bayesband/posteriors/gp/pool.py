@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import wraps
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,12 +14,26 @@ from bayesband.backend.arrays import allocate, as_tensor
 from bayesband.backend.blas import single_threaded_scipy
 from bayesband.posteriors.gp.process import Process, chunks
 
+Value = TypeVar("Value")
+
 LARGEST_EXACT_POOL = 4096
 _LARGEST_STORED_POOL = 2048
 _BYTES_FOR_DRAWS = {"cpu": 1 << 28, "cuda": 1 << 30}
 _PIVOTS_PER_BLOCK = 128
 _NEGLIGIBLE_VARIANCE = 1e-12
 _EVERY = slice(None)
+
+
+def _cached(compute: Callable[[PoolPrior], Value]) -> Callable[[PoolPrior], Value]:
+    """Computed once for a prior and all its shallow copies."""
+
+    @wraps(compute)
+    def get(prior: PoolPrior) -> Value:
+        if compute.__name__ not in prior._caches:
+            prior._caches[compute.__name__] = compute(prior)
+        return prior._caches[compute.__name__]
+
+    return get
 
 
 class PoolPrior:
@@ -31,7 +46,7 @@ class PoolPrior:
         if not (self.mean.isfinite() & self.variance.isfinite() & (self.variance >= 0)).all():
             raise ValueError("the kernel gives a negative, NaN or infinite variance")
         self.scale = float(self.variance.max()) or 1.0
-        self._stored: Tensor | None = None
+        self._caches: dict[str, Any] = {}
         self.reads = 0
         """Decides when the matrix is stored, which changes how its rows are rounded."""
 
@@ -39,10 +54,8 @@ class PoolPrior:
         """The covariance of `arms` [M] with a `part` of the pool, [M, N], in new memory."""
         self.reads += 1
         # A call costs about as much as 16 rows, so by now the whole matrix would have been cheaper.
-        if self._stored is None and self.size <= min(16 * self.reads, _LARGEST_STORED_POOL):
-            self._stored = self._evaluate(torch.arange(self.size, device=self.device), _EVERY)
-        if self._stored is not None:
-            return self._stored[:, part].index_select(0, arms)
+        if self.size <= min(16 * self.reads, _LARGEST_STORED_POOL):
+            return self._stored()[:, part].index_select(0, arms)
         return self._evaluate(arms, part)
 
     def sites(self, arms: np.ndarray, amounts: np.ndarray) -> tuple[Tensor, Tensor]:
@@ -85,7 +98,8 @@ class PoolPrior:
         else:
             self._fill_paths(normals, out)
 
-    @cached_property
+    @property
+    @_cached
     def factor(self) -> tuple[Tensor, Tensor]:
         """F [r, L] and a remainder s, [L] or empty, with the covariance close to F'F + diag(s^2).
 
@@ -122,7 +136,12 @@ class PoolPrior:
             rank += kept
         return factor[:rank], left[:0]
 
-    @cached_property
+    @_cached
+    def _stored(self) -> Tensor:
+        return self._evaluate(torch.arange(self.size, device=self.device), _EVERY)
+
+    @property
+    @_cached
     def _path_basis(self) -> Tensor | None:
         """Every feature at every arm, if that fits. Draws are bound by memory speed, and float32's
         error is far below that of the features."""

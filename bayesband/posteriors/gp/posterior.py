@@ -7,6 +7,7 @@ a row to C and a column to V, in O(L n).
 
 from __future__ import annotations
 
+import copy
 from functools import partial
 from typing import Any, Self
 
@@ -132,6 +133,14 @@ class GaussianProcess(GaussianPosterior):
         if isinstance(self._priors[0].process, MaternProcess):
             raise ValueError("a kernel cannot be learned from totals; give GaussianProcess one")
 
+    def numbers_per_run(self, rounds: int) -> int:
+        rows = 5 * min(self._data.size + rounds, self.num_arms) // 4 + _LEAST_SPARE_ROWS
+        numbers = (self.num_arms + rows) * (rows + 2)
+        if self._learns and isinstance(self._priors[0].process, MaternProcess):
+            # Each run has a prior of its own, and a fit costs as much as a large batch's round.
+            numbers += min(max(self.num_arms**2, 1 << 17), 1 << 25)
+        return numbers
+
     def plan_seen(self, program: Program) -> Tensor:
         seen = Port(program.buffer(self.num_arms))
         if isinstance(self._priors[0].process, Conditioned):  # its own data are at no arm
@@ -168,6 +177,7 @@ class GaussianProcess(GaussianPosterior):
         super()._relocate(device, runs)
         if device != self._priors[0].device:
             self._priors = [PoolPrior(p.process.to(device), self._candidates) for p in self._priors]
+        self._priors = [copy.copy(prior) for prior in self._priors]  # each counts its own reads
         repeat = partial(np.repeat, repeats=self.runs // len(self._refit_due), axis=0)
         self._data, self._refit_due = (
             Observations(*map(repeat, self._data)),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import threading
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,8 @@ from bayesband.posteriors.gp.process import Conditioned, Process
 
 # A covariance that was rounded to float32 or to a few digits is off by about this much.
 _TOLERANCE = 1e-6
+# GPyTorch's settings are global, so threads that overlapped would leave them changed.
+_SETTINGS_LOCK = threading.RLock()
 
 
 def _frozen(module: Any, device: torch.device) -> Any:
@@ -73,7 +76,7 @@ class KernelProcess(Process):
     def covariance(self, left: Tensor, right: Tensor) -> Tensor:
         import gpytorch
 
-        with gpytorch.settings.lazily_evaluate_kernels(False):
+        with _SETTINGS_LOCK, gpytorch.settings.lazily_evaluate_kernels(False):
             return self._scale**2 * self.kernel(left, right).to_dense()
 
     def deviations(self, normals: Tensor, encoded: Tensor) -> Tensor:

@@ -1,0 +1,156 @@
+"""Plays one policy on one problem, for any share of the runs and from any snapshot."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.program import Port, Program
+from bayesband.backend.saved.file import Contents
+from bayesband.backend.saved.reader import blaming, unpack
+from bayesband.backend.saved.savable import checked_like, is_ours
+from bayesband.backend.saved.values import Unsavable
+from bayesband.backend.saved.writer import Writer
+from bayesband.backend.streams import WORLD, ShareSeed, Stream
+from bayesband.experiments.fingerprint import fingerprint, users_objects
+from bayesband.learner import Learner
+from bayesband.problems.base import Problem
+
+# How long a call into compiled code may keep Ctrl-C and the progress bar waiting.
+_SECONDS_PER_BURST = 0.25
+# Snapshots come after a tenth of the time so far, within these multiples of the shortest leg, and
+# never so often that they take over a twentieth of the time.
+_LONGEST_LEG, _PLAY_PER_PAUSE = 60, 20
+
+Advance = Callable[[Any], object]
+"""Takes a number of rounds."""
+
+
+class Progress(NamedTuple):
+    """How far a share has come."""
+
+    played: int
+    regret: np.ndarray  # [runs, records]; 0 where not yet recorded
+    seconds: float
+    snapshot: Contents | None = None
+    """All that the next round needs; `None` once the last has been played."""
+
+
+class Plays(Protocol):
+    def legs(
+        self, runs: range, start: Progress | None, shortest: float, advance: Advance
+    ) -> Iterator[Progress]:
+        """Play on from `start`, pausing after `shortest` seconds or more, and at the end.
+
+        `advance` is told of rounds as they are played. A snapshot is valid until play goes on.
+        """
+
+
+def plan_step(problem: Problem, learner: Learner, runs: int, seed: int) -> tuple[Program, Tensor]:
+    """One round of every run, and the regret [runs] to which it adds."""
+    program = Program(runs, learner.device, ShareSeed.first_run_of(seed))
+    regret, world = program.memory(), Stream(seed, runs, program.device, WORLD)
+    program.memories.append(world.counters)
+    problem.plan_play(program, learner, world, regret)
+    return program, regret
+
+
+@dataclass(frozen=True)
+class Player:
+    problem: Problem
+    policy: Learner
+    recorded: list[int]
+    seed: int
+    device: torch.device
+
+    def replicate(self, runs: range) -> Learner:
+        return self.policy.replicate(len(runs), self.device, ShareSeed(self.seed, runs.start))
+
+    def plan(self, learner: Learner, runs: range) -> tuple[Program, Tensor]:
+        return plan_step(self.problem, learner, len(runs), ShareSeed(self.seed, runs.start))
+
+    def legs(
+        self, runs: range, start: Progress | None, shortest: float, advance: Advance
+    ) -> Iterator[Progress]:
+        began = perf_counter()
+        played, regret, seconds, snapshot = start or (0, None, 0.0, None)
+        regret = np.zeros((len(runs), len(self.recorded))) if regret is None else regret.copy()
+        learner = self.replicate(runs)
+        try:
+            program, total = self._resume(learner, runs, snapshot)
+            take_snapshot = self._snapshots(learner, program) if shortest < math.inf else None
+            due = _next_pause(began, seconds, shortest)
+            for count in _bursts(program, Port(total), self.recorded, played, regret):
+                played += count
+                advance(count)
+                if take_snapshot and played < self.recorded[-1] and (now := perf_counter()) > due:
+                    if taken := take_snapshot():
+                        yield Progress(played, regret, seconds + now - began, taken)
+                    due = _next_pause(now, seconds + now - began, shortest)
+        finally:
+            # Plans and their owner refer to each other, which would keep the memory until a sweep.
+            learner.plans.clear()
+        yield Progress(played, regret, seconds + perf_counter() - began)
+
+    def _resume(
+        self, learner: Learner, runs: range, snapshot: Contents | None
+    ) -> tuple[Program, Tensor]:
+        if snapshot is None:
+            return self.plan(learner, runs)
+        with blaming(source := f"the checkpoint from run {runs.start}"):
+            state, memories = unpack(snapshot, {}, source)
+            learner._restore(state)
+            program, total = self.plan(learner, runs)
+            for own, saved in zip(program.memories, memories, strict=True):
+                own.copy_(checked_like(own, saved, "the problem's memory"))
+        return program, total
+
+    def _snapshots(
+        self, learner: Learner, program: Program
+    ) -> Callable[[], Contents | None] | None:
+        """A snapshot that missed some state would change the results, so in doubt there is none."""
+        if program.hides_state or not (is_ours(type(learner)) and is_ours(type(self.problem))):
+            return None
+        watched = users_objects((self.problem, self.policy))
+        before = fingerprint(watched)
+
+        def take() -> Contents | None:
+            writer = Writer()
+            try:
+                contents = writer.contents(
+                    writer.encode([learner._saved_state(), program.memories])
+                )
+            except Unsavable:
+                return None
+            return contents if writer.is_complete and fingerprint(watched) == before else None
+
+        return take
+
+
+def _next_pause(paused_at: float, seconds_so_far: float, shortest: float) -> float:
+    now, usual = perf_counter(), min(max(seconds_so_far / 10, shortest), _LONGEST_LEG * shortest)
+    return now + max(usual, _PLAY_PER_PAUSE * (now - paused_at) * min(shortest, 1.0))
+
+
+def _bursts(
+    program: Program, total: Port, recorded: list[int], played: int, out: np.ndarray
+) -> Iterator[int]:
+    """Play the remaining rounds and fill `out`, giving the number of rounds in each burst."""
+    burst = 1
+    for column, until in enumerate(recorded):
+        while played < until:
+            count, start = min(burst, until - played), perf_counter()
+            program.run(count)
+            pace = count / max(perf_counter() - start, 1e-9)
+            burst = max(min(8 * burst, int(pace * _SECONDS_PER_BURST)), 1)
+            played += count
+            if played == until:
+                out[:, column] = total.on_host()
+            yield count
