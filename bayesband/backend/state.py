@@ -83,6 +83,11 @@ class BatchedState(Frozen):
         return sum(table.numel() for table in own if isinstance(table, Tensor)) // self.runs
 
     @property
+    def work_per_run(self) -> int:
+        """About how many numbers of its own a run goes through in a round."""
+        return self.numbers_per_run(0)
+
+    @property
     def numbers_shared(self) -> int:
         """How many numbers all the runs have in common."""
         constants = (v for k, v in vars(self).items() if k not in self._per_run)

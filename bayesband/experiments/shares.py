@@ -18,7 +18,7 @@ _MOST_SHARES, _FEWEST_TO_SPREAD = 256, 16
 _WORK_WORTH_A_TASK = 1 << 25
 # Below these, a batch would spend a noticeable part of each round in Python, or in reading the
 # constants (such as features) that all its runs share.
-_NUMBERS_WORTH_A_BATCH, _NUMBERS_PER_CONSTANT = 1 << 20, 4
+_NUMBERS_WORTH_A_BATCH, _NUMBERS_PER_CONSTANT = 1 << 20, 16
 
 
 def split(player: Player, runs: range, spread: bool, share_size: int | None) -> list[range]:
@@ -28,20 +28,23 @@ def split(player: Player, runs: range, spread: bool, share_size: int | None) -> 
         if runs.start or state.runs not in (1, len(runs)) or (problem.runs or 1) > len(runs):
             raise ValueError("this problem or policy can only be played for all its runs at once")
         return [runs]
+    if len(runs) == 1:
+        return [runs]
     if share_size is not None:
         return [runs[first : first + share_size] for first in range(0, len(runs), share_size)]
     learner = player.replicate(runs[:1])
     program, _ = player.plan(learner, runs[:1])
     numbers = program.numbers + learner._state.numbers_per_run(rounds)
+    work = len(runs) * (program.numbers + learner._state.work_per_run)
     learner.plans.clear()
     if player.device.type == "cuda" or program.hides_state:
         wanted = 1
     elif not program.separates_runs:
         least = max(_NUMBERS_WORTH_A_BATCH, _NUMBERS_PER_CONSTANT * state.numbers_shared)
         # A power of two divides evenly among the usual numbers of workers.
-        wanted = 1 << max((len(runs) * numbers // least).bit_length() - 1, 0)
+        wanted = 1 << max((work // least).bit_length() - 1, 0)
     elif spread:
-        wanted = max(len(runs) * numbers * rounds // _WORK_WORTH_A_TASK, _FEWEST_TO_SPREAD)
+        wanted = max(work * rounds // _WORK_WORTH_A_TASK, _FEWEST_TO_SPREAD)
         wanted = _MOST_SHARES if program.needs_host else wanted
     else:
         wanted = 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -79,15 +80,22 @@ def checked_like(own: Any, saved: Any, name: str) -> Any:
 def arguments_of(part: object) -> dict[str, Any]:
     """What `_rebuild` takes to build `part` again."""
     arguments = part._saved_arguments() if isinstance(part, Savable) else {}
-    for name, parameter in inspect.signature(type(part)).parameters.items():
-        if name in arguments or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+    kind: type = type(part)
+    for name in _parameters(kind):
+        if name in arguments:
             continue
         kept = [key for key in (name, f"_{name}") if key in vars(part)] or [name]
         if not hasattr(part, kept[0]):
-            kind = type(part).__name__
-            raise TypeError(f"{kind} cannot be saved: it does not keep its argument {name!r}")
+            cause = f"it does not keep its argument {name!r}"
+            raise TypeError(f"{kind.__name__} cannot be saved: {cause}")
         arguments[name] = getattr(part, kept[0])
     return arguments
+
+
+@lru_cache(256)
+def _parameters(kind: type) -> list[str]:
+    every = inspect.signature(kind).parameters.values()
+    return [p.name for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
 def shape_only(*shape: int) -> np.ndarray:

@@ -135,11 +135,17 @@ class GaussianProcess(GaussianPosterior):
 
     def numbers_per_run(self, rounds: int) -> int:
         rows = 5 * min(self._data.size + rounds, self.num_arms) // 4 + _LEAST_SPARE_ROWS
-        numbers = (self.num_arms + rows) * (rows + 2)
-        if self._learns and isinstance(self._priors[0].process, MaternProcess):
-            # Each run has a prior of its own, and a fit costs as much as a large batch's round.
-            numbers += min(max(self.num_arms**2, 1 << 17), 1 << 25)
-        return numbers
+        own_prior = min(self.num_arms**2, 1 << 25) if self._learns_kernel else 0
+        return (self.num_arms + rows) * (rows + 2) + own_prior
+
+    @property
+    def work_per_run(self) -> int:
+        # Kernels are fitted and evaluated one run at a time, so a batch gains them little.
+        return 4 * self.num_arms + (1 << 17) * self._learns_kernel
+
+    @property
+    def _learns_kernel(self) -> bool:
+        return self._learns and isinstance(self._priors[0].process, MaternProcess)
 
     def plan_seen(self, program: Program) -> Tensor:
         seen = Port(program.buffer(self.num_arms))
