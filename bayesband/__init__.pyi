@@ -55,8 +55,10 @@ from .posteriors.base import Posterior as Posterior
 from .posteriors.beta_bernoulli import BetaBernoulli as BetaBernoulli
 from .posteriors.botorch_model import to_botorch as to_botorch
 from .posteriors.gp.posterior import GaussianProcess as GaussianProcess
+from .posteriors.hierarchical import HierarchicalBernoulli as HierarchicalBernoulli
 from .posteriors.linear import BayesianLinear as BayesianLinear
 from .posteriors.normal_gamma import NormalGamma as NormalGamma
+from .posteriors.pyro.posterior import PyroPosterior as PyroPosterior
 from .readers.graphs import read_graph as read_graph
 from .readers.logs import read_log as read_log
 from .readers.ratings import read_ratings as read_ratings

@@ -1,0 +1,74 @@
+"""Keeps a fit apart from the process's global state, in both directions."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyro
+import torch
+from pyro.poutine.messenger import Messenger
+from torch import Tensor
+from torch.distributions import Distribution
+from torch.overrides import TorchFunctionMode
+
+# Pyro has one stack of handlers for all threads, so fits must take turns.
+_LOCK = threading.RLock()
+
+# What torch's and Pyro's distributions draw with.
+_RANDOM_FUNCTIONS = {
+    *(torch.rand, torch.randn, torch.randint, torch.randperm, torch.normal),
+    *(torch.bernoulli, torch.binomial, torch.multinomial, torch.poisson),
+    *(torch._standard_gamma, torch._sample_dirichlet),
+    *(Tensor.normal_, Tensor.uniform_, Tensor.exponential_, Tensor.cauchy_, Tensor.log_normal_),
+}
+
+
+@contextmanager
+def isolated(default_dtype: torch.dtype = torch.float32) -> Iterator[None]:
+    """Sole use of Pyro, with gradients on, validation off and the caller's handlers hidden."""
+    with _LOCK:
+        dtype, validates = torch.get_default_dtype(), Distribution._validate_args
+        try:
+            torch.set_default_dtype(default_dtype)
+            with (
+                torch.inference_mode(False),
+                torch.enable_grad(),
+                pyro.validation_enabled(False),
+                pyro.poutine.block(),
+            ):
+                yield
+        finally:
+            torch.set_default_dtype(dtype)
+            # Pyro overwrites torch's flag with its own, which may have differed.
+            Distribution.set_default_validate_args(validates)
+
+
+class DrawingFrom(TorchFunctionMode):
+    """Makes this thread draw from `generator`.
+
+    Seeding the global generator and restoring it would disturb, and be disturbed by, other threads.
+    """
+
+    def __init__(self, generator: torch.Generator) -> None:
+        super().__init__()
+        self.generator = generator
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        own = {"generator": self.generator} if func in _RANDOM_FUNCTIONS else {}
+        return func(*args, **{**(kwargs or {}), **own})
+
+
+class SamplingFrom(Messenger):
+    """As `DrawingFrom`, for `pyro.sample` only, so that other operations keep their speed."""
+
+    def __init__(self, generator: torch.Generator) -> None:
+        self._mode = DrawingFrom(generator)
+
+    def _pyro_sample(self, msg: Any) -> None:
+        with self._mode:
+            msg["value"] = msg["fn"](*msg["args"], **msg["kwargs"])

@@ -1,0 +1,144 @@
+"""A user's Pyro model, held to its contract."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyro
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import CPU, as_finite
+from bayesband.posteriors.pyro.density import Density, Execution
+from bayesband.posteriors.pyro.isolation import DrawingFrom, isolated
+from bayesband.posteriors.pyro.nuts import nuts_points
+from bayesband.posteriors.pyro.variational import Guide, fit_guide
+
+_CONTRACT = (
+    "A model is model(arms, values), for tensors [N] of the observations so far. It observes the "
+    "values with obs=, and returns the means of all {} arms, or has them in a site named 'means'."
+)
+_MEAN_SITES = ("means", "mean")
+# torch's default dtype, then that of the values and latents. torch will not multiply matrices of
+# two dtypes, so the tensors that a model holds decide which pair works.
+_PRECISIONS = (
+    (torch.float32, torch.float64),
+    (torch.float32, torch.float32),
+    (torch.float64, torch.float64),
+)
+
+
+class ArmModel:
+    """Observations are NumPy arrays [N]. Whatever goes wrong in the model is a ValueError."""
+
+    def __init__(self, function: Callable[..., Any], num_arms: int) -> None:
+        self._function, self._num_arms = function, num_arms
+        failures = []
+        for self._default_dtype, self._dtype in _PRECISIONS:
+            try:
+                with self._running("does not fit PyroPosterior", explain=True):
+                    self.guide_shape = Guide.packed_shape(self._inspect())
+                return
+            except ValueError as failure:
+                failures.append(failure)
+        # A clash of dtypes is a RuntimeError, and may hide a fault that another pair reached.
+        raise min(failures, key=lambda failure: isinstance(failure.__cause__, RuntimeError))
+
+    def prior_draws(self, n: int, generator: torch.Generator) -> np.ndarray:
+        """The arms' means, [n, L]."""
+        with self._running("cannot be drawn from"):
+            try:
+                density = self._density(np.zeros(0), np.zeros(0))
+                return as_finite(density.from_prior(n, generator)[1], "the means")
+            except Exception:
+                # pyro.plate refuses the size 0, and a draw from the prior ignores what is observed.
+                density = self._density(*self._stand_ins())
+                return as_finite(density.from_prior(n, generator)[1], "the means")
+
+    def check(self, arms: np.ndarray, values: np.ndarray, start: np.ndarray) -> None:
+        """Raise if Pyro's validation refuses these observations. `start` is a packed guide."""
+        with self._running("refuses these observations"):
+            density, guide = self._density(arms, values), Guide.unpack(start)
+            is_known = guide is not None and len(start) == density.size
+            point = torch.tensor(start[:, 0] if is_known else np.zeros(density.size), device=CPU)
+            with pyro.validation_enabled(True):
+                if density.log_density(point).isnan():
+                    raise ValueError("their log density is NaN")
+
+    def fit(
+        self,
+        arms: np.ndarray,
+        values: np.ndarray,
+        start: np.ndarray,
+        method: str,
+        n: int,
+        generator: torch.Generator,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draws of the arms' means [n, L], and the packed guide for the next fit to start from."""
+        with self._running("could not be fitted"):
+            density = self._density(arms, values)
+            guide = fit_guide(density, Guide.unpack(start), generator)
+            if method == "nuts":
+                points = nuts_points(density, guide, n, generator)
+            else:
+                points = guide.draws(n, generator)
+            draws = as_finite(density.readings(points), "the means")
+        # With a latent for each observation the size changes, and every fit starts afresh.
+        return draws, guide.pack() if density.size == len(start) else np.zeros_like(start)
+
+    @contextmanager
+    def _running(self, problem: str, explain: bool = False) -> Iterator[None]:
+        try:
+            with isolated(self._default_dtype):
+                yield
+        except Exception as error:
+            cause = error if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+            contract = f"\n{_CONTRACT.format(self._num_arms)}" if explain else ""
+            raise ValueError(f"the model {problem}: {cause}{contract}") from error
+
+    def _stand_ins(self) -> tuple[np.ndarray, np.ndarray]:
+        """Not L of them, so that one number for each cannot pass for one for each arm."""
+        count = 3 if self._num_arms == 2 else 2
+        return np.zeros(count), np.ones(count)
+
+    def _bound(self, arms: np.ndarray, values: np.ndarray) -> Callable[[], Any]:
+        return partial(
+            self._function,
+            torch.tensor(arms, dtype=torch.int64, device=CPU),
+            torch.tensor(values, dtype=self._dtype, device=CPU),
+        )
+
+    def _density(self, arms: np.ndarray, values: np.ndarray) -> Density:
+        return Density(self._bound(arms, values), self._read, self._dtype)
+
+    def _read(self, returned: Any, sites: dict[str, Tensor]) -> Tensor:
+        means = returned if self._site is None else sites[self._site]
+        if means.shape != (self._num_arms,):
+            raise ValueError(f"its means have the shape {list(means.shape)}")
+        return means
+
+    def _inspect(self) -> int:
+        """Find where the means are, try all that a fit will do, and count the latent numbers."""
+        with DrawingFrom(torch.Generator().manual_seed(0)), Execution(self._dtype) as run:
+            returned = self._bound(*self._stand_ins())()
+        places = {None: returned} | {name: run.sites.get(name) for name in _MEAN_SITES}
+        shapes = {at: list(value.shape) for at, value in places.items() if torch.is_tensor(value)}
+        found = [at for at, shape in shapes.items() if shape == [self._num_arms]]
+        if not found:
+            seen = [f"{at or 'its result'} has the shape {shape}" for at, shape in shapes.items()]
+            raise ValueError(" and ".join(seen) or "it gives no tensor of means")
+        self._site = found[0]
+        density = self._density(*self._stand_ins())
+        point = torch.zeros(density.size, dtype=torch.float64, device=CPU, requires_grad=True)
+        (first, means), (second, again) = density.execute(point), density.execute(point)
+        if not first.observed_sites:
+            raise ValueError("it observes nothing")
+        for pair in (means, again), (first.log_density, second.log_density):
+            if not torch.allclose(*pair, equal_nan=True):
+                raise ValueError("it is random outside pyro.sample")
+        torch.autograd.grad(first.log_density, point)
+        return density.size
