@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from saved_examples import play
 from scipy.optimize import minimize
 from scipy.stats import betabinom
 
@@ -68,6 +69,17 @@ def test_manual_refits_pickles_and_failures(rng, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         observe(posterior, rng, np.full(20, 0.1), 500)
     assert not posterior.counts.any()
+
+
+def test_a_loaded_policy_continues_bit_for_bit(tmp_path, device):
+    posterior = bb.HierarchicalBernoulli(6, list("abcabc"), seed=3)
+    policy = bb.Policy(posterior, bb.Thompson(), bb.TopK(2), seed=0).to(device)
+    play(policy, 10)
+    policy.save(tmp_path / "saved.bb")
+    loaded, before = bb.load(tmp_path / "saved.bb", device=device), posterior.prior[0]
+    assert play(loaded, 10) == play(policy, 10)
+    assert torch.equal(loaded.posterior.prior[0], posterior.prior[0])
+    assert not torch.equal(before, posterior.prior[0])
 
 
 @pytest.mark.parametrize("groups", [[0, 1], "abc", [0, None, 1], [0, np.nan, 1], [[0], [1], []]])

@@ -11,6 +11,8 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
+from pyro.nn import PyroModule, PyroSample
+from saved_examples import play
 from scipy.stats import norm
 
 import bayesband as bb
@@ -215,6 +217,32 @@ def test_a_copy_continues_identically(duplicate, rng):
     twin, more = duplicate(posterior), click_data(rng, 10)
     posterior.update(*more), twin.update(*more)
     assert torch.equal(state(posterior), state(twin))
+
+
+class AsModule(PyroModule):
+    def __init__(self):
+        super().__init__()
+        self.mu = PyroSample(dist.Normal(torch.zeros(ARMS), 2.0).to_event(1))
+
+    def forward(self, arms, values):
+        pyro.sample("y", dist.Normal(self.mu[arms], 0.5).to_event(1), obs=values)
+        return self.mu
+
+
+@pytest.mark.parametrize(
+    ("model", "method"), [(clicks, "svi"), (normal, "nuts"), (AsModule(), "svi")]
+)
+def test_a_loaded_policy_continues_bit_for_bit(model, method, tmp_path, device, fits):
+    posterior = small(model, method=method, num_draws=10, refit_growth=4)
+    policy = bb.Policy(posterior, bb.Thompson(), bb.TopK(2), seed=0).to(device)
+    play(policy, 3)
+    policy.save(tmp_path / "saved.bb")
+    with pytest.raises(ValueError, match="pass (posterior|model)="):
+        bb.load(tmp_path / "saved.bb")
+    loaded = bb.load(tmp_path / "saved.bb", model=model, device=device)
+    assert play(loaded, 3) == play(policy, 3)
+    assert torch.equal(state(loaded.posterior), state(posterior))
+    assert fits == [2, 8, 8]
 
 
 @pytest.mark.parametrize("value", [0.5, 2.0, -1.0])

@@ -59,6 +59,10 @@ class HierarchicalBernoulli(BetaBernoulli):
         super().plan_update(program, arms, values)
         schedule.plan_count(program, arms, self._clock)
 
+    def _saved_arguments(self) -> dict[str, Any]:
+        given = super()._saved_arguments()
+        return {name: value for name, value in given.items() if name not in ("alpha", "beta")}
+
     def _refit(self, arrivals: schedule.Arrivals) -> None:
         import_pyro()
         from bayesband.posteriors.pyro.shared_prior import fit_shared_prior

@@ -6,7 +6,7 @@ import warnings
 import torch
 from threadpoolctl import threadpool_limits
 
-from benchmarks import algorithms, bandits, gaussian_processes, gpu, linear, oracles
+from benchmarks import algorithms, bandits, gaussian_processes, gpu, linear, oracles, refitted
 from benchmarks.harness import duration
 
 GROUPS = {
@@ -17,6 +17,7 @@ GROUPS = {
     "optimizer": gaussian_processes.with_fitting,
     "oracles": oracles.rows,
     "algorithms": algorithms.rows,
+    "pyro": refitted.rows,
     "cuda": gpu.rows,
 }
 

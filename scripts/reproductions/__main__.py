@@ -2,7 +2,7 @@
 
 import argparse
 
-from reproductions import clicks, defaults, optimization, paths
+from reproductions import clicks, defaults, optimization, paths, priors
 
 EXPERIMENTS = {
     "cascade": clicks.cascade,
@@ -15,6 +15,7 @@ EXPERIMENTS = {
     "gp-ucb": optimization.gp_ucb,
     "default-published": defaults.published,
     "default-untuned": defaults.untuned,
+    "learned-priors": priors.learned,
     "functions": optimization.functions,
     "tables": optimization.tables,
 }

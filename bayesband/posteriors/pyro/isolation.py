@@ -27,12 +27,12 @@ _RANDOM_FUNCTIONS = {
 
 
 @contextmanager
-def isolated(default_dtype: torch.dtype = torch.float32) -> Iterator[None]:
+def isolated(default_dtype: torch.dtype | None = None) -> Iterator[None]:
     """Sole use of Pyro, with gradients on, validation off and the caller's handlers hidden."""
     with _LOCK:
         dtype, validates = torch.get_default_dtype(), Distribution._validate_args
         try:
-            torch.set_default_dtype(default_dtype)
+            torch.set_default_dtype(default_dtype or dtype)
             with (
                 torch.inference_mode(False),
                 torch.enable_grad(),

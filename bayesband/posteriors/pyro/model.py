@@ -66,8 +66,9 @@ class ArmModel:
             is_known = guide is not None and len(start) == density.size
             point = torch.tensor(start[:, 0] if is_known else np.zeros(density.size), device=CPU)
             with pyro.validation_enabled(True):
-                if density.log_density(point).isnan():
-                    raise ValueError("their log density is NaN")
+                height = density.log_density(point)
+            if height.isnan() or (is_known and height.isinf()):
+                raise ValueError(f"their log density is {float(height)}")
 
     def fit(
         self,

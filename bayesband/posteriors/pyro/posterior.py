@@ -48,7 +48,7 @@ def _record(run: int, arms: Array, values: Array, state: tuple[Array, ...], kept
     for slot in range(arms.shape[1]):
         arm, value = arms[run, slot], values[run, slot]
         if arm >= 0:
-            if counts[run, arm] < kept.shape[2]:
+            if 0.0 <= counts[run, arm] < kept.shape[2]:
                 kept[run, arm, int(counts[run, arm])] = value
             counts[run, arm] += 1.0
             sums[run, arm] += value
@@ -65,10 +65,11 @@ class PyroPosterior(IndependentPosterior):
     possibly empty. It observes the values with `obs=`, and its latent sites are continuous. The
     arms' means [L] are its return value, or else a site named "means" or "mean".
 
-    `method` is "svi", a Gaussian guide, or "nuts". A fit keeps `num_draws` joint draws (1,000 or
-    500), and is redone whenever the data have grown by the factor `refit_growth`; with `None`, only
-    for the first data and on `refit()`. In between, an outcome moves its own arm by a conjugate
-    step. So do an arm's outcomes after its first `kept_per_arm`, which the model never sees.
+    `method` is "svi", which fits a skewed Gaussian guide, or "nuts". A fit keeps `num_draws` joint
+    draws (1,000 or 500), and is redone whenever the data have grown by the factor `refit_growth`;
+    with `None`, only for the first data and on `refit()`. In between, an outcome moves its own arm
+    by a conjugate step. So do an arm's outcomes after its first `kept_per_arm`, which the model
+    never sees.
     """
 
     _per_run = (
