@@ -9,12 +9,28 @@ from bayesband.cli.main import main
 
 matplotlib.use("Agg")
 
-_NO_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--pretend-cuda",
+        action="store_true",
+        help="run the CUDA tests on the stand-in of tests/pretend_cuda.py; use with -k cuda",
+    )
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=_NO_CUDA)])
+@pytest.fixture(params=["cpu", "cuda"])
 def device(request):
-    return torch.device("cuda", 0) if request.param == "cuda" else torch.device("cpu")
+    if request.param == "cpu":
+        yield torch.device("cpu")
+    elif request.config.getoption("--pretend-cuda"):
+        from pretend_cuda import pretend_cuda
+
+        with pretend_cuda() as card:
+            yield card
+    elif torch.cuda.is_available():
+        yield torch.device("cuda", 0)
+    else:
+        pytest.skip("needs a CUDA device")
 
 
 @pytest.fixture

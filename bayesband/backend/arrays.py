@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import math
 import operator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -73,14 +74,29 @@ def as_device(device: str | torch.device) -> torch.device:
         return CPU
     if device.type != "cuda":
         raise ValueError(f"device must be 'cpu' or 'cuda', not {device.type!r}")
-    if not torch.cuda.is_available():
-        raise ValueError("CUDA was asked for, but torch finds no CUDA device; use 'cpu'")
-    if importlib.util.find_spec("numba_cuda") is None:
-        raise ValueError("CUDA needs numba-cuda; install bayesband with its 'cuda' extra")
+    if reason := _why_not_cuda():
+        raise ValueError(f"CUDA was asked for, but {reason}")
     index = torch.cuda.current_device() if device.index is None else device.index
     if index >= torch.cuda.device_count():
         raise ValueError(f"there is no {device}: torch finds {torch.cuda.device_count()} devices")
     return torch.device("cuda", index)
+
+
+def _why_not_cuda() -> str | None:
+    if not torch.cuda.is_available():
+        if torch.version.cuda is None:
+            return "this build of torch has no CUDA support; use 'cpu', or install a CUDA build"
+        return "torch finds no CUDA device; use 'cpu'"
+    if importlib.util.find_spec("numba_cuda") is None:
+        return "numba-cuda is missing; install bayesband with its 'cuda' extra"
+    from numba import cuda
+
+    with suppress(RuntimeError):  # which is how a library that cannot be loaded may be reported
+        if cuda.is_available():
+            return None
+    # Torch's wheels bring the other CUDA libraries that numba-cuda needs, but not its compiler.
+    extra = f"numba-cuda[cu{str(torch.version.cuda).split('.')[0]}]"
+    return f"numba-cuda finds no driver or no NVVM compiler; pip install '{extra}'"
 
 
 def device_of(*values: object) -> torch.device:

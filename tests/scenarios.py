@@ -1,0 +1,127 @@
+"""Small uses of the package that, between them, reach every routine.
+
+Each takes a device and returns tensors. `test_portability.py` checks them all, and names any
+routine that none reaches. Keep them tiny: the simulator gives each work item a Python thread.
+"""
+
+import numpy as np
+import torch
+from helpers import matern, seeded
+
+import bayesband as bb
+from bayesband import algorithms, problems
+
+
+def uniform(*shape):
+    return np.random.default_rng(shape).uniform(0.05, 0.95, shape)
+
+
+def played(problem, *policies, rounds=8):
+    """A simulation, long enough to be captured as a graph. A policy may be a function of it."""
+
+    def scenario(device):
+        named = {str(i): p(problem) if callable(p) else p for i, p in enumerate(policies)}
+        settings = {"rounds": rounds, "runs": 2, "records": 1, "progress": False}
+        return list(bb.simulate(problem, named, device=device, **settings).regret.values())
+
+    return scenario
+
+
+def solved(oracle, num_scores=None):
+    """Direct calls of an oracle on a batch, with and without a mask."""
+
+    def scenario(device):
+        scores = torch.tensor(uniform(3, num_scores or oracle.num_arms), device=device)
+        actions = oracle(scores), oracle(scores, torch.arange(scores.shape[1]) != 1)
+        return [*actions, oracle.value(actions[0], scores)]
+
+    return scenario
+
+
+def queried(make):
+    """A new posterior is updated and then read in every way."""
+
+    def scenario(device):
+        posterior = make().to(device)
+        posterior.update([0, 1, 1, 2], [1.0, 0.0, 1.0, 0.0])
+        posterior.update([2], [1.0])
+        draws = posterior.sample(2, seeded())
+        return [posterior.mean, posterior.variance, posterior.quantile(0.8), draws]
+
+    return scenario
+
+
+def asked(make, outcome):
+    """A new learner is asked and told live."""
+
+    def scenario(device):
+        learner = make().to(device)
+        learner.tell(learner.ask(), outcome)
+        return [learner.ask()]
+
+    return scenario
+
+
+MEANS, FEATURES, TOP = uniform(5), uniform(5, 3), bb.TopK(2)
+GRID = problems.grid_graph(2)
+CORNERS = GRID.nodes[0], GRID.nodes[-1]
+STREETS = bb.Graph(GRID.endpoints(range(GRID.num_edges)), directed=False)
+BERNOULLI, GAUSSIAN = problems.Bernoulli(MEANS, TOP), problems.Gaussian(MEANS, TOP, 0.5)
+DAG_PATH = bb.ShortestPath(GRID, *CORNERS)
+
+
+def on_linear(acquisition, feedback=None):
+    return bb.Policy(bb.BayesianLinear(FEATURES, 1.0, 0.5), acquisition, TOP, feedback)
+
+
+def on_beta(acquisition):
+    return bb.Policy(bb.BetaBernoulli(5), acquisition, TOP, seed=0)
+
+
+SCENARIOS = {
+    "ranking": played(
+        problems.Ranking(MEANS, 2),
+        bb.default_policy,
+        algorithms.cascade_ucb1(5, 2),
+        algorithms.cascade_kl_ucb(5, 2),
+        algorithms.cascade_ucb_v(5, 2),
+        algorithms.ts_cascade(5, 2),
+    ),
+    "replayed clicks": played(
+        problems.Replay(uniform(70, 5) < 0.3, TOP, bb.Cascade()), bb.default_policy
+    ),
+    "replayed values": played(
+        problems.Replay(uniform(7, 5), TOP, bb.SemiBandit()), bb.default_policy
+    ),
+    "bernoulli": played(
+        BERNOULLI, *map(on_beta, (bb.BayesUCB(), bb.UCB(2.0), bb.Thompson(shared=True)))
+    ),
+    "uniform": played(problems.Uniform(MEANS, MEANS + 1, TOP), bb.default_policy),
+    "linear": played(
+        GAUSSIAN,
+        *map(on_linear, (bb.UCB(2.0), bb.BayesUCB(), bb.ProbabilityOfImprovement())),
+        on_linear(bb.Thompson(), bb.Total()),
+    ),
+    "linear actions": played(problems.linear(MEANS[:3], FEATURES), algorithms.lin_ucb(FEATURES, 1)),
+    "unit ball": played(problems.linear(MEANS[:3]), algorithms.lin_ucb(3, 1.0)),
+    "gaussian process": played(
+        GAUSSIAN, bb.Policy(bb.GaussianProcess(FEATURES, matern(), 0.5), bb.Thompson(), TOP)
+    ),
+    "adversary": played(
+        problems.Adversarial(uniform(8, GRID.num_edges), DAG_PATH), bb.default_policy
+    ),
+    "live": asked(lambda: on_beta(bb.ExpectedImprovement()), [0, 1]),
+    "BetaBernoulli": queried(lambda: bb.BetaBernoulli(4)),
+    "NormalGamma": queried(lambda: bb.NormalGamma(4)),
+    "BayesianLinear": queried(lambda: bb.BayesianLinear(FEATURES)),
+    "GaussianProcess": queried(lambda: bb.GaussianProcess(FEATURES)),
+    "TopK": solved(TOP, 9),
+    "PartitionMatroid": solved(bb.PartitionMatroid([0, 0, 0, 1, 1], [2, 1])),
+    "SpanningTree": solved(bb.SpanningTree(STREETS)),
+    "ShortestPath": solved(bb.ShortestPath(STREETS, *CORNERS)),
+    "LongestPath": solved(bb.LongestPath(GRID, *CORNERS)),
+    "Matching": solved(bb.Matching(4, 4)),
+    "Knapsack": solved(bb.Knapsack(uniform(8), 1.5)),
+    "Enumerated": solved(bb.Enumerated([[0, 1], [2], [0, 3]]), 4),
+    "Polytope": solved(bb.Polytope(uniform(2, 3), [1, 1])),
+}
