@@ -4,14 +4,15 @@ Torch's meta and fake tensors hold no numbers, so they stop at the first refit o
 These go through any call. They refuse what CUDA would refuse: an operation on two devices, a NumPy
 view, and, while a graph is captured, a wait for the device or a copy from the host. A captured
 graph replays the operations without the Python around them, as a real one does.
-
-It changes torch for good, so it needs a process of its own.
 """
 
+import copy
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from unittest.mock import patch
 
+import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
@@ -64,8 +65,46 @@ class OnCard(torch.Tensor):
             raise TypeError("can't convert a CUDA tensor to numpy")
         return self.detach().cpu().numpy()
 
+    def __deepcopy__(self, memo):
+        return OnCard(copy.deepcopy(self.numbers, memo))
+
+    def __reduce_ex__(self, protocol):
+        return OnCard, (self.numbers,)
+
+    def __getitem__(self, index):
+        return super().__getitem__(_with_tensors(index))
+
+    def __setitem__(self, index, value):
+        if not torch.is_tensor(value):
+            value = torch.full((), value, dtype=self.dtype, device=CARD)
+        super().__setitem__(_with_tensors(index), value)
+
     def __repr__(self):
         return f"OnCard({self.numbers!r})"
+
+
+def _with_tensors(index):
+    """Torch would put a list of indices on the meta device, which loses them."""
+    parts = index if isinstance(index, tuple) else (index,)
+    return tuple(
+        torch.tensor(part) if isinstance(part, list | range | np.ndarray) else part
+        for part in parts
+    )
+
+
+class _AnyGenerator(type(torch.Generator)):
+    def __instancecheck__(cls, instance):
+        return isinstance(instance, torch._C.Generator)
+
+
+class _Generator(torch.Generator, metaclass=_AnyGenerator):
+    def __new__(cls, device="cpu"):
+        return super().__new__(cls)
+
+    def __init__(self, device="cpu"):
+        self._device = HOST if torch.device(device) == HOST else CARD
+
+    device = property(lambda self: self._device)
 
 
 def _to_host(value):
@@ -76,6 +115,8 @@ def _to_host(value):
 
 def _dispatch(operation, args, kwargs):
     tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    if any(tensor.is_meta for tensor in tensors):
+        raise NotImplementedError(f"the stand-in for CUDA lost an input of {operation}")
     reads_card, wanted = any(isinstance(t, OnCard) for t in tensors), kwargs.get("device")
     gives_card = reads_card if wanted is None else wanted == _META
     if not reads_card and not gives_card:
@@ -168,9 +209,13 @@ def _capture(step, device):
 
 @contextmanager
 def pretend_cuda():
-    torch.cuda.synchronize = lambda *_: None
-    arrays._why_not_cuda = lambda: None
-    torch.cuda.current_device, torch.cuda.device_count = lambda: 0, lambda: 1
-    cuda.Kernels, cuda.capture = _kernels, _capture
-    with _Devices(), _Card():
+    with (
+        patch.multiple(torch.cuda, current_device=lambda: 0, device_count=lambda: 1),
+        patch.object(torch.cuda, "synchronize", lambda *_: None),
+        patch.object(torch, "Generator", _Generator),
+        patch.object(arrays, "_why_not_cuda", lambda: None),
+        patch.multiple(cuda, Kernels=_kernels, capture=_capture),
+        _Devices(),
+        _Card(),
+    ):
         yield CARD

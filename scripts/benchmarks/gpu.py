@@ -1,5 +1,13 @@
-"""CUDA against this library on the CPU. It needs no peers."""
+"""CUDA against this library on the CPU, and against BoTorch on the same card."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+
+import numpy as np
 import torch
 
 import bayesband as bb
@@ -7,53 +15,140 @@ from benchmarks.bandits import attractions, simulation
 from benchmarks.harness import Row, Work
 from benchmarks.oracles import grid_edges, on_fresh_weights
 
-
-def _batch_on_cuda(oracle, num_arms, batch=4096):
-    generator = torch.Generator("cuda").manual_seed(0)
-    scores = torch.rand(batch, num_arms, dtype=torch.float64, device="cuda", generator=generator)
-
-    def call():
-        oracle(scores)
-        torch.cuda.synchronize()
-
-    return Work(call, batch)
+_POINTS_PER_BOTORCH_CHUNK = 1 << 15
 
 
-def rows():
-    problem = bb.problems.Ranking(attractions(16, 4), 4)
-    for name, acquisition in (("Thompson", bb.Thompson()), ("KL-UCB", bb.KLUCB())):
+@dataclass
+class Goal:
+    """A row, with what it must meet beside its ratio."""
+
+    row: Row
+    most_seconds: float | None = None
+    most_bytes: float | None = None
+
+
+@dataclass
+class Bench:
+    """`small` shrinks every size, to try the code where the times do not matter."""
+
+    device: str = "cuda"
+    small: bool = False
+
+    def size(self, full: int, small: int) -> int:
+        return small if self.small else full
+
+    def work(self, call, units=1) -> Work:
+        def finished():
+            call()
+            if self.device == "cuda":
+                torch.cuda.synchronize()
+
+        return Work(finished, units)
+
+    def uniform(self, *shape):
+        generator = torch.Generator(self.device).manual_seed(0)
+        return torch.rand(shape, dtype=torch.float64, device=self.device, generator=generator)
+
+    def ranking(self, acquisition, runs, rounds) -> Work:
+        problem = bb.problems.Ranking(attractions(16, 4), 4)
         policy = bb.Policy(bb.BetaBernoulli(16), acquisition, bb.TopK(4), bb.Cascade())
-        for runs, rounds in ((20, 20_000), (1000, 10_000), (1_000_000, 500)):
-            cuda = simulation(problem, policy, rounds, runs, "cuda")
-            cpu = simulation(problem, policy, 2000, min(runs, 100))
-            yield Row(f"CUDA simulate {name}, {runs:,} runs, per run and round", cuda, cpu, "CPU")
+        return simulation(problem, policy, self.size(rounds, 10), runs, self.device)
+
+    def solving(self, oracle, batch) -> Work:
+        return self.work(partial(oracle, self.uniform(batch, oracle.num_arms)), batch)
+
+
+def _rankings(bench, runs, rounds):
+    for name, acquisition in (("Thompson", bb.Thompson()), ("KL-UCB", bb.KLUCB())):
+        ours = bench.ranking(acquisition, runs, rounds)
+        cpu = Bench("cpu", bench.small).ranking(acquisition, min(runs, 100), 2000)
+        yield Row(f"simulate {name}, {runs:,} runs, per run and round", ours, cpu, "CPU")
+
+
+def many_runs(bench: Bench) -> Iterator[Goal]:
+    for row in _rankings(bench, bench.size(1_000_000, 100), 500):
+        yield Goal(row, most_seconds=1 / 200e6)
+
+
+def few_runs(bench: Bench) -> Iterator[Goal]:
+    for row in _rankings(bench, 20, 20_000):
+        yield Goal(row, most_seconds=30e-6 / 20)
+
+
+def sample_paths(bench: Bench) -> Iterator[Goal]:
+    from botorch.models import SingleTaskGP
+    from botorch.sampling.pathwise import draw_matheron_paths
+    from gpytorch.kernels import MaternKernel
+
+    pool, n = bench.uniform(bench.size(1_000_000, 500), 6), bench.size(1000, 20)
+    values = pool[:n].sin().sum(1, keepdim=True)
+    posterior = bb.GaussianProcess(pool[:n], MaternKernel(), 0.1)
+    posterior.update(range(n), values[:, 0])
+    noise = torch.full_like(values, 0.01)
+    model = SingleTaskGP(
+        pool[:n], values, noise, covar_module=MaternKernel(), outcome_transform=None
+    ).eval()
+
+    def peer():
+        paths, size = draw_matheron_paths(model, torch.Size([n])), _POINTS_PER_BOTORCH_CHUNK
+        # Only when the points need a gradient does torch use one matrix product for all the paths.
+        # Otherwise it expands the features for each path, which is far slower and may not fit.
+        chunks = (chunk.detach().requires_grad_() for chunk in pool.split(size))
+        tops = [paths(chunk).detach().topk(10) for chunk in chunks]
+        best, kept = torch.cat([top.values for top in tops], 1).topk(10)
+        rows = torch.cat([top.indices + i * size for i, top in enumerate(tops)], 1)
+        return best, rows.gather(1, kept)
+
+    label = f"top 10 of {n:,} sample paths at {len(pool):,} points, n={n:,}"
+    ours = bench.work(lambda: posterior.sample_paths(n).top_k(10, pool))
+    yield Goal(Row(label, ours, bench.work(peer), "BoTorch", 2, turns=3), 0.5, 4e9)
+
+
+def _oracles():
     grid = bb.Graph(grid_edges(30), directed=False)
-    oracles = {
+    return {
         "shortest path, 30x30 grid": bb.ShortestPath(grid, 0, 899),
         "longest path, 30x30 grid": bb.LongestPath(bb.Graph(grid_edges(30)), 0, 899),
         "spanning tree, 30x30 grid": bb.SpanningTree(grid),
         "matching, 50x50": bb.Matching(50, 50),
     }
-    for name, oracle in oracles.items():
-        works = (
-            _batch_on_cuda(oracle, oracle.num_arms),
-            on_fresh_weights(oracle, (oracle.num_arms,)),
-        )
-        yield Row(f"CUDA {name}, per input of 4,096", *works, "CPU", 20)
-    yield _sample_paths()
 
 
-def _sample_paths():
-    from gpytorch.kernels import MaternKernel
+def batched_oracles(bench: Bench) -> Iterator[Goal]:
+    batch = bench.size(4096, 4)
+    for name, oracle in _oracles().items():
+        works = bench.solving(oracle, batch), on_fresh_weights(oracle, (oracle.num_arms,))
+        yield Goal(Row(f"{name}, per input of {batch:,}", *works, "CPU", 20))
 
-    pool = torch.rand(1_000_000, 6, dtype=torch.float64, device="cuda")
-    posterior = bb.GaussianProcess(pool[:1000], MaternKernel(), 0.1)
-    posterior.update(range(1000), pool[:1000].sin().sum(1))
 
-    def call():
-        posterior.sample_paths(1000).top_k(10, pool)
-        torch.cuda.synchronize()
+def influence(bench: Bench) -> Iterator[Goal]:
+    from benchmarks.influence import power_law_graph
 
-    return Row(
-        "CUDA top 10 of 1,000 sample paths at 1,000,000 points, n=1,000", Work(call), turns=3
-    )
+    graph = power_law_graph(bench.size(10_000_000, 2000))
+    chances = torch.as_tensor(1 / np.bincount(graph.heads)[graph.heads], device=bench.device)
+    ours = bench.work(partial(bb.InfluenceMaximization(graph, 50), chances))
+    yield Goal(Row(f"influence, k=50, {graph.num_edges:,} edges", ours, turns=3), 1.0)
+
+
+GOALS = {
+    "G1": many_runs,
+    "G2": few_runs,
+    "G3": sample_paths,
+    "G4": batched_oracles,
+    "G5": influence,
+}
+GROWING = {
+    "simulate Thompson, runs": lambda bench, size: bench.ranking(
+        bb.Thompson(), size, max(min(400_000 // size, 4000), 200)
+    ),
+    "shortest path, 30x30 grid, inputs": lambda bench, size: bench.solving(
+        _oracles()["shortest path, 30x30 grid"], size
+    ),
+}
+"""Work of a given size, for finding the size at which CUDA starts to win."""
+
+
+def rows() -> Iterator[Row]:
+    goals = (goal.row for make in GOALS.values() for goal in make(Bench()))
+    for row in chain(_rankings(Bench(), 1000, 10_000), goals):
+        yield replace(row, label=f"CUDA {row.label}")
