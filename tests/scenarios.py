@@ -1,10 +1,12 @@
 """Small uses of the package that, between them, reach every routine.
 
-Each takes a device and returns tensors. `test_portability.py` checks them all, and names any
-routine that none reaches. Keep them tiny: the simulator gives each work item a Python thread.
+Each takes a device and returns a list of tensors or numbers. `test_portability.py` checks them all,
+and names any routine that none reaches. Keep them tiny: the simulator gives each work item a
+Python thread.
 """
 
 import numpy as np
+import pandas as pd
 import torch
 from helpers import matern, seeded
 
@@ -67,15 +69,18 @@ GRID = problems.grid_graph(2)
 CORNERS = GRID.nodes[0], GRID.nodes[-1]
 STREETS = bb.Graph(GRID.endpoints(range(GRID.num_edges)), directed=False)
 BERNOULLI, GAUSSIAN = problems.Bernoulli(MEANS, TOP), problems.Gaussian(MEANS, TOP, 0.5)
+LOG = pd.DataFrame({"item": np.arange(30) % 5, "position": 1, "reward": uniform(30).round()})
+ADAPTIVE = problems.AdaptiveCoverage(MEANS, uniform(5, 6) < 0.5, 2)
 DAG_PATH = bb.ShortestPath(GRID, *CORNERS)
+BEST_ONE = bb.Oracle.from_function(lambda scores: [scores.argmax()])
 
 
 def on_linear(acquisition, feedback=None):
     return bb.Policy(bb.BayesianLinear(FEATURES, 1.0, 0.5), acquisition, TOP, feedback)
 
 
-def on_beta(acquisition):
-    return bb.Policy(bb.BetaBernoulli(5), acquisition, TOP, seed=0)
+def on_beta(acquisition, oracle=TOP):
+    return bb.Policy(bb.BetaBernoulli(5), acquisition, oracle, seed=0)
 
 
 SCENARIOS = {
@@ -110,6 +115,12 @@ SCENARIOS = {
     "adversary": played(
         problems.Adversarial(uniform(8, GRID.num_edges), DAG_PATH), bb.default_policy
     ),
+    "adaptive": played(ADAPTIVE, bb.default_policy),
+    "adaptive, live": asked(
+        lambda: bb.AdaptiveSubmodular(bb.BetaBernoulli(5), bb.Thompson(), ADAPTIVE.gain, 2, seed=0),
+        1,
+    ),
+    "logged": lambda device: [bb.replay(on_beta(bb.Thompson(), BEST_ONE), LOG, device=device).rows],
     "live": asked(lambda: on_beta(bb.ExpectedImprovement()), [0, 1]),
     "BetaBernoulli": queried(lambda: bb.BetaBernoulli(4)),
     "NormalGamma": queried(lambda: bb.NormalGamma(4)),
