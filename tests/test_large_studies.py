@@ -53,6 +53,7 @@ def run_by_run():
     route = bb.ShortestPath(bb.Graph(DIAMOND), "s", "t")
     solver = bb.Oracle.from_function(lambda scores: np.argsort(-scores)[:2])
     own_priors = policy_of(bb.NormalGamma(8, MEANS[::-1]), bb.GuardedThompson())
+    episodes = bb.problems.AdaptiveCoverage(MEANS, FEATURES[0] < 0.5, 2)
     return [
         (bb.problems.Ranking(MEANS, 2), thompson_ranker(8, 2)),
         (bb.problems.Bernoulli(MEANS, TOP), policy_of(bb.BetaBernoulli(8, MEANS + 1))),
@@ -61,6 +62,7 @@ def run_by_run():
         (bb.problems.Sampled(MEANS[0], TOP, lambda rng: rng.poisson(MEANS[0])), own_priors),
         (bb.problems.Replay(MEANS, TOP), bb.algorithms.comb_ucb1(8, TOP)),
         (bb.problems.Adversarial(MEANS[:, :5], route), bb.AdversarialPath(route.graph, "s", "t")),
+        (episodes, bb.default_policy(episodes)),
     ]
 
 
@@ -153,6 +155,25 @@ def test_every_executor_gives_the_same_results(kind, request, monkeypatch):
         spread = bb.simulate(*study, **SETTINGS, executor=executor)
         assert_same(spread, bb.simulate(*study, **SETTINGS))
     assert torch.get_num_threads() == usual
+
+
+def test_the_number_of_threads_changes_nothing():
+    features, theta = CHANCE.normal(size=(200, 60)), CHANCE.normal(size=60)
+    studies = [
+        (bb.problems.linear(theta), bb.algorithms.lin_ucb(60)),
+        (bb.problems.Gaussian(features @ theta, TOP), policy_of(bb.BayesianLinear(features))),
+    ]
+    usual = torch.get_num_threads()
+    try:
+        for study in studies:
+            results = []
+            for count in (1, 2):
+                torch.set_num_threads(count)
+                results.append(bb.simulate(*study, rounds=10, runs=2))
+                assert torch.get_num_threads() == count
+            assert_same(*results)
+    finally:
+        torch.set_num_threads(usual)
 
 
 def test_a_batch_is_split_by_the_study_alone():

@@ -1,10 +1,13 @@
-"""Keeps SciPy's threads from fighting torch's."""
+"""Keeps threads from fighting each other, and from changing how results are rounded."""
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
+
+import torch
 
 
 @cache
@@ -21,3 +24,17 @@ def single_threaded_scipy() -> AbstractContextManager[object]:
     Each library's idle threads spin while the other works, making such a loop ten times slower.
     """
     return _controller().limit(limits=1)
+
+
+@contextmanager
+def single_threaded_torch() -> Iterator[None]:
+    """For work whose result must not depend on the number of threads, as a worker has only one."""
+    threads = torch.get_num_threads()
+    if threads == 1:
+        yield
+        return
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

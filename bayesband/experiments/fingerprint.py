@@ -17,7 +17,6 @@ from bayesband.backend.saved.file import Contents
 from bayesband.backend.saved.savable import AttributesOf, Savable, StateOf, arguments_of, is_ours
 from bayesband.backend.saved.values import Encoder, Unsavable
 from bayesband.backend.streams import Stream
-from bayesband.problems.base import Problem
 
 _DEEPEST = 30
 # What a function holds besides these may be a log or a counter, and so is no setting.
@@ -76,7 +75,7 @@ def _inside(value: Any) -> Any:
         return value.func, value.args, value.keywords
     if is_code(value):
         return getattr(value, "__name__", None)
-    if is_ours(kind) and isinstance(value, Savable) and not isinstance(value, Problem):
+    if is_ours(kind) and isinstance(value, Savable):
         with suppress(TypeError):
             return arguments_of(value), value._saved_state()
     try:

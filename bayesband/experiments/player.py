@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple, Protocol
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.blas import single_threaded_torch
 from bayesband.backend.program import Port, Program
 from bayesband.backend.saved.file import Contents
 from bayesband.backend.saved.reader import blaming, unpack
@@ -87,7 +89,9 @@ class Player:
             program, total = self._resume(learner, runs, snapshot)
             take_snapshot = self._snapshots(learner, program) if shortest < math.inf else None
             due = _next_pause(began, seconds, shortest)
-            for count in _bursts(program, Port(total), self.recorded, played, regret):
+            # A fractional action passes every rounding error on to the regret.
+            exact = learner.oracle.fractional and not program.separates_runs
+            for count in _bursts(program, Port(total), self.recorded, played, regret, exact):
                 played += count
                 advance(count)
                 if take_snapshot and played < self.recorded[-1] and (now := perf_counter()) > due:
@@ -140,14 +144,15 @@ def _next_pause(paused_at: float, seconds_so_far: float, shortest: float) -> flo
 
 
 def _bursts(
-    program: Program, total: Port, recorded: list[int], played: int, out: np.ndarray
+    program: Program, total: Port, recorded: list[int], played: int, out: np.ndarray, exact: bool
 ) -> Iterator[int]:
     """Play the remaining rounds and fill `out`, giving the number of rounds in each burst."""
     burst = 1
     for column, until in enumerate(recorded):
         while played < until:
             count, start = min(burst, until - played), perf_counter()
-            program.run(count)
+            with single_threaded_torch() if exact else nullcontext():
+                program.run(count)
             pace = count / max(perf_counter() - start, 1e-9)
             burst = max(min(8 * burst, int(pace * _SECONDS_PER_BURST)), 1)
             played += count

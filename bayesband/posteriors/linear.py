@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import ArrayLike, allocate, as_finite, as_scale, as_tensor, device_of
+from bayesband.backend.blas import single_threaded_torch
 from bayesband.backend.program import Program
 from bayesband.backend.samplers import plan_normals
 from bayesband.backend.saved.savable import root_of, shape_only
@@ -200,7 +201,8 @@ class BayesianLinear(GaussianPosterior):
             weight = gram[:, d, d] + _OFFSET_PRIOR_WEIGHT
             average = gram[:, d] / weight[:, None]
             gram = gram - gram[:, d, :, None] * average[:, None]
-        eigenvalues, basis = torch.linalg.eigh(gram[:, :d, :d])
+        with single_threaded_torch():  # rounding picks the basis where eigenvalues are equal
+            eigenvalues, basis = torch.linalg.eigh(gram[:, :d, :d])
         eigenvalues = eigenvalues.clamp(min=0.0)
         projections = (gram[:, -1:, :d] @ basis)[:, 0]
         # While all outcomes are equal, their size is the only hint of the unit.

@@ -6,7 +6,16 @@ import warnings
 import torch
 from threadpoolctl import threadpool_limits
 
-from benchmarks import algorithms, bandits, gaussian_processes, gpu, linear, oracles, refitted
+from benchmarks import (
+    algorithms,
+    bandits,
+    gaussian_processes,
+    gpu,
+    linear,
+    oracles,
+    refitted,
+    studies,
+)
 from benchmarks.harness import duration
 
 GROUPS = {
@@ -18,6 +27,7 @@ GROUPS = {
     "oracles": oracles.rows,
     "algorithms": algorithms.rows,
     "pyro": refitted.rows,
+    "studies": studies.rows,
     "cuda": gpu.rows,
 }
 
@@ -47,4 +57,5 @@ def main() -> None:
             print(f"| {' | '.join(cells)} |", flush=True)
 
 
-main()
+if __name__ == "__main__":
+    main()
