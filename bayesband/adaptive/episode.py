@@ -29,7 +29,10 @@ def best_item(run: int, scores: Array, gains: Array, unused: Array) -> int:
 
 
 @routine
-def _pick(run: int, scores: Array, gains: Array, unused: Array, out: Array) -> None:
+def _pick(run: int, scores: Array, gains: Array, items: Array, unused: Array, out: Array) -> None:
+    for slot in range(items.shape[1]):
+        if items[run, slot] >= 0:
+            unused[run, items[run, slot]] = False
     out[run] = best_item(run, scores, gains, unused)
 
 
@@ -50,21 +53,17 @@ class OpenEpisode:
         self._program = program = Program(1, CPU)
         unused = program.buffer(gain.num_items, dtype=torch.bool)
         item = program.buffer(dtype=torch.int64)
-        program.launch(_pick, scores, gain.plan(program, picks), unused, item)
+        program.launch(_pick, scores, gain.plan(program, picks), picks.items, unused, item)
         self._item = item.numpy()
-        self.items, self.states, self.scores, self.unused = (
+        self.items, self.states, self.scores, self._unused = (
             tensor.numpy()[0] for tensor in (*picks, scores, unused)
         )
 
-    @property
-    def length(self) -> int:
-        """An open episode is never full, so its first padding ends it."""
-        return int(self.items.argmin())
-
     def followed_by(self, items: list[int], states: list[float]) -> tuple[list[int], list[float]]:
         """The episode's items and states with these added, once they are checked."""
-        length, k, size = self.length, len(self.items), len(self.scores)
-        told = self.items.tolist()[:length]
+        told, k, size = self.items.tolist(), len(self.items), len(self.scores)
+        length = told.index(-1)  # an open episode is never full
+        del told[length:]
         if length + len(items) > k:
             raise ValueError(f"an episode has at most k={k} picks, not {length + len(items)}")
         for item, state in zip(items, states, strict=True):
@@ -80,7 +79,8 @@ class OpenEpisode:
     def clear(self) -> None:
         self.items[:], self.states[:], self.scores[:] = -1, 0.0, 0.0
 
-    def pick(self) -> Tensor:
+    def pick(self, available: np.ndarray | bool) -> Tensor:
+        self._unused[:] = available
         self._program.run()
         if self._item[0] < 0:
             raise ValueError("no available item is left in this episode; call end_episode()")

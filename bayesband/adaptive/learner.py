@@ -106,11 +106,10 @@ class AdaptiveSubmodular(Learner):
         mask = True if available is None else as_mask(available, "available", (self.num_arms,))
         with self.plans.lock:
             episode = self._episode()
-            episode.unused[:] = mask
-            episode.unused[episode.items[: episode.length]] = False
             if episode.scores[0] == 0.0:
                 episode.scores[:] = self.plans.get((self, "scores"), self._build_scoring)()
-            return episode.pick().to(self.device)
+            item = episode.pick(mask)
+            return item if self.device is CPU else item.to(self.device)
 
     def tell(self, action: ArrayLike, outcome: ArrayLike) -> None:
         """Report the 0/1 state of an item, or of several. The k-th one ends the episode.
@@ -133,7 +132,8 @@ class AdaptiveSubmodular(Learner):
             if len(told) == self.k:
                 self._finish(episode, np.array(told), np.array(answers))
             else:
-                episode.items[: len(told)], episode.states[: len(told)] = told, answers
+                for slot in range(len(told) - items.size, len(told)):
+                    episode.items[slot], episode.states[slot] = told[slot], answers[slot]
 
     def end_episode(self) -> None:
         """End the open episode early, and learn from its picks. Without any, it is not counted."""
@@ -214,7 +214,7 @@ class AdaptiveSubmodular(Learner):
         super()._restore(state)
         if not self._state.batch_shape:  # routines trust the picks, so they are checked again
             episode = self._episode()
-            told = episode.items >= 0
+            told = episode.items != -1
             items, states = episode.items[told], episode.states[told]
             episode.items[:] = -1
             self.tell(items, states)

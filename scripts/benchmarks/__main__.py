@@ -7,6 +7,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from benchmarks import (
+    adaptive,
     algorithms,
     bandits,
     gaussian_processes,
@@ -28,6 +29,8 @@ GROUPS = {
     "algorithms": algorithms.rows,
     "pyro": refitted.rows,
     "studies": studies.rows,
+    "adaptive": adaptive.episodes,
+    "replay": adaptive.replays,
     "cuda": gpu.rows,
 }
 
