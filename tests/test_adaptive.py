@@ -281,6 +281,15 @@ def test_each_run_has_its_own_probabilities_in_any_share_of_the_runs(rng):
     assert_close(learner.posterior.sample_means, chances[3:])
 
 
+def test_an_executor_and_a_checkpoint_change_nothing(rng, tmp_path):
+    problem, learner = Adaptive(rng.random((4, 6)), GAIN, 3), thompson()
+    whole = final_regret(problem, learner, rounds=50, runs=4)
+    with ThreadPoolExecutor(2) as pool:
+        settings = {"executor": pool, "checkpoint": tmp_path / "study"}
+        for _ in range(2):
+            assert torch.equal(final_regret(problem, learner, rounds=50, runs=4, **settings), whole)
+
+
 def test_the_default_has_under_half_the_regret_of_oasm(rng):
     problem = AdaptiveCoverage(rng.beta(1, 3, (10, 30)), rng.random((30, 100)) < 0.15, 4)
     learners = bb.default_policy(problem), bb.algorithms.oasm(30, problem.gain, 4)
