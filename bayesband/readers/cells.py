@@ -8,13 +8,13 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from bayesband.readers.layout import NUMBER
+from bayesband.readers.layout import GROUPED, NUMBER, is_meant_as_number
 
 Refusal = Callable[[np.ndarray, str], ValueError]
 """Makes the error for the first row of a mask, given what is wrong with it."""
 
-_COULD_GROUP_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_NO_VALUE = re.compile(
+_COULD_GROUP_THOUSANDS = re.compile(r"[+\u2212-]?[1-9]\d{0,2}[.,]\d{3}")
+NO_VALUE = re.compile(
     r"(?i)#?n\.?/?[ad]\.?|nan|null|none|missing|unknown|[+-]?inf|#\S+[!?]|[-?\u2013\u2014]+"
 )
 
@@ -30,8 +30,8 @@ def as_texts(cells: pd.Series) -> pd.Categorical:
 def is_numeric(cells: pd.Categorical) -> bool:
     """Whether the column is meant as numbers, even if some of its cells are not."""
     texts = cells.categories.tolist()
-    numbers = np.array([NUMBER.fullmatch(text) is not None for text in texts], dtype=bool)
-    words = ~numbers & np.array([_NO_VALUE.fullmatch(text) is None for text in texts], dtype=bool)
+    numbers = np.array(list(map(is_meant_as_number, texts)), dtype=bool)
+    words = ~numbers & np.array([NO_VALUE.fullmatch(text) is None for text in texts], dtype=bool)
     uses = np.bincount(cells.codes[cells.codes >= 0], minlength=len(texts))
     return bool(
         numbers.any() and (numbers.sum() >= words.sum() or uses[numbers].sum() >= uses[words].sum())
@@ -48,14 +48,15 @@ def parse_numbers(
         return refusal(np.asarray(cells == text), f"{text!r} {reason}")
 
     if words := [text for text in texts if not NUMBER.fullmatch(text)]:
-        raise refuse(words[0], "is not a number")
+        advice = "; write it without marks between thousands" if GROUPED.fullmatch(words[0]) else ""
+        raise refuse(words[0], f"is not a number{advice}")
     commas, points = ([text for text in texts if mark in text] for mark in ",.")
     if commas and points:
         raise refuse(commas[0], "has a comma, but others have a point; use one of them")
     doubtful = commas or (points if points_may_group else [])
     if doubtful and all(map(_COULD_GROUP_THOUSANDS.fullmatch, doubtful)):
         raise refuse(doubtful[0], "could hold thousands or decimals; drop the mark or add a 0")
-    values = np.array([float(text.replace(",", ".")) for text in texts])
+    values = np.array([float(text.replace(",", ".").replace("\u2212", "-")) for text in texts])
     if not np.isfinite(values).all():
         raise refuse(texts[np.isinf(values).argmax()], "is too large")
     return np.append(values, np.nan)[cells.codes]

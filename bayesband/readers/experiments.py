@@ -17,7 +17,6 @@ from bayesband.readers.tables import Table
 _ID_NAMES = frozenset(
     ("id", "entry", "index", "no", "nr", "number", "row", "run", "sample", "experiment", "exp", "")
 )
-_SUMMARY_WORDS = ("total", "grandtotal", "sum", "average", "mean")
 _PENDING_WORDS, _FAILED_WORDS = ("pending", "running"), ("failed", "fail")
 
 
@@ -47,7 +46,7 @@ def read_experiments(
     table = Table(read_sheet_or_text(path, sheet), path, header_has=target)
     table.load(range(table.layout.width))
     outcome = table.find(target)
-    _refuse_summary_row(table)
+    table.refuse_summary_row()
     skipped, forced = ({table.find(name) for name in names} for names in (ignore, categories))
     names, index = table.layout.names or [], pd.Index(table.lines, name="line")
     filled = [c for c, cells in table.cells.items() if names[c] or len(cells.categories)]
@@ -81,14 +80,6 @@ def read_experiments(
     return Experiments(
         texts, pd.DataFrame(inputs, index), pd.Series(outcomes, index), pending, failed, left_out
     )
-
-
-def _refuse_summary_row(table: Table) -> None:
-    """A last row of totals would pass for an experiment with an extreme outcome."""
-    label = table.cells[0]
-    first = str(label[-1])
-    if plain_name(first) in _SUMMARY_WORDS and (label == first).sum() == 1:
-        raise ValueError(f"{table.source}, line {table.lines[-1]}: delete the {first!r} row")
 
 
 def _choices(table: Table, column: int) -> pd.Categorical:

@@ -42,13 +42,14 @@ def read_graph(
     }
     is_tntp = bool({"END OF METADATA", "NUMBER OF LINKS"} & set(metadata))
     table = Table(_tntp_links(text) if is_tntp else _without_counts(text), path, _KNOWN_NAMES)
+    del text  # it may be a gigabyte
     ends = table.assign(_ROLES)
     table.name_columns(["", "", *(_TNTP_COLUMNS if is_tntp else ["weight"])])
     demanded = {table.find(name): name for name in within or {}}
     if taken := set(demanded) & set(ends):
         raise ValueError(f"{path}: {table.title(taken.pop())} holds nodes, not a value of an edge")
     numeric = sorted({*table.layout.numeric_columns, *demanded} - set(ends))
-    table.load([*ends, *numeric])
+    table.load([*ends, *numeric], ids=ends)
     codes, labels = table.labels(*ends)
     data = {}
     for column in numeric:
@@ -86,22 +87,29 @@ def _tntp_zones(
 
 def _without_counts(text: str) -> str:
     """Blank out a first line of node and edge counts, known by its width and its edge count."""
-    found = re.match(r"[ \t]*\d+[ \t]+(\d+)[ \t\d]*\n\s*(.+)", text)
+    found = re.match(r"[ \t]*\d++[ \t]++(\d++)[ \t\d]*+\n\s*+(.+)", text)
     if found is None:
         return text
-    first, rest = text.split("\n", 1)
+    first = text[: text.index("\n")]
     if len(first.split()) == len(found[2].split()):
         return text
-    rows = sum(1 for _ in re.finditer(r"(?m)^[ \t]*\S", rest))
-    return "\n" + rest if rows == int(found[1]) else text
+    rest = text[len(first) :]
+    rows = rest.count("\n") - sum(1 for _ in re.finditer(r"\n[ \t]*(?![^\n])", rest))
+    return rest if str(rows) == found[1] else text
 
 
 def _one_way(codes: np.ndarray, data: list[np.ndarray]) -> np.ndarray:
     """Which rows to keep: one of each mirrored pair if every row has a mirror, or else all."""
-    edges = pd.DataFrame(dict(enumerate([codes.min(1), codes.max(1), *data])))
-    same_edge = edges.groupby(list(edges.columns), sort=False).ngroup().to_numpy()
-    direction = np.sign(codes[:, 1] - codes[:, 0])
+    tails, heads = codes.T
+    direction, everything = np.sign(heads - tails), np.ones(len(codes), dtype=bool)
+    if direction.sum() or (heads - tails).sum():
+        return everything
+    pairs = np.minimum(tails, heads) * (codes.max() + 1) + np.maximum(tails, heads)
+    same_edge = pd.factorize(pairs)[0]
+    for column in data:
+        same_edge = pd.factorize(same_edge * len(codes) + pd.factorize(column)[0])[0]
     if np.bincount(same_edge, direction).any():
-        return np.ones(len(codes), dtype=bool)
-    first_rows = np.unique(same_edge, return_index=True)[1]
-    return direction == direction[first_rows][same_edge]
+        return everything
+    # Edges are numbered as they first appear.
+    is_first = np.diff(np.maximum.accumulate(same_edge), prepend=-1) > 0
+    return direction == direction[is_first][same_edge]

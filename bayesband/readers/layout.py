@@ -9,7 +9,10 @@ from collections.abc import Collection, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]+)?")
+NUMBER = re.compile(r"[+\u2212-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+\u2212-]?[0-9]+)?")
+GROUPED = re.compile(
+    r"[+\u2212-]?[1-9][0-9]{0,2}([.,'\u2019 \xa0\u202f])[0-9]{3}(\1[0-9]{3})*((?!\1)[.,][0-9]+)?"
+)
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _SAMPLED_ROWS = 200
 _MOST_COLUMNS = 20_000
@@ -37,6 +40,11 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
 
 
+def is_meant_as_number(cell: str) -> bool:
+    """With marks between its thousands it is refused, but its column must not pass for text."""
+    return bool(NUMBER.fullmatch(cell) or GROUPED.fullmatch(cell))
+
+
 def ragged_row(source: object, line: int, width: int, usual: int) -> ValueError:
     return ValueError(f"{source}, line {line}: {width} values, where the other rows have {usual}")
 
@@ -62,7 +70,8 @@ def find_layout(
     # The later rows are data whatever stands above them.
     columns = list(zip(*usual[len(usual) // 2 :], strict=True))
     used = [c for c, cells in enumerate(columns) if any(cells)]
-    numeric = [c for c in used if 2 * _count_numbers(columns[c]) > sum(map(bool, columns[c]))]
+    numbers = [sum(map(is_meant_as_number, cells)) for cells in columns]
+    numeric = [c for c in used if 2 * numbers[c] > sum(map(bool, columns[c]))]
 
     above = list(takewhile(lambda row: _is_prose(row.cells, width, used, numeric), rows))
     headers = [row for row in rows[:20] if _names_columns(row.cells, known_names)]
@@ -155,7 +164,7 @@ def _names_columns(cells: list[str], known_names: Collection[str]) -> bool:
 
 def _is_prose(cells: list[str], width: int, used: list[int], numeric: list[int]) -> bool:
     """Whether a row has text where the data have numbers, or is one lone piece of text."""
-    texts = [c for c, cell in enumerate(cells) if cell and not NUMBER.fullmatch(cell)]
+    texts = [c for c, cell in enumerate(cells) if cell and not is_meant_as_number(cell)]
     filled = sum(map(bool, cells))
     if len(cells) == width and filled >= len(used):
         return bool(numeric) and set(numeric) <= set(texts)

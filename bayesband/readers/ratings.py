@@ -23,7 +23,7 @@ def read_ratings(path: str | os.PathLike[str]) -> pd.DataFrame:
     """
     table = Table(read_text(path), path, {name for names in _ROLES.values() for name in names})
     user, item, rating = table.assign(_ROLES)
-    table.load([user, item, rating])
+    table.load([user, item, rating], ids=[user, item])
 
     def ids(column: int) -> pd.Categorical:
         codes, names = table.labels(column)

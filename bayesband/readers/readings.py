@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayesband.readers.files import read_sheet_or_text
-from bayesband.readers.tables import Table
+from bayesband.readers.layout import plain_name
+from bayesband.readers.tables import SUMMARY_WORDS, Table
 
 _TIME_NAMES = ("time", "timestamp", "date", "datetime", "step", "epoch", "t")
 
@@ -30,7 +31,11 @@ def read_readings(
     ]
     if not columns:
         raise ValueError(f"{path} has no column of numbers")
-    table.load(columns)
+    for column in columns:
+        if names and plain_name(names[column]) in SUMMARY_WORDS:
+            raise ValueError(f"{path}: {table.title(column)} is no sensor; delete or rename it")
+    table.load({0, *columns})
+    table.refuse_summary_row()
     readings = np.stack([table.numbers(column) for column in columns], axis=1)
     sensors = [names[column] for column in columns] if names else None
     if sensors is None and _starts_with_ids(readings):
