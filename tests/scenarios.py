@@ -5,6 +5,8 @@ and names any routine that none reaches. Keep them tiny: the simulator gives eac
 Python thread.
 """
 
+from importlib.util import find_spec
+
 import numpy as np
 import pandas as pd
 import torch
@@ -83,6 +85,13 @@ def on_beta(acquisition, oracle=TOP):
     return bb.Policy(bb.BetaBernoulli(5), acquisition, oracle, seed=0)
 
 
+def clicks_model(arms, values):
+    import pyro
+
+    rates = pyro.sample("means", pyro.distributions.Beta(torch.ones(4), 1.0).to_event(1))
+    pyro.sample("click", pyro.distributions.Bernoulli(rates[arms]).to_event(1), obs=values)
+
+
 SCENARIOS = {
     "ranking": played(
         problems.Ranking(MEANS, 2),
@@ -136,3 +145,5 @@ SCENARIOS = {
     "Enumerated": solved(bb.Enumerated([[0, 1], [2], [0, 3]]), 4),
     "Polytope": solved(bb.Polytope(uniform(2, 3), [1, 1])),
 }
+if find_spec("pyro"):
+    SCENARIOS["PyroPosterior"] = queried(lambda: bb.PyroPosterior(clicks_model, 4, num_draws=8))

@@ -1,8 +1,10 @@
 import gzip
+import unicodedata
 
 import pytest
 
 import bayesband as bb
+from bayesband.readers.readings import read_readings
 
 RATINGS = [["ann", 10, 4.5], ["bob", 7, 3.0], ["ann", 7, 1.0]]
 SAVED_RATINGS = {
@@ -15,6 +17,7 @@ SAVED_RATINGS = {
     "aligned": "# export\n ann   10  4.5\n bob    7  3\n ann    7  1\n",
     "reordered": "time,rating,movieId,userId\n1,4.5,10,ann\n2,3,7,bob\n3,1,7,ann\n",
     "ids as floats": "user,item,rating\nann,10.0,4.5\nbob,7.0,3\nann,7,1\n",
+    "ids with exponents": "user,item,rating\nann,1e+01,4.5\nbob,7.000000e+00,3\nann,7,1\n",
     "row numbers": ",a,b,c\n0,ann,10,4.5\n1,bob,7,3\n2,ann,7,1\n",
 }
 
@@ -44,6 +47,9 @@ def test_gzip_double_colons_and_awkward_ids(write):
         ("1,2\n1,3,4\n2,3,4\n", "line 1, column 3: the value is missing"),
         ("user;item;rating\n1;2;1,234\n1;3;4\n", "thousands or decimals"),
         ("user;item;rating\n1;2;1.234\n1;3;4\n", "thousands or decimals"),
+        ("1 2 3 900\n1 4 901\n2 3 4 902\n", "line 2: 3 values, where the other rows have 4"),
+        ("user,item,rating\n1,2,3\n1,n/a,4\n", "line 3, column 'item': 'n/a' stands where"),
+        ('user,item,rating,text\n1,2,3,"so\nso"\n1,3,4,ok\n2,3,x,\n2,2,1,\n', "line 5, column"),
         ("item,rating,time\n1,2,3\n", "no column is clearly the user"),
         ("user;item;rating\n1;2;1,5\n1;3;4.5\n", "others have a point"),
         ("user,item,rating\n1,2,1e999\n", "too large"),
@@ -72,6 +78,40 @@ def test_edge_lists(write):
     assert edges_of(bb.read_graph(write("source,target\na,b\n"))) == [("a", "b")]
     assert edges_of(bb.read_graph(write("a b\nb c\n"))) == [("a", "b"), ("b", "c")]
     assert edges_of(bb.read_graph(write("3 2 9\n1 2\n2 3\n"))) == [(1, 2), (2, 3)]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("source,target,km\n1,2,3\n2,3\n3,1,4\n", "line 3, column 'km': the value is missing"),
+        ("1 2\n2 3\n\n3\n3 1\n", "line 4, column 2: the value is missing"),
+        ("1 2\n2 3\n\n3 1 5\n3 1\n", "line 4: 3 values, where the other rows have 2"),
+        ("1 2 3\n" * 300 + "1 2 nan\n", "line 301, column 3: 'nan' is not a number"),
+        ("1 2 3\n1 2 1e200\n", "line 2, column 3: the value must be at most"),
+        ("from,to\n-,-\n1,2\n", "line 2, column 'from': '-' stands where"),
+        ("from;to;km\na;b;1.200,5\nb;c;2.100,0\n", "line 2, column 'km'.*between thousands"),
+        ("from,to,km\na,b,1\xa0200\nb,c,2\xa0100\n", "line 2, column 'km'.*between thousands"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_edge_names_its_line(text, cause, write):
+    with pytest.raises(ValueError, match=cause):
+        bb.read_graph(write(text))
+
+
+def test_labels_are_kept_apart_only_if_they_look_different(write):
+    text = "from,to\nOrléans,Paris\n" + unicodedata.normalize("NFD", "Paris,Orléans\n")
+    assert bb.read_graph(write(text)).nodes == ("Orléans", "Paris")
+    assert bb.read_graph(write("7 8\n" * 300 + "007 8\n")).nodes == ("7", "8", "007")
+
+
+def test_readings_as_people_save_them(write):
+    text = "Roof\n\nTime;North;South\n08:00;\u22121,5;2\n09:00;0,5;3\n"
+    assert read_readings(write(text))[0].to_dict("list") == {"North": [-1.5, 0.5], "South": [2, 3]}
+    with pytest.raises(ValueError, match="line 6: delete the 'Total' row"):
+        read_readings(write(text + "Total;-1;5\n"))
+    with pytest.raises(ValueError, match="column 'Average' is no sensor"):
+        read_readings(write(text.replace("South", "Average")))
 
 
 def test_a_demanded_column_is_found_and_checked(write):
@@ -127,6 +167,12 @@ def test_routes_do_not_cross_a_tntp_zone(write):
         ("snap/Email-Enron.txt", False, 36_692, 183_831),
         ("nethept/hep.txt", False, 15_233, 58_891),
         ("rocketfuel/1221/latencies.intra", False, 108, 153),
+        ("rocketfuel/1755/latencies.intra", False, 87, 161),
+        ("tntp/Anaheim/Anaheim_net.tntp", True, 416, 914),
+        ("tntp/Anaheim/Anaheim_flow.tntp", True, 416, 914),
+        ("tntp/Chicago-Sketch/ChicagoSketch_net.tntp", True, 933, 2950),
+        ("tntp/Chicago-Sketch/ChicagoSketch_flow.tntp", True, 933, 2950),
+        ("tntp/SiouxFalls/SiouxFalls_flow.tntp", True, 24, 76),
         ("tntp/SiouxFalls/SiouxFalls_net.tntp", True, 24, 76),
         ("tntp/chicago-regional/ChicagoRegional_net.tntp", True, 12_979, 39_018),
     ],

@@ -13,10 +13,11 @@ import zlib
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 MOST_CHARACTERS = 1 << 30
 MOST_WORKBOOK_BYTES = 1 << 28
+_MOST_SHEET_ROWS = 1 << 20
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
@@ -36,32 +37,36 @@ def read_text(path: str | os.PathLike[str]) -> str:
     return "".join(blocks)
 
 
-def read_sheet_or_text(path: str | os.PathLike[str], sheet: str | None = None) -> str:
+def read_sheet_or_text(
+    path: str | os.PathLike[str], sheet: str | None = None, advice: str = "give --sheet"
+) -> str:
     """As `read_text`, but a workbook's sheet comes as tab-separated text, one line to a row."""
     if Path(path).suffix.lower() not in (".xlsx", ".xlsm"):
         if sheet is not None:
             raise ValueError(f"{path} is no xlsx file, so it has no sheet {sheet!r}")
         return read_text(path)
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MOST_WORKBOOK_BYTES:
-                raise ValueError(f"it unpacks to over the limit of {MOST_WORKBOOK_BYTES:,} bytes")
-        with warnings.catch_warnings(action="ignore"):  # of styles and extensions that we skip
-            sheets = _sheet_texts(path, sheet)
-    except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError, ValueError) as error:
-        raise ValueError(f"{path} cannot be read as an xlsx file: {error}") from None
+    # The warnings are about styles and extensions that we skip.
+    with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
+        try:
+            sheets = _sheet_texts(file, sheet)
+        except Exception as error:  # a damaged workbook can make openpyxl raise any kind
+            cause = str(error).partition("\n")[0] or "it is damaged"
+            raise ValueError(f"{path} cannot be read as an xlsx file: {cause}") from None
     if len(sheets) != 1:
         names = ", ".join(sheets) or "none"
-        raise ValueError(f"{path}: give --sheet one of the sheets with data, which are: {names}")
+        raise ValueError(f"{path}: {advice} one of the sheets with data, which are: {names}")
     return sheets.popitem()[1]
 
 
-def _sheet_texts(path: str | os.PathLike[str], wanted: str | None) -> dict[str, str]:
+def _sheet_texts(file: BinaryIO, wanted: str | None) -> dict[str, str]:
     """The wanted sheet, or else all that have data."""
     import openpyxl
 
+    with zipfile.ZipFile(file) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MOST_WORKBOOK_BYTES:
+            raise ValueError(f"it unpacks to over the limit of {MOST_WORKBOOK_BYTES:,} bytes")
     texts = {}
-    with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+    with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
         if wanted is not None and wanted not in book.sheetnames:
             raise ValueError(f"it has no sheet {wanted!r}, only {', '.join(book.sheetnames)}")
         for sheet in book.worksheets if wanted is None else [book[wanted]]:
@@ -69,12 +74,14 @@ def _sheet_texts(path: str | os.PathLike[str], wanted: str | None) -> dict[str, 
             sheet.reset_dimensions()
             text = io.StringIO()
             writer = csv.writer(text, delimiter="\t", lineterminator="\n")
-            for row in sheet.values:
+            for number, row in enumerate(sheet.values, 1):
+                if number > _MOST_SHEET_ROWS:
+                    raise ValueError(f"it has a row beyond the format's {_MOST_SHEET_ROWS:,}")
                 writer.writerow(
                     [" ".join(c.splitlines()) if isinstance(c, str) else c for c in row]
                 )
                 if text.tell() > MOST_WORKBOOK_BYTES:
                     raise ValueError(f"its cells are above the limit of {MOST_WORKBOOK_BYTES:,}")
             if text.getvalue().strip():
-                texts[sheet.title] = re.sub(r"(?m)\t+$", "", text.getvalue())
+                texts[sheet.title] = re.sub(r"(?m)(?<!\t)\t++$", "", text.getvalue())
     return texts

@@ -74,7 +74,7 @@ def _tntp_zones(
     metadata: dict[str, str], labels: np.ndarray, links: int, path: object
 ) -> list[int]:
     def stated(key: str, default: int) -> int:
-        if not metadata.get(key, "0").isdecimal():
+        if not re.fullmatch("[0-9]{1,18}", metadata.get(key, "0")):
             raise ValueError(f"{path}: <{key}> must be a whole number, but is {metadata[key]!r}")
         return int(metadata.get(key, default))
 

@@ -22,7 +22,7 @@ def read_readings(
     By default sensors are columns if there is a header, and otherwise the shorter side. Text
     columns and a column of times are left out.
     """
-    table = Table(read_sheet_or_text(path), path)
+    table = Table(read_sheet_or_text(path, advice="keep only"), path)
     names = table.layout.names
     columns = [
         c

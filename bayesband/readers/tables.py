@@ -19,6 +19,7 @@ from bayesband.readers.plain_numbers import read_plain_numbers
 
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,17})([.,]0{1,2})?")
 _WITH_EXPONENT = re.compile(r"-?[0-9](\.[0-9]{1,30})?[eE]\+(0[0-9]|1[0-4])")
+_MOST_CELLS = 1 << 28
 SUMMARY_WORDS = ("total", "grandtotal", "sum", "average", "mean")
 
 
@@ -95,6 +96,13 @@ class Table:
 
     def load(self, columns: Collection[int], ids: Collection[int] = ()) -> None:
         """Parse the rows, keeping these columns. Naming those that hold `ids` makes it quicker."""
+        # Short and empty rows are filled up, so a small file can stand for a huge table.
+        rows, width = self._body.count(b"\n"), self.layout.width
+        if rows * width > _MOST_CELLS:
+            raise ValueError(
+                f"{self.source}: {rows:,} lines of {width:,} columns are above the limit of "
+                f"{_MOST_CELLS:,} cells"
+            )
         self._columns = columns
         self._plain = read_plain_numbers(self._body, self.layout, columns, ids)
 
@@ -225,7 +233,7 @@ def _without_comments(text: str) -> str:
     if (last := max(text.rfind("#"), text.rfind("%"))) >= 0:
         end = text.find("\n", last) % (len(text) + 1)
         # A label may start with the mark too (a hashtag), but then it is the first cell of a row.
-        text = re.sub(r"(?m)^[#%]+(?: .*|[^,;\t\n]*)$", "", text[:end]) + text[end:]
+        text = re.sub(r"(?m)^[#%]++(?: .*|[^,;\t\n]*)$", "", text[:end]) + text[end:]
     if re.search(r"(?m)^[0-9]+::[0-9]+::", text[:4096]):
         text = text.replace("::", "\t")
     return text
