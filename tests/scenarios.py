@@ -36,7 +36,7 @@ def solved(oracle, num_scores=None):
 
     def scenario(device):
         scores = torch.tensor(uniform(3, num_scores or oracle.num_arms), device=device)
-        actions = oracle(scores), oracle(scores, torch.arange(scores.shape[1]) != 1)
+        actions = oracle(scores), oracle(scores, np.arange(scores.shape[1]) != 1)
         return [*actions, oracle.value(actions[0], scores)]
 
     return scenario

@@ -5,7 +5,7 @@ from helpers import assert_close
 from scipy import special, stats
 
 from bayesband.acquisition.confidence import kl_upper_bound
-from bayesband.backend.arrays import CPU
+from bayesband.backend.arrays import CPU, as_finite
 from bayesband.backend.heap import heap_pop, heap_push
 from bayesband.backend.program import Program
 from bayesband.backend.routine import fingerprint, rebind, routine
@@ -81,6 +81,19 @@ def test_the_cache_key_follows_callees_and_constants():
         return routine(rebind(accumulate, "a", scaled=routine(rebind(scaled, "s", SCALE=value))))
 
     assert fingerprint(with_scale(2.0)) == fingerprint(accumulate) != fingerprint(with_scale(3.0))
+    assert fingerprint(with_scale(2)) != fingerprint(with_scale(np.uint64(2)))
+
+
+def test_masked_values_are_refused():
+    assert as_finite(np.ma.masked_less([1.0, 2.0], 0), "outcome").tolist() == [1, 2]
+    with pytest.raises(ValueError, match="outcome has masked entries"):
+        as_finite(np.ma.masked_less([1.0, -999.0], 0), "outcome")
+
+
+def test_a_disabled_compiler_is_named(monkeypatch):
+    monkeypatch.setattr("numba.config.DISABLE_JIT", True)
+    with pytest.raises(RuntimeError, match="NUMBA_DISABLE_JIT"):
+        next(normals(CPU, 0, 1, 1))
 
 
 def normals(device, seed, runs, count, purpose=0):

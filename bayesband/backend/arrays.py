@@ -121,6 +121,9 @@ def as_numbers(values: ArrayLike, name: str) -> np.ndarray:
                 array = array.astype(np.float64)
         except (TypeError, ValueError, RuntimeError, OverflowError) as error:
             raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+        # Converting drops the mask, and would bring back the values under it.
+        if array is not values and isinstance(values, np.ndarray) and np.ma.is_masked(values):
+            raise ValueError(f"{name} has masked entries; fill them or leave them out")
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, not {array.dtype.name} values")
     return array

@@ -189,6 +189,8 @@ class Tape:
     """Consecutive launches, bound to their tensors. Uses up to `torch.get_num_threads()`."""
 
     def __init__(self, launches: Sequence[Launch], runs: int) -> None:
+        if numba.config.DISABLE_JIT:
+            raise RuntimeError("bayesband needs Numba's compiler; unset NUMBA_DISABLE_JIT")
         self._launches = launches  # keeps alive the memory that the tables point to
         self._runs = runs
         self._tables = [np.array(_pack(launch.arguments), dtype=np.int64) for launch in launches]

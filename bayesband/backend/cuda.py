@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -20,6 +21,8 @@ if "row_stack" not in vars(np):
 
 _LARGEST_BLOCK = 128
 _BLOCKS_TO_FILL_A_CARD = 1024
+# Torch allows one capture at a time in a process.
+_CAPTURE_LOCK = threading.Lock()
 
 # The templates below see this under another value; see `rebind`.
 body: Any = None
@@ -101,6 +104,8 @@ class Kernels:
 def capture(step: Callable[[], None], device: torch.device) -> Callable[[], None]:
     """Record `step` as a CUDA graph, without running it, and return what replays it."""
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.device(device), torch.cuda.graph(graph, stream=torch.cuda.Stream(device)):
+    # By default, CUDA calls of other threads would spoil the capture.
+    options: Any = {"stream": torch.cuda.Stream(device), "capture_error_mode": "thread_local"}
+    with _CAPTURE_LOCK, torch.cuda.device(device), torch.cuda.graph(graph, **options):
         step()
     return graph.replay

@@ -74,7 +74,8 @@ def fingerprint(function: Any) -> str:
         if hasattr(value, "is_routine"):
             digest.update(fingerprint(value).encode())
         elif isinstance(value, int | float | tuple | np.generic | np.ndarray):
-            digest.update(np.asarray(value).tobytes())
+            array = np.asarray(value)
+            digest.update(repr((array.dtype.str, array.shape, array.tolist())).encode())
     return digest.hexdigest()[:16]
 
 
