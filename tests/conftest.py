@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import matplotlib
@@ -16,6 +17,30 @@ def pytest_addoption(parser):
         action="store_true",
         help="run the CUDA tests on the stand-in of tests/pretend_cuda.py; use with -k cuda",
     )
+    parser.addoption(
+        "--may-lack",
+        action="append",
+        default=[],
+        metavar="PACKAGE",
+        help="skip the files and tests that fail to import this package",
+    )
+
+
+def _skipped_if_lacking(report, node):
+    found = report.failed and re.search(r"ModuleNotFoundError: .*?'(\w+)", report.longreprtext)
+    if found and found[1] in node.config.getoption("--may-lack"):
+        report.outcome, report.longrepr = "skipped", (str(node.path), 0, f"needs {found[1]}")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _skipped_if_lacking((yield), collector)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _skipped_if_lacking((yield), item)
 
 
 @pytest.fixture(params=["cpu", "cuda"])

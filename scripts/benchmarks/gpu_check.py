@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import ast
 import os
 import subprocess
 import sys
@@ -22,41 +21,30 @@ from benchmarks.harness import Row, duration
 
 ROOT = Path(__file__).parents[2]
 _MOST_SECONDS_FOR_TESTS = 270
+_OPTIONAL = ("cynetdiff", "dask", "distributed", "nbclient", "nbformat", "openpyxl", "pyro")
 _PARTS = ["tests", *GOALS, "sizes"]
 
 Line = tuple[str, str, str, str]
 """The work, what was measured, the target and the verdict."""
 
 
-def _lacks_a_package(path: Path) -> bool:
-    """Whether a test file imports, at its top, something that is not installed."""
-    names = [
-        alias.name if isinstance(node, ast.Import) else node.module
-        for node in ast.parse(path.read_text("utf-8")).body
-        if isinstance(node, ast.Import | ast.ImportFrom)
-        for alias in node.names
-    ]
-    packages = {name.split(".")[0] for name in names}
-    return any(not find_spec(p) and not path.with_name(f"{p}.py").exists() for p in packages)
-
-
 def _tests(bench: Bench) -> Iterator[Line]:
-    files = sorted((ROOT / "tests").glob("test_backend.py" if bench.small else "test_*.py"))
-    left_out = [path for path in files if _lacks_a_package(path)]
+    lacking = [package for package in _OPTIONAL if not find_spec(package)]
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-k", bench.device]
     if bench.small:
         command[-1] += " and run_in_order"
     elif find_spec("xdist"):
         command += ["-n", str(min(os.cpu_count() or 1, 8))]
-    command += [path for path in files if path not in left_out]
+    command += ["tests/test_backend.py" if bench.small else "tests"]
+    command += [f"--may-lack={package}" for package in lacking]
     done = subprocess.run(
         command, cwd=ROOT, stdout=subprocess.PIPE, text=True, timeout=_MOST_SECONDS_FOR_TESTS
     )
     print(done.stdout, flush=True)
     summary = done.stdout.strip().rpartition("\n")[2]
     yield f"on {bench.device}", summary, "all pass", "FAILED" if done.returncode else "ok"
-    if left_out:
-        yield "left out for a missing package", ", ".join(p.name for p in left_out), "", ""
+    if lacking:
+        yield "skipped where they need", ", ".join(lacking), "", ""
 
 
 def _peak_bytes(goal: Goal) -> int:
