@@ -20,7 +20,7 @@ from bayesband.posteriors.pyro.model import ArmModel
 
 ARMS = 4
 # Of the mean in posterior standard deviations, and of the standard deviation as a share.
-TOLERANCE = {"svi": 0.08, "nuts": 0.2}
+TOLERANCE = {"svi": 0.05, "nuts": 0.2}
 
 
 def clicks(arms, values):
@@ -54,8 +54,10 @@ def assert_agrees(posterior, exact, tolerance):
     std = exact.variance.sqrt()
     assert ((posterior.mean.cpu() - exact.mean) / std).abs().max() < tolerance
     assert (posterior.variance.cpu().sqrt() / std - 1).abs().max() < tolerance
+    # The standard error of these quantiles is about 2 / sqrt(draws).
+    slack = tolerance + 6 / posterior.num_draws**0.5
     for q in (0.05, 0.95):
-        assert ((posterior.quantile(q).cpu() - exact.quantile(q)) / std).abs().max() < 3 * tolerance
+        assert ((posterior.quantile(q).cpu() - exact.quantile(q)) / std).abs().max() < slack
 
 
 def state(posterior):
@@ -89,7 +91,7 @@ def test_conjugate_models_agree_with_the_closed_form(method, model, exact, data,
     for count in (100, 40):
         observations = data(rng, count)
         posterior.update(*observations), exact.update(*observations)
-        assert_agrees(posterior, exact, TOLERANCE[method] * (1 if count == 100 else 1.5))
+        assert_agrees(posterior, exact, TOLERANCE[method])
     assert fits == [100]
 
 
@@ -142,6 +144,19 @@ def test_awkward_ways_to_write_the_same_model(model, rng):
         observations = normal_data(rng, count)
         posterior.update(*observations), exact.update(*observations)
         assert_agrees(posterior, exact, TOLERANCE["svi"])
+
+
+def test_noise_that_the_model_does_not_state_is_measured(rng, fits):
+    def model(arms, values):
+        means = pyro.sample("means", dist.Normal(torch.zeros(ARMS), 2.0).to_event(1))
+        pyro.factor("likelihood", -2.0 * (values - means[arms]).square().sum())
+
+    posterior, exact = small(model), bb.BayesianLinear(np.eye(ARMS), 2.0, 0.5)
+    for count in (1500, 700):
+        observations = normal_data(rng, count)
+        posterior.update(*observations), exact.update(*observations)
+    assert fits == [1500]
+    assert_agrees(posterior, exact, TOLERANCE["svi"])
 
 
 def test_conformance(device):
@@ -268,6 +283,16 @@ def test_a_failed_fit_in_one_run_changes_no_run():
     assert policy.t == 1
     policy.tell([[0], [0]], [[1.0], [2.0]])
     assert policy.t == 2
+
+
+def test_a_fit_that_cannot_converge_warns():
+    def model(arms, values):
+        means = normal(arms, values)
+        pyro.factor("unbounded", means.pow(4).sum())
+        return means
+
+    with pytest.warns(RuntimeWarning, match="not converged"):
+        small(model).update([0], [1.0])
 
 
 def also(extra):

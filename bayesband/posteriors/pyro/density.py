@@ -32,7 +32,9 @@ class Execution(Messenger):
         self._terms: list[Tensor] = []
         self.sites: dict[str, Tensor] = {}
         self.drawn: list[Tensor] = []
-        self.size = self.numbers = self.observed_sites = 0
+        self.observed: list[Any] = []
+        """The distributions of the observed sites."""
+        self.size = self.numbers = 0
 
     @property
     def log_density(self) -> Tensor:
@@ -57,7 +59,7 @@ class Execution(Messenger):
         self.sites[name] = value = msg["value"]
         self.numbers += value.numel()
         if self._point is not None and not msg["infer"].get("_deterministic"):
-            self.observed_sites += not is_latent
+            self.observed += [] if is_latent else [prior]
             self._terms.append(scale_and_mask(prior.log_prob(value), msg["scale"], msg["mask"]))
 
     def _latent(self, name: str, prior: Any) -> Tensor:

@@ -21,21 +21,24 @@ COUNT, SUM, MEAN, VARIANCE, NOISE = range(5)
 # The outcomes of a run so far: their range, and whether any was a fraction.
 LOWEST, HIGHEST, HAS_FRACTIONS = range(3)
 
-# The noise of all the arms together counts as this many outcomes of each.
+# The measured noise of all the arms together counts as this many outcomes of each.
 _POOLED_WEIGHT = 10.0
 _LEAST_STRENGTH, _MOST_STRENGTH = 1e-3, 1e10
 
 
 def summarise(
-    draws: np.ndarray, arms: np.ndarray, values: np.ndarray
+    draws: np.ndarray, arms: np.ndarray, values: np.ndarray, stated: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Sorted values [L, S], ranks [S, L] and summaries [L, 5] of draws [S, L], given these data."""
+    """Sorted values [L, S], ranks [S, L] and summaries [L, 5] of draws [S, L], given these data.
+
+    The noise is the variance that the model has `stated` for each value, or else is measured.
+    """
     size, mean, variance = draws.shape[1], draws.mean(0), draws.var(0)
     counts, sums = np.bincount(arms, minlength=size), np.bincount(arms, values, size)
-    squares = np.bincount(arms, np.square(values - mean[arms]) + variance[arms], size)
-    noise = (squares + _POOLED_WEIGHT * squares.sum() / max(len(arms), 1)) / (
-        counts + _POOLED_WEIGHT
-    )
+    squares = np.square(values - mean[arms]) + variance[arms] if stated is None else stated
+    weight = _POOLED_WEIGHT if stated is None else counts == 0
+    pooled = squares.sum() / max(len(arms), 1)
+    noise = (np.bincount(arms, squares, size) + weight * pooled) / (counts + weight)
     ranks = draws.argsort(0, kind="stable").argsort(0)
     return np.sort(draws.T), ranks, np.column_stack([counts, sums, mean, variance, noise])
 

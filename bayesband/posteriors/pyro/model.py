@@ -23,6 +23,7 @@ _CONTRACT = (
     "values with obs=, and returns the means of all {} arms, or has them in a site named 'means'."
 )
 _MEAN_SITES = ("means", "mean")
+_DRAWS_FOR_NOISE = 16
 # torch's default dtype, then that of the values and latents. torch will not multiply matrices of
 # two dtypes, so the tensors that a model holds decide which pair works.
 _PRECISIONS = (
@@ -78,8 +79,8 @@ class ArmModel:
         method: str,
         n: int,
         generator: torch.Generator,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Draws of the arms' means [n, L], and the packed guide for the next fit to start from."""
+    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        """Draws of the means [n, L], the stated noise, and the packed guide for the next fit."""
         with self._running("could not be fitted"):
             density = self._density(arms, values)
             guide = fit_guide(density, Guide.unpack(start), generator)
@@ -88,8 +89,9 @@ class ArmModel:
             else:
                 points = guide.draws(n, generator)
             draws = as_finite(density.readings(points), "the means")
+            noise = _stated_noise(density, points[:_DRAWS_FOR_NOISE], arms)
         # With a latent for each observation the size changes, and every fit starts afresh.
-        return draws, guide.pack() if density.size == len(start) else np.zeros_like(start)
+        return draws, noise, guide.pack() if density.size == len(start) else np.zeros_like(start)
 
     @contextmanager
     def _running(self, problem: str, explain: bool = False) -> Iterator[None]:
@@ -136,10 +138,27 @@ class ArmModel:
         density = self._density(*self._stand_ins())
         point = torch.zeros(density.size, dtype=torch.float64, device=CPU, requires_grad=True)
         (first, means), (second, again) = density.execute(point), density.execute(point)
-        if not first.observed_sites:
+        if not first.observed:
             raise ValueError("it observes nothing")
         for pair in (means, again), (first.log_density, second.log_density):
             if not torch.allclose(*pair, equal_nan=True):
                 raise ValueError("it is random outside pyro.sample")
         torch.autograd.grad(first.log_density, point)
         return density.size
+
+
+def _stated_noise(density: Density, points: np.ndarray, arms: np.ndarray) -> np.ndarray | None:
+    """Each observation's variance [N], if the model draws it directly around its arm's mean."""
+    variances = []
+    for point in points:
+        run, means = density.execute(torch.from_numpy(point))
+        try:
+            (site,) = run.observed
+            centres, variance = (part.expand(len(arms)) for part in (site.mean, site.variance))
+        except (ValueError, RuntimeError):  # several sites, other shapes, or no moments
+            return None
+        if not torch.allclose(centres.double(), means[arms].double(), rtol=1e-4, atol=0.0):
+            return None
+        variances.append(variance.detach().double().numpy())
+    noise = np.mean(variances, axis=0)
+    return noise if np.isfinite(noise).all() else None

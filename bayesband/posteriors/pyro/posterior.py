@@ -190,8 +190,9 @@ class PyroPosterior(IndependentPosterior):
 
     def _fit(self, data: Observations, start: np.ndarray) -> Fit:
         generator = schedule.fit_generator(self.seed, len(data[0]))
-        draws, guide = self._arm_model.fit(*data, start, self.method, self.num_draws, generator)
-        return *marginals.summarise(draws, *data), guide
+        model, n = self._arm_model, self.num_draws
+        draws, noise, guide = model.fit(*data, start, self.method, n, generator)
+        return *marginals.summarise(draws, *data, noise), guide
 
     def _install(self, run: int, fit: Fit) -> None:
         tensors = self._ordered, self._ranks, self._summary, self._guide

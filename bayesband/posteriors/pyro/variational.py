@@ -26,8 +26,9 @@ _STEPS_PER_STAGE = 10
 _MOST_STAGES = 100
 # Slopes are in nats per standard deviation of the guide.
 _LEVEL_SLOPE = 0.02
-_WORRYING_SLOPE = 0.5
-_LEAST_GAIN = 1e-3
+_WORRYING_SLOPE = 100.0
+_IDLE_STAGES = 3
+_LEAST_GAIN = 0.02
 _MOST_LOG_STRETCH = 5.0
 _MOST_SKEW = 0.6
 _SKEW_NUDGE = 1e-5
@@ -95,14 +96,14 @@ def fit_guide(density: Density, start: Guide | None, generator: torch.Generator)
     normals = _balanced_normals(particles, size, generator)
     with single_threaded_scipy(), np.errstate(all="ignore"):
         stage = _Stage(density, start, normals).made_finite()
-        for _ in range(_MOST_STAGES):
-            if stage.slope < _LEVEL_SLOPE:
+        losses = [stage.loss]
+        while stage.slope >= _LEVEL_SLOPE and len(losses) <= _MOST_STAGES:
+            stage = stage.advanced()
+            losses.append(stage.loss)
+            # At a kink, in a funnel's neck or under rounding, a slope remains but leads nowhere.
+            if len(losses) > _IDLE_STAGES and losses[-1 - _IDLE_STAGES] - stage.loss < _LEAST_GAIN:
                 break
-            stage, before = stage.advanced(), stage
-            is_idle = before.loss - stage.loss < _LEAST_GAIN and stage.slope < _WORRYING_SLOPE
-            if is_idle or stage.loss >= before.loss:
-                break
-    if stage.slope >= _WORRYING_SLOPE:
+    if len(losses) > _MOST_STAGES or stage.slope > _WORRYING_SLOPE:
         message = "the Pyro model's fit has not converged; is its density proper and smooth?"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return stage.guide
