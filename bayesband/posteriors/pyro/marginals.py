@@ -16,8 +16,9 @@ from bayesband.backend.special import beta_quantile
 from bayesband.backend.streams import lane_state, next_uniform
 from bayesband.posteriors.independent import arm_of
 
-# An arm's summary: what the fit saw of it, its draws' moments, and its outcomes' variance.
-COUNT, SUM, MEAN, VARIANCE, NOISE = range(5)
+# An arm's summary: what the fit saw of it, its draws' moments, its outcomes' variance, and whether
+# its draws lie in [0, 1].
+COUNT, SUM, MEAN, VARIANCE, NOISE, IS_UNIT = range(6)
 # The outcomes of a run so far: their range, and whether any was a fraction.
 LOWEST, HIGHEST, HAS_FRACTIONS = range(3)
 
@@ -29,7 +30,7 @@ _LEAST_STRENGTH, _MOST_STRENGTH = 1e-3, 1e10
 def summarise(
     draws: np.ndarray, arms: np.ndarray, values: np.ndarray, stated: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Sorted values [L, S], ranks [S, L] and summaries [L, 5] of draws [S, L], given these data.
+    """Sorted values [L, S], ranks [S, L] and summaries [L, 6] of draws [S, L], given these data.
 
     The noise is the variance that the model has `stated` for each value, or else is measured.
     """
@@ -40,22 +41,22 @@ def summarise(
     pooled = squares.sum() / max(len(arms), 1)
     noise = (np.bincount(arms, squares, size) + weight * pooled) / (counts + weight)
     ranks = draws.argsort(0, kind="stable").argsort(0)
-    return np.sort(draws.T), ranks, np.column_stack([counts, sums, mean, variance, noise])
+    is_unit = (draws.min(0) >= 0.0) & (draws.max(0) <= 1.0)
+    return np.sort(draws.T), ranks, np.column_stack([counts, sums, mean, variance, noise, is_unit])
 
 
 @routine
 def _belief(run: int, arm: int, state: tuple[Array, ...]) -> tuple[float, float, float]:
     """The mean and variance, and alpha + beta if the arm is now a Beta, or else 0."""
-    ordered, summary, outcomes, counts, sums = state
+    _, summary, outcomes, counts, sums = state
     mean, variance = summary[run, arm, MEAN], summary[run, arm, VARIANCE]
     count = counts[run, arm] - summary[run, arm, COUNT]
     total = sums[run, arm] - summary[run, arm, SUM]
     if count <= 0.0 or variance == 0.0:
         return mean, variance, 0.0
-    lowest = min(outcomes[run, LOWEST], ordered[run, arm, 0])
-    highest = max(outcomes[run, HIGHEST], ordered[run, arm, ordered.shape[2] - 1])
     strength = max(mean * (1.0 - mean) / variance - 1.0, _LEAST_STRENGTH)
-    is_rate = lowest >= 0.0 and highest <= 1.0 and outcomes[run, HAS_FRACTIONS] == 0.0
+    is_unit = outcomes[run, LOWEST] >= 0.0 and outcomes[run, HIGHEST] <= 1.0
+    is_rate = is_unit and outcomes[run, HAS_FRACTIONS] == 0.0 and summary[run, arm, IS_UNIT] > 0.0
     if is_rate and strength < _MOST_STRENGTH:
         mean = (strength * mean + total) / (strength + count)
         return mean, mean * (1.0 - mean) / (strength + count + 1.0), strength + count

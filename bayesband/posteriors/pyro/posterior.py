@@ -106,7 +106,7 @@ class PyroPosterior(IndependentPosterior):
         self._kept = allocate((1, size, self.kept_per_arm), CPU)
         self._ordered = allocate((1, size, self.num_draws), CPU)
         self._ranks = allocate((1, self.num_draws, size), CPU, torch.int64)
-        self._summary = allocate((1, size, 5), CPU)
+        self._summary = allocate((1, size, marginals.IS_UNIT + 1), CPU)
 
         import_pyro()
         from bayesband.posteriors.pyro.model import ArmModel
