@@ -147,3 +147,6 @@ SCENARIOS = {
 }
 if find_spec("pyro"):
     SCENARIOS["PyroPosterior"] = queried(lambda: bb.PyroPosterior(clicks_model, 4, num_draws=8))
+    SCENARIOS["HierarchicalBernoulli"] = played(
+        BERNOULLI, bb.Policy(bb.HierarchicalBernoulli(5, [0, 0, 1, 1, 1]), bb.Thompson(), TOP)
+    )

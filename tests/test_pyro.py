@@ -196,6 +196,21 @@ def test_refit_on_demand_shares_what_one_arm_has_seen(fits):
     assert np.allclose(posterior.quantile(0.8), norm.ppf(0.8, 4, 0.1**0.5), atol=0.1)
 
 
+def test_what_another_thread_tells_during_a_refit_is_kept(rng, monkeypatch):
+    posterior, exact = small(refit_growth=None, num_draws=400), bb.BetaBernoulli(ARMS)
+    first, late, fit = click_data(rng, 50), click_data(rng, 50), ArmModel.fit
+    posterior.update(*first), exact.update(*first), exact.update(*late)
+
+    def interrupted(*arguments):
+        pool.submit(posterior.update, *late).result(timeout=60)
+        return fit(*arguments)
+
+    monkeypatch.setattr(ArmModel, "fit", interrupted)
+    with ThreadPoolExecutor(1) as pool:
+        posterior.refit()
+    assert_agrees(posterior, exact, TOLERANCE["svi"])
+
+
 @pytest.mark.parametrize(
     "rule",
     [
