@@ -64,3 +64,6 @@ from .readers.logs import read_log as read_log
 from .readers.ratings import read_ratings as read_ratings
 
 __version__: str
+from .oracles.coverage import Coverage as Coverage
+from .oracles.influence import InfluenceMaximization as InfluenceMaximization
+from .oracles.influence import expected_spread as expected_spread

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import CPU, ArrayLike, as_finite, as_indices, check_arms, owned
+from bayesband.backend.labels import Labels, are_numbers, as_label
 from bayesband.backend.program import Frozen
 
 
@@ -26,9 +27,23 @@ class Arcs(NamedTuple):
         return Arcs(*(part[which] for part in self))
 
 
-def _label(node: Any) -> Hashable:
-    # A tensor hashes by identity, so equal ones would become different nodes.
-    return node.item() if isinstance(node, Tensor | np.generic) else node
+class Adjacency(NamedTuple):
+    """Node v has the slots starts[v] to starts[v + 1], each with a neighbour and an edge."""
+
+    starts: np.ndarray
+    neighbours: np.ndarray
+    edges: np.ndarray
+
+    @classmethod
+    def of(cls, ends: np.ndarray, others: np.ndarray, edges: np.ndarray, size: int) -> Adjacency:
+        """The arcs grouped by `ends`, and otherwise in their order."""
+        from scipy.sparse import csr_array
+
+        # SciPy's conversion is a counting sort, several times quicker than argsort.
+        arcs = np.arange(len(ends))
+        grouped = csr_array((np.ones(len(ends), bool), (ends, arcs)), shape=(size, len(ends)))
+        columns = grouped.indptr, others[grouped.indices], edges[grouped.indices]
+        return cls(*(column.astype(np.uint32) for column in columns))
 
 
 def _pairs_as_array(edges: Any) -> np.ndarray:
@@ -45,7 +60,7 @@ def _pairs_as_array(edges: Any) -> np.ndarray:
     for number, pair in enumerate(edges):
         if isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2:
             raise ValueError(f"edge {number} must be a pair of nodes, but is {pair!r}")
-        labels += map(_label, pair)
+        labels += map(as_label, pair)
     return np.fromiter(labels, dtype=object, count=len(labels)).reshape(-1, 2)
 
 
@@ -79,7 +94,11 @@ class Graph(Frozen):
             raise ValueError(f"edge {indices.argmin() // 2} has a missing node (None or NaN)")
         self.directed = bool(directed)
         self.num_edges = len(pairs)
-        self.nodes = tuple(dict.fromkeys([*labels.tolist(), *map(_label, nodes)]))
+        self.nodes = tuple(dict.fromkeys([*labels.tolist(), *map(as_label, nodes)]))
+        if are_numbers(self.nodes):
+            # Sorted, so that where the labels are 0 to n - 1, each is its own place in a mask.
+            numbers, places = np.unique(np.array(self.nodes), return_inverse=True)
+            vars(self)["nodes"], indices = tuple(numbers.tolist()), places[indices]
         self.num_nodes = len(self.nodes)
         self.tails, self.heads = indices[0::2].astype(np.int64), indices[1::2].astype(np.int64)
         self.zones = frozenset(self.nodes[self.node_index(zone)] for zone in zones)
@@ -132,7 +151,8 @@ class Graph(Frozen):
         if self.directed:
             return self
         tails, heads, edges = self.arcs()
-        labels = np.fromiter(self.nodes, dtype=object, count=self.num_nodes)
+        kind = np.int64 if self.labels.are_numbers else object
+        labels = np.fromiter(self.nodes, kind, self.num_nodes)
         data = {name: column[edges] for name, column in self.edge_data.items()}
         pairs = labels[np.stack([tails, heads], axis=1)]
         return Graph(pairs, edge_data=data, nodes=self.nodes, zones=self.zones)
@@ -148,6 +168,15 @@ class Graph(Frozen):
             np.concatenate([edges, back]),
         )
 
+    @cached_property
+    def outgoing(self) -> Adjacency:
+        return Adjacency.of(*self.arcs(), self.num_nodes)
+
+    @cached_property
+    def incoming(self) -> Adjacency:
+        tails, heads, edges = self.arcs()
+        return Adjacency.of(heads, tails, edges, self.num_nodes)
+
     def count_components(self, connection: str) -> int:
         """The number of "weak" or "strong" components."""
         from scipy.sparse.csgraph import connected_components
@@ -159,10 +188,7 @@ class Graph(Frozen):
 
     def node_index(self, node: Hashable) -> int:
         """The position of a label in `nodes`."""
-        try:
-            return self._indices[_label(node)]
-        except (KeyError, TypeError):
-            raise KeyError(f"the graph has no node {node!r}") from None
+        return self.labels.index(node)
 
     def __repr__(self) -> str:
         kind = "directed" if self.directed else "undirected"
@@ -180,8 +206,8 @@ class Graph(Frozen):
         return cls(**{**arguments, "edges": labels[np.stack(arguments["edges"], axis=1)]})
 
     @cached_property
-    def _indices(self) -> dict[Hashable, int]:
-        return {node: index for index, node in enumerate(self.nodes)}
+    def labels(self) -> Labels:
+        return Labels(self.nodes, "the graph has no node")
 
     @cached_property
     def _sorted_arcs(self) -> tuple[np.ndarray, np.ndarray]:

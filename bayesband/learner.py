@@ -16,7 +16,6 @@ from bayesband.backend.arrays import (
     ArrayLike,
     allocate,
     as_indices,
-    as_mask,
     as_numbers,
     owned,
 )
@@ -83,7 +82,7 @@ class Learner(Frozen, ABC):
         """
         state, masked = self._state, available is not None
         if masked:
-            available = as_mask(available, "available", (*state.batch_shape, state.num_arms))
+            available = self.oracle.as_available(available, (*state.batch_shape, state.num_arms))
         plans = state.plans
         with plans.lock:
             program, mask, action, rewind = plans.get((self, masked), self._build_ask, masked)
@@ -158,9 +157,12 @@ class Learner(Frozen, ABC):
                 f"action has shape {action.shape}, but outcome has shape {given.shape}; "
                 f"{self.feedback!r} takes {self.feedback.takes}"
             )
-        if actions.shape[2] == 0:  # choosing nothing is a round too
-            actions = np.full((*actions.shape[:2], 1), -1)
-            outcomes = outcomes if width else np.zeros(actions.shape)
+        # Choosing nothing is a round too. Cascades are of every length, so they share a few plans.
+        slots = actions.shape[2]
+        if slots == 0 or self.oracle.chooses_nodes:
+            padding = (0, 0), (0, 0), (0, (1 << slots.bit_length()) - slots)
+            actions = np.pad(actions, padding, constant_values=-1)
+            outcomes = outcomes if width else np.pad(outcomes, padding)
         return actions, outcomes
 
     def _saved_arguments(self) -> dict[str, Any]:
@@ -179,7 +181,8 @@ class Learner(Frozen, ABC):
         self._follow_state()
         batch_shape = self._state.batch_shape
         program = Program(math.prod(batch_shape), self.device)
-        available = program.buffer(self.num_arms if masked else 0, dtype=torch.bool)
+        width = self.oracle.num_choices(self.num_arms) if masked else 0
+        available = program.buffer(width, dtype=torch.bool)
         rewind = self._stream.plan_rewind(program)
         action = self.plan_ask(program, available)
         mask = available.view(*batch_shape, available.shape[1])

@@ -117,6 +117,8 @@ class Policy(Learner):
             )
         if isinstance(feedback, ClickFeedback) and oracle.fractional:
             raise ValueError(f"{feedback!r} needs a list of items, but {oracle!r} gives amounts")
+        if oracle.chooses_nodes and isinstance(feedback, ClickFeedback | Total):
+            raise ValueError(f"{oracle!r} learns from single edges, so it cannot use {feedback!r}")
         if not isinstance(feedback, Total):
             return
         if not isinstance(posterior, GaussianPosterior):

@@ -4,7 +4,7 @@ import torch
 from helpers import assert_close
 from scipy import special, stats
 
-from bayesband.acquisition.confidence import kl_upper_bound
+from bayesband.backend.special import kl_upper_bound
 from bayesband.backend.arrays import CPU, as_finite
 from bayesband.backend.heap import heap_pop, heap_push
 from bayesband.backend.program import Program

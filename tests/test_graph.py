@@ -24,7 +24,7 @@ def test_labels_go_in_and_come_out():
 @pytest.mark.parametrize("wrap", [list, np.array, torch.tensor, pd.DataFrame, iter])
 def test_edges_may_be_any_table(wrap):
     graph = bb.Graph(wrap([[30, 10], [10, 20]]))
-    assert graph.nodes == (30, 10, 20)
+    assert graph.nodes == (10, 20, 30)
     assert bb.ShortestPath(graph, np.int64(30), torch.tensor(20))([1, 1]).tolist() == [0, 1]
 
 

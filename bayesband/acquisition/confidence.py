@@ -13,11 +13,8 @@ from bayesband.backend.intake import UNIT, Range
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
 from bayesband.backend.samplers import plan_normals
-from bayesband.backend.special import vector_exp, vector_log
+from bayesband.backend.special import kl_upper_bound
 from bayesband.posteriors.independent import IndependentPosterior
-
-# Small enough to change nothing, and large enough that its products are not slow subnormals.
-_TINY = 1e-60
 
 
 @routine
@@ -46,34 +43,6 @@ def _ucb1(
 def _kl_budget(run: int, lane: int, t: Array, out: Array) -> None:
     log_t = math.log(max(t[run], 3.0))
     out[run, lane] = log_t + 3.0 * math.log(log_t)
-
-
-@routine
-def _kl_step(u: float, p: float, target: float) -> float:
-    """Halley's step towards (1 - p) u - p ln q = target, where q = 1 - exp(-u)."""
-    q = max(1.0 - vector_exp(-u), _TINY)
-    miss = (1.0 - p) * u - p * vector_log(q) - target
-    lead = q - p
-    return u - miss * q * lead / max(lead * lead - 0.5 * miss * p * (1.0 - q), _TINY)
-
-
-@routine
-def kl_upper_bound(mean: float, divergence: float) -> float:
-    """The largest q with kl(mean, q) <= divergence.
-
-    In u = -ln(1 - q) the divergence is convex and nearly straight, so from the lesser of two upper
-    bounds three steps always suffice. With no branches, many arms are solved at once.
-    """
-    p = min(max(mean, _TINY), 1.0 - 2.0**-53)
-    target = divergence - p * vector_log(p) - (1.0 - p) * vector_log(1.0 - p)
-    scaled = divergence * (1.0 - p)
-    bernstein = p + scaled + math.sqrt(scaled * (scaled + 2.0 * p))
-    u = min(target / (1.0 - p), -vector_log(max(1.0 - bernstein, _TINY)))
-    # Beyond u = 40, q is 1 to the last bit.
-    u = min(_kl_step(min(u, 40.0), p, target), 40.0)
-    u = min(_kl_step(u, p, target), 40.0)
-    u = min(_kl_step(u, p, target), 40.0)
-    return 1.0 - vector_exp(-u)
 
 
 @routine

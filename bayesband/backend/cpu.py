@@ -204,8 +204,9 @@ class Tape:
             for launch, table in zip(launches, self._tables, strict=True)
         ]
         self._tape = np.array(rows, dtype=np.int64)
-        widths = [launch.width for launch in launches]
-        self._divisible = runs > 1 or max(widths) >= _LANES_WORTH_THREADS
+        widths = [each.width * (_LANES_WORTH_THREADS if each.coarse else 1) for each in launches]
+        self._wide = [width >= _LANES_WORTH_THREADS for width in widths]
+        self._divisible = runs > 1 or any(self._wide)
         self._seconds = runs * sum(widths) * _SECONDS_PER_ITEM_GUESS
 
     def __call__(self, repeats: int = 1) -> None:
@@ -222,8 +223,8 @@ class Tape:
             _in_parallel(lambda *runs: _replay(self._tape, *runs, repeats), self._runs, threads)
         else:
             for _ in range(repeats):
-                for row in self._tape:
-                    self._share_lanes(row, threads)
+                for row, is_wide in zip(self._tape, self._wide, strict=True):
+                    self._share_lanes(row, threads if is_wide else 1)
         self._seconds = (perf_counter() - start) * threads / repeats
 
     @staticmethod
@@ -233,4 +234,4 @@ class Tape:
         def work(first: int, last: int) -> None:
             _replay(np.array([[address, first, last, table]], dtype=np.int64), 0, 1, 1)
 
-        _in_parallel(work, lanes, threads if lanes >= _LANES_WORTH_THREADS else 1)
+        _in_parallel(work, lanes, threads)

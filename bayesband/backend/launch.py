@@ -16,6 +16,8 @@ class Launch:
     arguments: tuple[Any, ...]
     """Tensors, ints, floats and tuples of these."""
     lanes: int | None
+    coarse: bool = False
+    """Whether each lane is long work, so that even two of them are worth two threads."""
 
     @property
     def width(self) -> int:

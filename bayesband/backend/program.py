@@ -79,11 +79,15 @@ class Program:
         return self._flags.tensor[len(self._errors) - 1].view(1)
 
     def launch(
-        self, routine: Callable[..., None], *arguments: Any, lanes: int | None = None
+        self,
+        routine: Callable[..., None],
+        *arguments: Any,
+        lanes: int | None = None,
+        coarse: bool = False,
     ) -> None:
         """Add `routine(run, *arguments)`, or `routine(run, lane, *arguments)` for every lane."""
         if lanes != 0:
-            self._steps.append(Launch(routine, self._argument(arguments), lanes))
+            self._steps.append(Launch(routine, self._argument(arguments), lanes, coarse))
 
     def map(self, routine: Callable[..., None], lanes: int, *arguments: Any) -> Tensor:
         """Launch `routine(run, lane, *arguments, out)` and return the new `out`, [runs, lanes]."""

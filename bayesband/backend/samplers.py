@@ -9,6 +9,7 @@ from torch import Tensor
 
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, Bits, routine
+from bayesband.backend.special import vector_exp
 from bayesband.backend.streams import lane_state, next_bits, next_uniform, to_uniform
 
 # The ziggurat of Marsaglia and Tsang (2000) with 256 layers of equal area.
@@ -28,6 +29,40 @@ def _layer_edges() -> np.ndarray:
 
 _EDGES = _layer_edges()
 _HEIGHTS = np.exp(-0.5 * _EDGES**2)
+
+# The same for the exponential distribution.
+_EXPONENTIAL_TAIL = 7.69711747013104972
+
+
+def _exponential_edges() -> np.ndarray:
+    height = math.exp(-_EXPONENTIAL_TAIL)
+    area = (_EXPONENTIAL_TAIL + 1.0) * height
+    edges = [area / height, _EXPONENTIAL_TAIL]
+    for _ in range(_LAYERS - 2):
+        height += area / edges[-1]
+        edges.append(-math.log(height))
+    return np.array([*edges, 0.0])
+
+
+_STEPS = _exponential_edges()
+_RISES = np.exp(-_STEPS)
+
+
+@routine
+def next_exponential(state: Bits) -> tuple[float, Bits]:
+    offset = 0.0
+    while True:
+        bits, state = next_bits(state)
+        layer = np.int64(bits & np.uint64(_LAYERS - 1))
+        x = to_uniform(bits) * _STEPS[layer]
+        if x < _STEPS[layer + 1]:
+            return offset + x, state
+        if layer == 0:  # the tail is the whole distribution again, shifted
+            offset += _EXPONENTIAL_TAIL
+            continue
+        u, state = next_uniform(state)
+        if _RISES[layer] + u * (_RISES[layer + 1] - _RISES[layer]) < vector_exp(-x):
+            return offset + x, state
 
 
 @routine

@@ -11,6 +11,8 @@ from bayesband.backend.routine import routine
 _LN_2 = math.log(2.0)
 _BITS_OF_ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _TINY = 1e-300
+# Small enough to change nothing, and large enough that its products are not slow subnormals.
+_HARMLESS = 1e-60
 
 
 # A call to the C library stops a loop from being vectorised. These two are pure arithmetic, and
@@ -39,6 +41,34 @@ def vector_exp(x: float) -> float:
     even = 665280.0 + z * (75600.0 + z * (840.0 + z))
     odd = r * (332640.0 + z * (10080.0 + z * 42.0))
     return (1.0 + 2.0 * odd / (even - odd)) * np.int64((exponent + 1023) << 52).view(np.float64)
+
+
+@routine
+def _kl_step(u: float, p: float, target: float) -> float:
+    """Halley's step towards (1 - p) u - p ln q = target, where q = 1 - exp(-u)."""
+    q = max(1.0 - vector_exp(-u), _HARMLESS)
+    miss = (1.0 - p) * u - p * vector_log(q) - target
+    lead = q - p
+    return u - miss * q * lead / max(lead * lead - 0.5 * miss * p * (1.0 - q), _HARMLESS)
+
+
+@routine
+def kl_upper_bound(mean: float, divergence: float) -> float:
+    """The largest q with kl(mean, q) <= divergence.
+
+    In u = -ln(1 - q) the divergence is convex and nearly straight, so from the lesser of two upper
+    bounds three steps always suffice. With no branches, many arms are solved at once.
+    """
+    p = min(max(mean, _HARMLESS), 1.0 - 2.0**-53)
+    target = divergence - p * vector_log(p) - (1.0 - p) * vector_log(1.0 - p)
+    scaled = divergence * (1.0 - p)
+    bernstein = p + scaled + math.sqrt(scaled * (scaled + 2.0 * p))
+    u = min(target / (1.0 - p), -vector_log(max(1.0 - bernstein, _HARMLESS)))
+    # Beyond u = 40, q is 1 to the last bit.
+    u = min(_kl_step(min(u, 40.0), p, target), 40.0)
+    u = min(_kl_step(u, p, target), 40.0)
+    u = min(_kl_step(u, p, target), 40.0)
+    return 1.0 - vector_exp(-u)
 
 
 @routine

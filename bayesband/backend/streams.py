@@ -36,9 +36,14 @@ def mix(bits: Bits) -> Bits:
 
 
 @routine
+def branch(key: Bits, lane: int) -> Bits:
+    """The start of one lane's own sequence. Mixed, it is a key for lanes of its own."""
+    return np.uint64(key) + np.uint64(lane) * _LANE_STRIDE
+
+
+@routine
 def lane_state(keys: Array, run: int, lane: int) -> Bits:
-    """The start of one lane's own sequence."""
-    return np.uint64(keys[run]) + np.uint64(lane) * _LANE_STRIDE
+    return branch(keys[run], lane)
 
 
 @routine

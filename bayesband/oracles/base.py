@@ -18,6 +18,7 @@ from bayesband.backend.arrays import (
     as_mask,
     as_numbers,
     check_arms,
+    check_size,
     device_of,
     owned,
 )
@@ -69,6 +70,8 @@ class Oracle(Frozen, ABC):
     """False where only the order of the scores matters, or where a user's code decides."""
     fractional: ClassVar[bool] = False
     """Whether an action is an amount of every arm, and not a list of arms."""
+    chooses_nodes: ClassVar[bool] = False
+    """Whether an action is a list of nodes, while the arms are edges."""
 
     def __init__(self, maximize: bool, num_arms: int | None, score_range: Range = REAL) -> None:
         self.maximize = bool(maximize)
@@ -98,26 +101,13 @@ class Oracle(Frozen, ABC):
         """What turns a score into something to maximise."""
         return 1.0 if self.maximize else -1.0
 
-    def __call__(self, scores: ArrayLike, available: ArrayLike | None = None) -> Tensor:
+    def __call__(self, scores: ArrayLike, available: ArrayLike | None = None) -> Any:
         """The best action for `scores` [..., L], using only the arms that are `available`.
 
         Returns int64 arms [..., K], padded with -1 in a batch and trimmed for a single input.
         """
-        device = device_of(scores)
-        scores = as_numbers(scores, "scores") if device.type == "cpu" else scores.detach()
-        shape = tuple(scores.shape)
-        if available is not None:
-            available = as_mask(available, "available", shape)
         with self._plans.lock:
-            key = shape, device, available is not None
-            program, inputs, mask, action = self._plans.get(
-                key, self._build_call, *key, size=math.prod(shape)
-            )
-            inputs.write(scores)
-            if available is not None:
-                mask.write(available)
-            program.run()
-            return self.read_action(action)
+            return self.read_action(self._run(scores, available)[1])
 
     def value(self, action: ArrayLike, means: ArrayLike) -> Tensor:
         """The expected reward or cost [...] of `action` [..., K] under `means` [..., L]."""
@@ -125,22 +115,7 @@ class Oracle(Frozen, ABC):
         means = as_finite(means, "means")
         self.check_num_arms(means.shape[-1] if means.ndim else 0)
         action = self.as_action(action, means.shape[-1])
-        try:
-            batch = np.broadcast_shapes(action.shape[:-1], means.shape[:-1])
-        except ValueError:
-            raise ValueError(
-                f"action has shape {action.shape}, but means has shape {means.shape}"
-            ) from None
-
-        def per_run(array: np.ndarray) -> Tensor:
-            rows = np.broadcast_to(array, (*batch, array.shape[-1]))
-            return owned(rows.reshape(math.prod(batch), array.shape[-1]), device)
-
-        program = Program(math.prod(batch), device)
-        table = owned(means[None], device) if means.ndim == 1 else per_run(means)
-        values = self.plan_value(program, per_run(action), table)
-        program.run()
-        return values.view(batch)
+        return evaluate_pairs(action, means, device, self.plan_value)
 
     def check_num_arms(self, num_arms: int) -> None:
         """Raise unless this oracle can choose among `num_arms` arms."""
@@ -155,13 +130,21 @@ class Oracle(Frozen, ABC):
         """Whether an action's total can be anything but the value of one arm."""
         return self.fractional or self.most_arms(num_arms) > 1
 
+    def num_choices(self, num_arms: int) -> int:
+        """How many things an action is chosen from, and so the width of a mask."""
+        return num_arms
+
+    def as_available(self, available: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+        """A caller's mask, checked, for scores of this `shape`."""
+        return as_mask(available, "available", shape)
+
     def as_action(self, action: ArrayLike, num_arms: int) -> np.ndarray:
         """A caller's action, checked."""
         arms = np.atleast_1d(as_indices(action, "action")).astype(np.int64)
         check_arms(arms, num_arms)
         return arms
 
-    def read_action(self, action: Port) -> Tensor:
+    def read_action(self, action: Port) -> Any:
         """A planned action as callers get it."""
         if action.tensor.dim() > 1:
             return action.read()
@@ -199,6 +182,20 @@ class Oracle(Frozen, ABC):
         """An empty action [runs, K], to be filled."""
         return program.buffer(self.most_arms(num_arms), dtype=torch.int64, fill=-1)
 
+    def _run(self, scores: ArrayLike, available: ArrayLike | None) -> tuple[Program, Port]:
+        device = device_of(scores)
+        scores = as_numbers(scores, "scores") if device.type == "cpu" else scores.detach()
+        shape = tuple(scores.shape)
+        key = shape, device, available is not None
+        program, inputs, mask, action = self._plans.get(
+            key, self._build_call, *key, size=math.prod(shape)
+        )
+        inputs.write(scores)
+        if available is not None:
+            mask.write(self.as_available(available, shape))
+        program.run()
+        return program, action
+
     def _constraints(self) -> tuple[ArrayLike, ...]:
         """The numbers that decide what is feasible; none if a user's code decides."""
         return ()
@@ -212,7 +209,7 @@ class Oracle(Frozen, ABC):
         self.check_num_arms(num_arms)
         program = Program(math.prod(batch), device)
         scores = program.buffer(num_arms)
-        available = program.buffer(num_arms if masked else 0, dtype=torch.bool)
+        available = program.buffer(self.num_choices(num_arms) if masked else 0, dtype=torch.bool)
         low, high, _ = self.score_range
 
         def error() -> ValueError:
@@ -221,8 +218,34 @@ class Oracle(Frozen, ABC):
 
         checked = program.map(_check_score, num_arms, scores, low, high, program.flag(error))
         action = self.plan(program, checked, available)
-        mask = available.view(shape) if masked else available
+        mask = available.view(*batch, available.shape[1])
         return program, Port(scores.view(shape)), Port(mask), Port(action.view(*batch, -1))
+
+
+def evaluate_pairs(
+    action: np.ndarray,
+    means: np.ndarray,
+    device: torch.device,
+    plan: Callable[[Program, Tensor, Tensor], Tensor],
+) -> Tensor:
+    """The numbers [...] that `plan` makes of checked actions [..., K] and means [..., L]."""
+    try:
+        batch = np.broadcast_shapes(action.shape[:-1], means.shape[:-1])
+    except ValueError:
+        raise ValueError(
+            f"action has shape {action.shape}, but means has shape {means.shape}"
+        ) from None
+
+    def per_run(array: np.ndarray) -> Tensor:
+        check_size((*batch, array.shape[-1]), device)
+        rows = np.broadcast_to(array, (*batch, array.shape[-1]))
+        return owned(rows.reshape(math.prod(batch), array.shape[-1]), device)
+
+    program = Program(math.prod(batch), device)
+    table = owned(means[None], device) if means.ndim == 1 else per_run(means)
+    values = plan(program, per_run(action), table)
+    program.run()
+    return values.view(batch)
 
 
 def as_oracle(oracle: object) -> Oracle:

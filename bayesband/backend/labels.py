@@ -1,0 +1,124 @@
+"""Users' own names for things that are numbered inside."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Set
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import as_mask
+
+
+def as_label(value: Any) -> Hashable:
+    # A tensor hashes by identity, so equal ones would become different labels.
+    return value.item() if isinstance(value, Tensor | np.generic) and not value.ndim else value
+
+
+def as_list(values: Iterable[Any]) -> list[Any]:
+    """With Python's own numbers and strings in place of those of NumPy, pandas and torch."""
+    if hasattr(values, "columns"):
+        values = np.asarray(values)
+    return values.tolist() if hasattr(values, "tolist") else list(map(as_label, values))
+
+
+def are_numbers(names: Iterable[Hashable]) -> bool:
+    return all(type(name) is int and 0 <= name < 2**63 for name in names)
+
+
+class Labels:
+    """Thing i has the distinct label `names[i]`. `missing` starts the error for an unknown one.
+
+    Labels that are all whole numbers from 0 up come out as tensors, padded with -1. Others come out
+    as lists, which need no padding.
+    """
+
+    def __init__(self, names: tuple[Hashable, ...], missing: str) -> None:
+        self.names, self._missing = names, missing
+        self.are_numbers = are_numbers(names)
+
+    def index(self, label: Hashable) -> int:
+        try:
+            return self._places[as_label(label)]
+        except (KeyError, TypeError):
+            raise KeyError(f"{self._missing} {label!r}") from None
+
+    def indices(self, labels: Any) -> np.ndarray:
+        """[..., K] from one label or nested collections of them. Short rows are padded with -1."""
+        if isinstance(labels, str) or not isinstance(labels, Iterable):
+            labels = [labels]
+        elif isinstance(labels, np.ndarray | Tensor) and labels.ndim != 1:
+            array = labels.numpy(force=True) if isinstance(labels, Tensor) else labels
+            return self.indices(array.reshape(-1)).reshape(array.shape or 1)
+        labels = as_list(labels)
+        try:
+            return np.fromiter(map(self._places.__getitem__, labels), np.int64, len(labels))
+        except (KeyError, TypeError):
+            pass
+        if not all(isinstance(row, Iterable) and not isinstance(row, str) for row in labels):
+            return np.array([-1 if self._pads(one) else self.index(one) for one in labels])
+        if all(isinstance(row, tuple) for row in labels) and tuple in map(type, self.names):
+            return np.array([self.index(one) for one in labels])
+        rows = [self.indices(row) for row in labels]
+        if len({row.shape[:-1] for row in rows}) > 1:
+            raise ValueError("the lists of labels must all be nested equally deep")
+        out = np.full((len(rows), *rows[0].shape[:-1], max(row.shape[-1] for row in rows)), -1)
+        for own, row in zip(out, rows, strict=True):
+            own[..., : row.shape[-1]] = row
+        return out
+
+    def named(self, indices: Tensor) -> Any:
+        """The labels of `indices` [..., K]."""
+        if self.are_numbers:
+            return torch.from_numpy(self._numbers[indices.numpy(force=True)]).to(indices.device)
+        if indices.dim() > 1:
+            return [self.named(row) for row in indices.cpu()]
+        return [self.names[index] for index in indices.tolist() if index >= 0]
+
+    def in_order(self, values: Any, name: str) -> Any:
+        """A dict or Series by label as a list in the labels' order; anything else as it is."""
+        if not (isinstance(values, Mapping) or hasattr(values, "iloc")) or hasattr(values, "columns"):
+            return values
+        by_label = dict(values.items())
+        if not isinstance(values, Mapping) and by_label.keys() != self._places.keys():
+            if list(by_label) == list(range(len(self.names))):  # never given an index
+                return values
+        self.indices(list(by_label))
+        if absent := [label for label in self.names if label not in by_label]:
+            raise KeyError(f"{name} has no entry for {absent[0]!r}")
+        return [by_label[label] for label in self.names]
+
+    def mask(self, chosen: Any, name: str, batch_shape: tuple[int, ...]) -> np.ndarray:
+        """Booleans [*batch_shape, L], from such a mask or from the labels that it would allow."""
+        shape, chosen = (*batch_shape, len(self.names)), self.in_order(chosen, name)
+        if isinstance(chosen, Set) or not self._is_mask(chosen):
+            indices = self.indices(chosen)
+            chosen = np.zeros((*indices.shape[:-1], len(self.names) + 1), bool)
+            np.put_along_axis(chosen, indices, True, -1)
+            chosen = chosen[..., :-1]
+        return as_mask(chosen, name, shape)
+
+    def _is_mask(self, values: Any) -> bool:
+        try:
+            array = np.asarray(values.cpu() if isinstance(values, Tensor) else values)
+        except ValueError:  # rows of different lengths
+            return False
+        # No list of labels repeats 0 and 1.
+        is_wide = array.dtype.kind in "iuf" and array.shape[-1:] == (len(self.names),)
+        are_bits = is_wide and bool(((array == 0) | (array == 1)).all())
+        return array.dtype.kind == "b" or (are_bits and set(self.names) != {0, 1})
+
+    def _pads(self, label: Any) -> bool:
+        is_minus_one = isinstance(label, int | float) and label == -1 and -1 not in self._places
+        return label is None or is_minus_one
+
+    @cached_property
+    def _places(self) -> dict[Hashable, int]:
+        return {name: index for index, name in enumerate(self.names)}
+
+    @cached_property
+    def _numbers(self) -> np.ndarray:
+        return np.array([*self.names, -1], dtype=np.int64)

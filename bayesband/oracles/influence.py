@@ -1,0 +1,171 @@
+"""Whom to seed, so that an independent cascade reaches the most nodes."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import MOST_NUMBERS, ArrayLike, as_count, as_scalar, device_of
+from bayesband.backend.program import Program
+from bayesband.backend.routine import Array, routine
+from bayesband.backend.streams import Stream
+from bayesband.graph import Graph, as_graph
+from bayesband.oracles import reverse_sets, seed_search
+from bayesband.oracles.base import evaluate_pairs
+from bayesband.oracles.cascades import count_workers, plan_scratch, plan_spread, plan_weighted
+from bayesband.oracles.nodes import GREEDY_SHARE, NO_NODE_AVAILABLE, NodeOracle, checked_probabilities
+
+MOST_SAMPLES = 10**9
+_SAMPLES_FOR_A_VALUE = 4000
+# Sampling goes on past the certificate until the seeds cover this many sets, or this much work is
+# done for each node and edge. Both are for epsilon = 0.1, and grow with 1 / epsilon^2.
+_COVERED, _COVERED_PER_SEED = 1900, 35
+_WORK, _LEAST_WORK = 24, 1 << 18
+_MOST_ENTRIES = 1 << 26
+
+
+class Seeds(NamedTuple):
+    """Seeds with their certificate. Each number has the batch's shape."""
+
+    nodes: Any
+    ratio: Tensor
+    """The seeds reach at least this share of the best possible spread."""
+    least_spread: Tensor
+    """Their spread is at least this."""
+    most_possible: Tensor
+    """No k seeds spread further than this."""
+
+
+@routine
+def _require_a_seed(run: int, action: Array, flag: Array) -> None:
+    if action[run, 0] < 0:
+        flag[0] = 1
+
+
+class InfluenceMaximization(NodeOracle):
+    """k seeds whose spread is at least 1 - 1/e - epsilon of the best, best first.
+
+    That fails with a chance of at most 1 / max(nodes, 1000). A smaller `epsilon` also samples more
+    than the guarantee needs, and so gives slightly better seeds. The same input and `seed` give the
+    same answer. An undirected edge works both ways, with one probability.
+    """
+
+    def __init__(self, graph: Graph, k: int, epsilon: float = 0.1, *, seed: int = 0) -> None:
+        super().__init__(graph, k)
+        self.epsilon = as_scalar(epsilon, "epsilon", 0.001, 0.6)
+        self.seed = as_count(seed, "seed", least=0)
+        self.guarantee = GREEDY_SHARE - self.epsilon
+        self.failure_chance = 1 / max(graph.num_nodes, 1000)
+        self._roots = np.random.default_rng(seed).permutation(graph.num_nodes).astype(np.uint32)
+
+    def __call__(self, scores: ArrayLike, available: ArrayLike | None = None) -> Any:
+        """The seeds for the edges' probabilities [..., E], by label."""
+        return self.solve(scores, available).nodes
+
+    def solve(self, probabilities: ArrayLike | str, available: ArrayLike | None = None) -> Seeds:
+        """The seeds, with the ratio that was certified for them."""
+        with self._plans.lock:
+            program, action = self._run(probabilities, available)
+            bounds = self._certificate(program).clone().view(*action.tensor.shape[:-1], 2)
+            lower, upper = bounds.unbind(-1)
+            seeds = Seeds(self.read_action(action), (lower / upper).clamp(max=1.0), lower, upper)
+        if (worst := float(seeds.ratio.min())) < self.guarantee:
+            warnings.warn(
+                f"sampling reached its memory limit at the certified ratio {worst:.3f}; "
+                "raise epsilon, or solve fewer inputs at a time",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return seeds
+
+    def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
+        size, goal = self.graph.num_nodes, self._goal()
+        weighted = plan_weighted(program, self.graph.incoming, scores)
+        workers = count_workers(program, 2 * size + 64)
+        scratch, pools = plan_scratch(program, workers, size), self._plan_pools(program, workers)
+        search = program.buffer(reverse_sets.COLUMNS, dtype=torch.int64)
+        tallies = program.buffer(workers, reverse_sets.COLUMNS, dtype=torch.int64)
+        gains = program.buffer(size)
+        heap = program.buffer(size), program.buffer(size, dtype=torch.int64)
+        action, is_seed = self.new_action(program, size), program.buffer(size, dtype=torch.bool)
+        sample, answer = (gains, pools, tallies), (action, is_seed, self._certificate(program))
+        roots, by_worker = program.constant(self._roots), partial(program.launch, lanes=workers)
+
+        program.launch(seed_search.begin, scores, self.seed % 2**63, search, tallies)
+        program.launch(seed_search.empty_pools, pools, lanes=size)
+        # The stages are all planned, and do nothing once the search is done, so no host decides.
+        for stage in range(seed_search.STAGES):
+            by_worker(reverse_sets.draw_sets, weighted, roots, search, scratch, pools, tallies)
+            by_worker(seed_search.add_totals, search, pools[1], gains)
+            program.launch(seed_search.choose, stage, goal, available, sample, heap, search, answer)
+            by_worker(reverse_sets.check_seeds, weighted, is_seed, search, scratch, tallies)
+            program.launch(seed_search.judge, goal, tallies, search, answer)
+        program.launch(_require_a_seed, action, program.flag(NO_NODE_AVAILABLE))
+        return action
+
+    def plan_value(self, program: Program, action: Tensor, means: Tensor) -> Tensor:
+        return _plan_estimate(program, self.graph, means, action, _SAMPLES_FOR_A_VALUE, self.seed)
+
+    def _certificate(self, program: Program) -> Tensor:
+        return program.once(self, partial(program.buffer, 2))
+
+    def _goal(self) -> tuple[float, ...]:
+        effort = (0.1 / self.epsilon) ** 2
+        return (
+            self.guarantee,
+            math.log(2 * seed_search.GRID_POINTS / self.failure_chance),
+            math.log(2 * seed_search.STAGES / self.failure_chance),
+            effort * (_COVERED + _COVERED_PER_SEED * self.k),
+            effort * max(_WORK * (self.graph.num_nodes + self.graph.num_edges), _LEAST_WORK),
+        )
+
+    def _plan_pools(self, program: Program, workers: int) -> tuple[Tensor, ...]:
+        size, (*_, covered, work) = self.graph.num_nodes, self._goal()
+        # No node is in more sets than the seeds cover, and an entry takes a unit of work.
+        entries = min(8 * min(covered * size, work), _MOST_ENTRIES)
+        entries = min(entries, MOST_NUMBERS[program.device.type] // (3 * program.runs))
+        each = int(entries) // workers
+        return (
+            program.buffer(workers, size, dtype=torch.uint32),
+            program.buffer(workers, size),
+            program.buffer(workers, size),
+            program.buffer(workers, each, 3, dtype=torch.uint32),
+            program.buffer(workers, each // 2, dtype=torch.uint32),
+            program.buffer(workers, each // 2),
+        )
+
+    def __repr__(self) -> str:
+        return f"InfluenceMaximization({self.graph!r}, k={self.k}, epsilon={self.epsilon:g})"
+
+
+def _plan_estimate(
+    program: Program, graph: Graph, chances: Tensor, seeds: Tensor, samples: int, seed: int
+) -> Tensor:
+    """All runs meet the same worlds, so their differences are more exact than their values."""
+    keys = Stream(seed, 1, program.device).counters.repeat(program.runs)
+    counts = program.buffer(dtype=torch.int64, fill=samples)
+    return plan_spread(program, plan_weighted(program, graph.outgoing, chances), seeds, keys, counts)
+
+
+def expected_spread(
+    graph: Graph, probabilities: ArrayLike | str, seeds: Any, samples: int = 1000, *, seed: int = 0
+) -> Tensor:
+    """How many nodes an independent cascade reaches, the seeds included, averaged over `samples`.
+
+    `probabilities` is [..., E], one number, "1/in-degree" or a name in `graph.edge_data`. `seeds`
+    is a list of nodes, or nested lists for a batch. The result has the batch's shape, [...].
+    """
+    device, chances = device_of(probabilities), checked_probabilities(as_graph(graph), probabilities)
+    if as_count(samples, "samples") > MOST_SAMPLES:
+        raise ValueError(f"samples must be at most {MOST_SAMPLES:,}, but got {samples:,}")
+
+    def plan(program: Program, nodes: Tensor, table: Tensor) -> Tensor:
+        return _plan_estimate(program, graph, table, nodes, samples, seed)
+
+    return evaluate_pairs(graph.labels.indices(seeds), chances, device, plan)
