@@ -64,6 +64,8 @@ from .readers.logs import read_log as read_log
 from .readers.ratings import read_ratings as read_ratings
 
 __version__: str
+from .experiments.relevance import max_observed_relevance as max_observed_relevance
+from .features import edge_features as edge_features
 from .oracles.coverage import Coverage as Coverage
 from .oracles.influence import InfluenceMaximization as InfluenceMaximization
 from .oracles.influence import expected_spread as expected_spread

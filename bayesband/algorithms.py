@@ -28,10 +28,12 @@ from bayesband.backend.arrays import (
     as_scale,
     check_size,
 )
+from bayesband.features import edge_features
 from bayesband.feedback import Cascade, DependentClick, Total
 from bayesband.graph import Graph
 from bayesband.oracles.base import Oracle, as_oracle
 from bayesband.oracles.fractional import UnitBall
+from bayesband.oracles.influence import InfluenceMaximization
 from bayesband.oracles.top_k import TopK
 from bayesband.policy import Policy
 from bayesband.posteriors.beta_bernoulli import BetaBernoulli
@@ -251,6 +253,41 @@ def cascade_lin_ucb(
     return Policy(posterior, UCB(beta, cap=1.0), oracle, Cascade(), seed=seed)
 
 
+def im_lin_ucb(
+    graph: Graph,
+    k: int,
+    features: ArrayLike | None = None,
+    noise_std: float = 1.0,
+    *,
+    horizon: int | None = None,
+    c: float | None = None,
+    epsilon: float = 0.1,
+    seed: int | None = None,
+) -> Policy:
+    """IMLinUCB (Wen, Kveton, Valko and Vaswani 2017): mean + c std, clipped to [0, 1].
+
+    `features` [E, d] are by default `edge_features(graph)`. Give `c`, or `horizon` for the
+    theorem's value, which takes features and coefficients to have norms of at most 1.
+    """
+    posterior, oracle = _edge_model(graph, k, features, noise_std, epsilon)
+    sizes = graph.num_edges, posterior.num_features, 1.0, noise_std, graph.num_nodes + 1 - k
+    return Policy(posterior, UCB(_linear_multiplier(c, horizon, *sizes) ** 2), oracle, seed=seed)
+
+
+def im_lin_ts(
+    graph: Graph,
+    k: int,
+    features: ArrayLike | None = None,
+    noise_std: float = 1.0,
+    *,
+    epsilon: float = 0.1,
+    seed: int | None = None,
+) -> Policy:
+    """IMLinUCB's model and oracle, with one draw of the coefficients in place of the bound."""
+    posterior, oracle = _edge_model(graph, k, features, noise_std, epsilon)
+    return Policy(posterior, Thompson(), oracle, seed=seed)
+
+
 def gp_ucb(
     candidates: ArrayLike,
     kernel: Any = None,
@@ -284,16 +321,32 @@ def gp_ts(
 
 
 def _linear_multiplier(
-    c: float | None, horizon: int | None, slots: int, d: int, prior_std: float, noise_std: float
+    c: float | None,
+    horizon: int | None,
+    slots: int,
+    d: int,
+    prior_std: float,
+    noise_std: float,
+    worst_regret: int | None = None,
 ) -> float:
+    """A round sees at most `slots` arms and loses at most `worst_regret`, by default the same."""
     if c is not None:
         return as_scalar(c, "c", low=0)
     if horizon is None:
         raise ValueError("give horizon= for the paper's confidence width, or the width itself, c=")
     prior_std, noise_std = as_scale(prior_std, "prior_std"), as_scale(noise_std, "noise_std")
-    seen = as_count(horizon, "horizon") * slots
+    rounds = as_count(horizon, "horizon")
+    seen, stake = rounds * slots, rounds * (worst_regret or slots)
     information = d * math.log1p(seen * prior_std**2 / (d * noise_std**2))
-    return math.sqrt(information + 2 * math.log(seen)) / noise_std + 1 / prior_std
+    return math.sqrt(information + 2 * math.log(stake)) / noise_std + 1 / prior_std
+
+
+def _edge_model(
+    graph: Graph, k: int, features: ArrayLike | None, noise_std: float, epsilon: float
+) -> tuple[BayesianLinear, Oracle]:
+    oracle = InfluenceMaximization(graph, k, epsilon)
+    features = edge_features(graph) if features is None else features
+    return BayesianLinear(features, 1.0, noise_std), oracle
 
 
 def _hoeffding(num_arms: int, oracle: Oracle, rule: UCB1, seed: int | None) -> Policy:

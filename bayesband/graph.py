@@ -177,6 +177,10 @@ class Graph(Frozen):
         tails, heads, edges = self.arcs()
         return Adjacency.of(heads, tails, edges, self.num_nodes)
 
+    def inverse_in_degrees(self) -> np.ndarray:
+        """For each edge, 1 / the number of ways into its head, [E]."""
+        return 1.0 / np.bincount(self.arcs().heads)[self.heads]
+
     def count_components(self, connection: str) -> int:
         """The number of "weak" or "strong" components."""
         from scipy.sparse.csgraph import connected_components

@@ -80,12 +80,14 @@ class Labels:
 
     def in_order(self, values: Any, name: str) -> Any:
         """A dict or Series by label as a list in the labels' order; anything else as it is."""
-        if not (isinstance(values, Mapping) or hasattr(values, "iloc")) or hasattr(values, "columns"):
+        if not (isinstance(values, Mapping) or hasattr(values, "iloc")) or hasattr(
+            values, "columns"
+        ):
             return values
         by_label = dict(values.items())
-        if not isinstance(values, Mapping) and by_label.keys() != self._places.keys():
-            if list(by_label) == list(range(len(self.names))):  # never given an index
-                return values
+        is_unindexed = hasattr(values, "iloc") and list(by_label) == list(range(len(self.names)))
+        if is_unindexed and by_label.keys() != self._places.keys():
+            return values
         self.indices(list(by_label))
         if absent := [label for label in self.names if label not in by_label]:
             raise KeyError(f"{name} has no entry for {absent[0]!r}")

@@ -165,15 +165,17 @@ def _average(run: int, totals: Array, samples: Array, out: Array) -> None:
     out[run] = total / max(samples[run], 1)
 
 
-def plan_weighted(program: Program, adjacency: Adjacency, chances: Tensor) -> tuple[Tensor, ...]:
-    """The adjacency under `chances` [runs, E]. One row for several runs is weighed now, once."""
-    own = program if len(chances) == program.runs else Program(1, program.device)
+def plan_weighted(
+    program: Program, adjacency: Adjacency, chances: Tensor, are_fixed: bool
+) -> tuple[Tensor, ...]:
+    """The adjacency under `chances` [runs, E]. Fixed ones are weighed now, and may be [1, E]."""
+    own = Program(len(chances), program.device) if are_fixed else program
     network = tuple(map(program.constant, adjacency))
     num_nodes = len(adjacency.starts) - 1
     slots = len(adjacency.edges)
     table = own.buffer(num_nodes, 3), own.buffer(slots), own.buffer(slots, dtype=torch.uint32)
     own.launch(_weigh, network, chances, table, lanes=num_nodes)
-    if own is not program:
+    if are_fixed:
         own.run()
     return *network[:2], *table
 

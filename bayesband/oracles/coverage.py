@@ -33,7 +33,7 @@ def _gain(node: int, network: tuple[Array, ...], chances: Array, missed: Array) 
     gain, left, previous = 0.0, 0.0, -1
     for slot in range(starts[node], starts[node + 1]):
         left = left if targets[slot] == previous else missed[targets[slot]]
-        hit, previous = left * chances[edges[slot]], np.int64(targets[slot])
+        hit, previous = left * chances[edges[slot]], int(targets[slot])
         gain, left = gain + hit, left - hit
     return gain
 
@@ -102,8 +102,8 @@ class Coverage(NodeOracle):
     _chosen_from = "sources"
 
     def __init__(self, graph: Graph, k: int) -> None:
-        both = np.intersect1d(as_graph(graph).tails, graph.heads) if not graph.directed else ()
-        if len(both):
+        both = [] if as_graph(graph).directed else np.intersect1d(graph.tails, graph.heads).tolist()
+        if both:
             raise ValueError(
                 f"node {graph.nodes[both[0]]!r} is first in one undirected edge and second in "
                 "another; list every edge from its source to its target"
@@ -115,7 +115,11 @@ class Coverage(NodeOracle):
 
     def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
         size, network = self.graph.num_nodes, tuple(map(program.constant, self.network))
-        scratch = program.buffer(size), program.buffer(size), program.buffer(size, dtype=torch.int64)
+        scratch = (
+            program.buffer(size),
+            program.buffer(size),
+            program.buffer(size, dtype=torch.int64),
+        )
         action, flag = self.new_action(program, size), program.flag(NO_NODE_AVAILABLE)
         program.launch(_cover_greedily, network, scores, available, scratch, action, flag)
         return action

@@ -19,15 +19,20 @@ from bayesband.graph import Graph, as_graph
 from bayesband.oracles import reverse_sets, seed_search
 from bayesband.oracles.base import evaluate_pairs
 from bayesband.oracles.cascades import count_workers, plan_scratch, plan_spread, plan_weighted
-from bayesband.oracles.nodes import GREEDY_SHARE, NO_NODE_AVAILABLE, NodeOracle, checked_probabilities
+from bayesband.oracles.nodes import (
+    GREEDY_SHARE,
+    NO_NODE_AVAILABLE,
+    NodeOracle,
+    checked_probabilities,
+)
 
 MOST_SAMPLES = 10**9
 _SAMPLES_FOR_A_VALUE = 4000
 # Sampling goes on past the certificate until the seeds cover this many sets, or this much work is
 # done for each node and edge. Both are for epsilon = 0.1, and grow with 1 / epsilon^2.
-_COVERED, _COVERED_PER_SEED = 1900, 35
-_WORK, _LEAST_WORK = 24, 1 << 18
-_MOST_ENTRIES = 1 << 26
+_COVERED, _COVERED_PER_SEED = 1700, 35
+_WORK, _LEAST_WORK = 22, 1 << 18
+_ENTRIES_PER_NODE, _MOST_ENTRIES = 4, 1 << 26
 
 
 class Seeds(NamedTuple):
@@ -86,7 +91,7 @@ class InfluenceMaximization(NodeOracle):
 
     def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
         size, goal = self.graph.num_nodes, self._goal()
-        weighted = plan_weighted(program, self.graph.incoming, scores)
+        weighted = plan_weighted(program, self.graph.incoming, scores, are_fixed=False)
         workers = count_workers(program, 2 * size + 64)
         scratch, pools = plan_scratch(program, workers, size), self._plan_pools(program, workers)
         search = program.buffer(reverse_sets.COLUMNS, dtype=torch.int64)
@@ -127,8 +132,10 @@ class InfluenceMaximization(NodeOracle):
 
     def _plan_pools(self, program: Program, workers: int) -> tuple[Tensor, ...]:
         size, (*_, covered, work) = self.graph.num_nodes, self._goal()
-        # No node is in more sets than the seeds cover, and an entry takes a unit of work.
-        entries = min(8 * min(covered * size, work), _MOST_ENTRIES)
+        # An entry takes two units of work, and no node has more entries than the seeds cover sets.
+        # The certificate can need more, if all nodes are alike.
+        wanted = min(covered * size, work / 2) + _ENTRIES_PER_NODE * size / self.epsilon**2
+        entries = min(wanted + _LEAST_WORK, _MOST_ENTRIES)
         entries = min(entries, MOST_NUMBERS[program.device.type] // (3 * program.runs))
         each = int(entries) // workers
         return (
@@ -150,7 +157,8 @@ def _plan_estimate(
     """All runs meet the same worlds, so their differences are more exact than their values."""
     keys = Stream(seed, 1, program.device).counters.repeat(program.runs)
     counts = program.buffer(dtype=torch.int64, fill=samples)
-    return plan_spread(program, plan_weighted(program, graph.outgoing, chances), seeds, keys, counts)
+    weighted = plan_weighted(program, graph.outgoing, chances, are_fixed=True)
+    return plan_spread(program, weighted, seeds, keys, counts)
 
 
 def expected_spread(
@@ -161,7 +169,10 @@ def expected_spread(
     `probabilities` is [..., E], one number, "1/in-degree" or a name in `graph.edge_data`. `seeds`
     is a list of nodes, or nested lists for a batch. The result has the batch's shape, [...].
     """
-    device, chances = device_of(probabilities), checked_probabilities(as_graph(graph), probabilities)
+    device, chances = (
+        device_of(probabilities),
+        checked_probabilities(as_graph(graph), probabilities),
+    )
     if as_count(samples, "samples") > MOST_SAMPLES:
         raise ValueError(f"samples must be at most {MOST_SAMPLES:,}, but got {samples:,}")
 

@@ -34,7 +34,7 @@ def as_probabilities(graph: Graph, probabilities: ArrayLike | str) -> ArrayLike:
         raise ValueError(f"probabilities must be numbers or one of {names}, not {probabilities!r}")
     if not graph.directed:
         raise ValueError(f"{BY_IN_DEGREE} differs by direction; use graph.to_directed()")
-    return 1.0 / np.bincount(graph.heads)[graph.heads]
+    return graph.inverse_in_degrees()
 
 
 def checked_probabilities(graph: Graph, probabilities: ArrayLike | str) -> np.ndarray:

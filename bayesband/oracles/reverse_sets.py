@@ -13,7 +13,7 @@ from __future__ import annotations
 import numpy as np
 
 from bayesband.backend.routine import Array, Bits, routine
-from bayesband.backend.streams import branch, mix, next_uniform
+from bayesband.backend.streams import branch, mix, next_uniform, to_uniform
 from bayesband.oracles.cascades import fire, forget, graph_of, reach, start_dice
 
 # What a run's search has decided, by column.
@@ -78,8 +78,9 @@ def draw_sets(
         weights[run, worker, number] = abs(weights[run, worker, number])
     allowance, offset = search[run, ALLOWANCE], np.int64(mix(key) >> np.uint64(32))
     for number in range(search[run, FIRST] + worker, search[run, DRAWN], tallies.shape[1]):
-        luck, state = next_uniform(branch(key, number + 1))
-        dice, done, work = start_dice(state), np.uint64(0), 0
+        # Unmixed, the lanes' states are evenly spread, so that the survivors' number varies little.
+        luck = to_uniform(branch(key, number + 1))
+        dice, done, work = start_dice(mix(branch(key, number + 1))), np.uint64(0), 0
         size = reach(roots[(offset + number) % roots.shape[0]], True, queue, seen, done)
         while done < size and work * luck <= allowance:
             size, cost, dice = fire(queue[done], dice, graph, queue, seen, size)

@@ -36,8 +36,8 @@ _GRID = 2.0**0.25
 GRID_POINTS = 160
 _FIRST_SETS = 256
 _FIRST_ALLOWANCE = 256
-_MOST_GROWTH = 64.0
-_LEAST_CHECKS = 24
+_MOST_GROWTH, _RELIABLE_COUNT = 64.0, 400.0
+_LEAST_CHECKS = 48
 _TIE_NOISE = 1e-3
 _SCORES_IN_THE_KEY = 64
 # The columns of a certificate.
@@ -49,7 +49,7 @@ def begin(run: int, chances: Array, seed: int, search: Array, tallies: Array) ->
     """The key comes from the input: a call is repeatable, and a policy's rounds still differ."""
     key, size = np.uint64(seed), chances.shape[1]
     for edge in range(0, size, max(size // _SCORES_IN_THE_KEY, 1)):
-        key = mix(branch(key, np.int64(chances[run, edge] * 2.0**62) + 1))
+        key = mix(branch(key, int(chances[run, edge] * 2.0**62) + 1))
     search[run, KEY], search[run, FIRST], search[run, DRAWN] = np.int64(key), 0, _FIRST_SETS
     search[run, ALLOWANCE], search[run, DONE] = _FIRST_ALLOWANCE, 0
     for worker in range(tallies.shape[1]):
@@ -111,7 +111,7 @@ def _choose_greedily(
     heap: tuple[Array, Array],
     action: Array,
 ) -> tuple[float, float, float]:
-    """Returns the covered sets' number and weight, and how many small sets any seeds could hit."""
+    """Returns how many sets are covered, how many small ones, and how many any seeds could hit."""
     keys, nodes, size, k = heap[0][run], heap[1][run], 0, action.shape[1]
     for node in range(gains.shape[0]):
         if is_available(available, run, node):
@@ -119,18 +119,18 @@ def _choose_greedily(
             heap_push(keys, nodes, size, -gains[node], node)
             size += 1
     # By submodularity, any k seeds add to those so far at most the k greatest gains that are left.
-    count, weight, small, most = 0.0, 0.0, 0.0, math.inf
+    count, small, most = 0.0, 0.0, math.inf
     for slot in range(k):
         action[run, slot] = -1
         if size:
             if slot == 0 or slot == k // 2 or slot == k - 1:
                 most = min(most, small + _greatest_sum(gains, keys, nodes, size, k))
             node = _pop_best(gains, keys, nodes, size)
-            most, weight = min(most, small + k * gains[node]), weight + gains[node]
+            most = min(most, small + k * gains[node])
             covered, covered_small = cover(run, node, pools, gains)
             count, small = count + covered, small + covered_small
             action[run, slot], size = node, size - 1
-    return count, weight, most
+    return count, small, most
 
 
 @routine
@@ -163,7 +163,7 @@ def choose(
         return
     for slot in range(action.shape[1]):
         is_seed[run, max(action[run, slot], 0)] = False
-    count, weight, most = _choose_greedily(
+    count, small, most = _choose_greedily(
         run, search[run, KEY], available, gains[run], pools, heap, action
     )
     for slot in range(action.shape[1]):
@@ -171,8 +171,9 @@ def choose(
             is_seed[run, action[run, slot]] = True
 
     sets, is_full = search[run, DRAWN], _tallied(run, tallies, FULL) > 0
+    large = _tallied(run, tallies, LARGE)
     # Any large set may have been hit. So may a set for which there was no room.
-    best = 1.0 if is_full else min((most + _tallied(run, tallies, LARGE)) / sets, 1.0)
+    best = 1.0 if is_full else min((most + large) / sets, 1.0)
     upper = min(kl_upper_bound(best, upper_surprise / sets), 1.0)
     certificate[run, UPPER] = upper * is_seed.shape[1]
     # A certificate alone comes early, with seeds that are still a few percent short.
@@ -180,10 +181,13 @@ def choose(
     is_last = is_full or stage == STAGES - 1 or action[run, 0] < 0
     if short > _GRID and not is_last:
         search[run, CHECKS] = 0
-        _grow(run, short / math.sqrt(_GRID), search)
+        # A small count says little of how many sets are needed, so it must not settle that.
+        _grow(
+            run, min(short / math.sqrt(_GRID), max(_RELIABLE_COUNT / max(count, 0.5), 8.0)), search
+        )
         return
-    # Seeds hit fewer fresh sets than those from which they were chosen.
-    expected, checks = 0.9 * min(weight / sets, 1.0), max(sets >> 4, _LEAST_CHECKS)
+    # Seeds hit fewer fresh sets than those from which they were chosen, and the count varies.
+    expected, checks = 0.8 * min((small + large) / sets, 1.0), max(sets >> 4, _LEAST_CHECKS)
     while checks < sets and _lower_bound(expected, checks, lower_surprise) < ratio * upper:
         checks += checks >> 2
     search[run, CHECKS] = checks
@@ -197,7 +201,8 @@ def judge(
     (action, is_seed, certificate), checks = answer, search[run, CHECKS]
     if search[run, DONE] or checks == 0:
         return
-    lower = _lower_bound(_tallied(run, tallies, HITS) / checks, checks, goal[2]) * is_seed.shape[1]
+    share = _tallied(run, tallies, HITS) / checks
+    lower = _lower_bound(share, checks, goal[2]) * is_seed.shape[1]
     seeds = 0
     for slot in range(action.shape[1]):
         seeds += action[run, slot] >= 0
@@ -205,8 +210,7 @@ def judge(
     if certificate[run, LOWER] >= goal[0] * certificate[run, UPPER] or search[run, FIRST] < 0:
         search[run, DONE] = 1
         return
-    # If large sets are a good part of the upper bound, only seeing them whole can lower it.
-    large = _tallied(run, tallies, LARGE) / search[run, DRAWN] * is_seed.shape[1]
-    if large > 0.2 * certificate[run, UPPER]:
+    # If large sets make up much of the upper bound, only seeing them whole can lower it.
+    if _tallied(run, tallies, LARGE) / search[run, DRAWN] > 0.5 * share:
         search[run, ALLOWANCE] *= 4
     _grow(run, 2.0, search)

@@ -7,24 +7,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import ArrayLike, as_count, as_finite, as_positive, device_of
+from bayesband.backend.arrays import (
+    ArrayLike,
+    as_count,
+    as_finite,
+    as_positive,
+    broadcast,
+    device_of,
+)
 from bayesband.backend.intake import UNIT
 from bayesband.backend.program import Program
-from bayesband.backend.routine import Array, reordering_routine, routine, row_of
+from bayesband.backend.routine import Array, routine, row_of
 from bayesband.backend.samplers import next_beta
 from bayesband.backend.special import beta_quantile
 from bayesband.backend.streams import Stream, lane_state
 from bayesband.posteriors.base import batch_of, per_arm
 from bayesband.posteriors.independent import IndependentPosterior, arm_of
+from bayesband.posteriors.learned_prior import fit_shared, fit_to_guesses
 
 # Beyond these, the log-gamma function is too coarse for quantiles.
 _SHAPE_RANGE = 1e-8, 1e10
-_FITTING_STEPS = 3
-# A learned prior's lesser shape. Any larger, and its tail is too thin to expect a few good arms
-# among many poor ones.
-_MOST_SHAPE = 2.0
-# A policy sees its best arms most, which makes the arms seem further apart than they are.
-_SELECTION_BIAS = 3.0
 
 
 @routine
@@ -38,32 +40,6 @@ def _shapes(run: int, arm: int, state: tuple[Array, ...]) -> tuple[float, float]
 @routine
 def _prior(table: Array, run: int, arm: int) -> float:
     return table[row_of(table, run), arm if table.shape[1] > 1 else 0]
-
-
-@reordering_routine
-def _fit_prior(run: int, counts: Array, sums: Array, alpha: Array, beta: Array) -> None:
-    """Match a Beta prior to the seen arms' sample means, each weighted by how much it tells.
-
-    One success and one failure are added, so that the prior starts at the mean 1/2.
-    """
-    strength = 2.0 * _MOST_SHAPE
-    for _ in range(_FITTING_STEPS):
-        successes, total = 1.0 / strength, 2.0 / strength
-        for arm in range(counts.shape[1]):
-            weight = 1.0 / (counts[run, arm] + strength)
-            successes += weight * sums[run, arm]
-            total += weight * counts[run, arm]
-        mean = successes / total
-        strength = _MOST_SHAPE / min(mean, 1.0 - mean)
-    noise, excess, evidence = mean * (1.0 - mean), 0.0, 0.0
-    for arm in range(counts.shape[1]):
-        count = counts[run, arm]
-        weight = 1.0 / (count + strength) ** 2
-        excess += weight * ((sums[run, arm] - count * mean) ** 2 - count * noise)
-        evidence += weight * count * (count - 1.0)
-    if evidence > 0.0 and excess > 0.0:
-        strength = min(strength, _SELECTION_BIAS * (noise * evidence / excess - 1.0))
-    alpha[run, 0], beta[run, 0] = max(strength * mean, 1.0), max(strength * (1.0 - mean), 1.0)
 
 
 @routine
@@ -108,7 +84,8 @@ class BetaBernoulli(IndependentPosterior):
     """Arm means are Beta(alpha, beta); an outcome y in [0, 1] adds y to alpha and 1 - y to beta.
 
     `alpha` and `beta` are each a number, [L], or [..., L] for a batch. With both `None`, one prior
-    for all the arms is learned from their outcomes.
+    for all the arms is learned from their outcomes. With a `guess` [L] at their means too, the
+    prior starts there, and learns how far to trust it.
     """
 
     outcome_range = UNIT
@@ -116,7 +93,12 @@ class BetaBernoulli(IndependentPosterior):
     _by_member = ("_alpha", "_beta")
 
     def __init__(
-        self, num_arms: int, alpha: ArrayLike | None = 1.0, beta: ArrayLike | None = 1.0
+        self,
+        num_arms: int,
+        alpha: ArrayLike | None = 1.0,
+        beta: ArrayLike | None = 1.0,
+        *,
+        guess: ArrayLike | None = None,
     ) -> None:
         device, num_arms = device_of(alpha, beta), as_count(num_arms, "num_arms")
         self._learns_prior = alpha is None
@@ -130,16 +112,31 @@ class BetaBernoulli(IndependentPosterior):
         shape = (*self.batch_shape, num_arms)
         self._alpha, self._beta = per_arm(alpha, shape, device), per_arm(beta, shape, device)
         self._sums = torch.zeros_like(self._counts)
+        self._guess = None if guess is None else self._as_guess(guess, num_arms)
+
+    def _as_guess(self, guess: ArrayLike, count: int) -> Tensor:
+        if not self._learns_prior:
+            raise ValueError("a guess is for a learned prior; leave alpha and beta None")
+        guess = broadcast(as_finite(guess, "guess", 0, 1), (count,), "guess")
+        return per_arm(guess.clip(1e-6), (count,), self.device)
 
     def _saved_arguments(self) -> dict[str, Any]:
         if self._learns_prior:
-            return {"alpha": None, "beta": None}
+            return {
+                "alpha": None,
+                "beta": None,
+                "guess": None if self._guess is None else self._guess[0],
+            }
         return {"alpha": self._as_given(self._alpha), "beta": self._as_given(self._beta)}
 
     def _plan_state(self, program: Program) -> tuple[Tensor, ...]:
         def plan_fit() -> tuple[Tensor, ...]:
-            alpha, beta = program.buffer(1), program.buffer(1)
-            program.launch(_fit_prior, self._counts, self._sums, alpha, beta)
+            seen, guess = (self._counts, self._sums), self._guess
+            alpha, beta = (program.buffer(1 if guess is None else self.num_arms) for _ in range(2))
+            if guess is None:
+                program.launch(fit_shared, *seen, alpha, beta)
+            else:
+                program.launch(fit_to_guesses, *seen, guess[0], alpha, beta)
             return alpha, beta
 
         prior = program.once(self, plan_fit) if self._learns_prior else (self._alpha, self._beta)

@@ -15,6 +15,7 @@ from bayesband.problems.instances import (
     pricing,
     two_level_ranking,
 )
+from bayesband.problems.networks import Coverage, Influence
 from bayesband.problems.ranking import Ranking
 from bayesband.problems.ratings import Ratings
 from bayesband.problems.replay import Replay
@@ -25,7 +26,9 @@ __all__ = [
     "AdaptiveCoverage",
     "Adversarial",
     "Bernoulli",
+    "Coverage",
     "Gaussian",
+    "Influence",
     "Problem",
     "Ranking",
     "Ratings",

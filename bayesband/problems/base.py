@@ -57,6 +57,7 @@ class Problem(Frozen, ABC):
     """
 
     comparator = "the oracle's answer on the true means"
+    chooses_nodes = False
     weights: Tensor | None = None
     prior: Posterior | None = None
     """What a policy may believe about the means in advance."""
@@ -75,6 +76,8 @@ class Problem(Frozen, ABC):
         self.num_arms = shape[-1]
         self.runs = shape[0] if len(shape) == 2 else None
         as_oracle(oracle).check_num_arms(self.num_arms)
+        if oracle.chooses_nodes and not self.chooses_nodes:
+            raise ValueError("to choose nodes, use problems.Influence or problems.Coverage")
         self.oracle, self.feedback, self.outcome_range = (
             oracle,
             as_feedback(feedback),
@@ -103,13 +106,17 @@ class Problem(Frozen, ABC):
 
     def plan_play(self, program: Program, learner: Learner, world: Stream, regret: Tensor) -> None:
         """One round: the learner acts, the world answers, and the learner is told."""
-        feedback, oracle = learner.feedback, learner.oracle
+        feedback, keys = learner.feedback, world.plan_keys(program)
         action = learner.plan_ask(program, program.buffer(0, dtype=torch.bool))
-        played = Played.of(program, action[:, None], oracle.plan_arms(program, action[:, None]))
+        played = Played.of(program, action[:, None], self.plan_arms(program, action, keys))
         revealed = feedback.plan_revealed(program, played.arms, self.num_arms)
-        turn = Turn(action, revealed[:, 0], world.plan_keys(program), regret)
+        turn = Turn(action, revealed[:, 0], keys, regret)
         outcome = feedback.plan_outcome(program, played, self.plan_round(program, turn))
         learner.plan_tell(program, played, outcome[:, None])
+
+    def plan_arms(self, program: Program, action: Tensor, keys: Tensor) -> Tensor:
+        """The arms [runs, 1, M] that `action` [runs, K] sets off in this round's world."""
+        return self.oracle.plan_arms(program, action[:, None])
 
     @abstractmethod
     def plan_round(self, program: Program, turn: Turn) -> Tensor:

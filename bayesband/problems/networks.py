@@ -1,0 +1,233 @@
+"""Problems in which a policy chooses nodes, and sees whether the edges that they set off fired."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import CPU, ArrayLike, owned
+from bayesband.backend.intake import BINARY
+from bayesband.backend.program import Program
+from bayesband.backend.routine import Array, routine, row_of
+from bayesband.backend.streams import lane_state, next_uniform
+from bayesband.graph import Graph
+from bayesband.oracles import coverage
+from bayesband.oracles.base import pad_from
+from bayesband.oracles.cascades import (
+    forget,
+    plan_scratch,
+    plan_spread,
+    plan_weighted,
+    reach,
+    reach_all,
+)
+from bayesband.oracles.influence import InfluenceMaximization
+from bayesband.oracles.nodes import NodeOracle, checked_probabilities
+from bayesband.problems.base import Problem, Turn, as_table
+
+_MEASURES = ("oracle", "approximation", "scaled")
+# The comparator is found once, so it can afford nine times the samples.
+_FINER_COMPARATOR = 3
+_FEWEST_WORLDS, _MOST_WORLDS, _EDGES_PER_ROUND = 8, 64, 1 << 20
+
+
+@routine
+def _fires(run: int, edge: int, keys: Array, chances: Array) -> bool:
+    """An edge's coin is its own, so policies that set off the same edge see the same."""
+    return next_uniform(lane_state(keys, run, edge))[0] < chances[row_of(chances, run), edge]
+
+
+@routine
+def _toss(run: int, slot: int, edges: Array, keys: Array, chances: Array, out: Array) -> None:
+    if edges[run, slot] >= 0:
+        out[run, slot] = _fires(run, edges[run, slot], keys, chances)
+
+
+@routine
+def _set_off(
+    run: int,
+    network: tuple[Array, ...],
+    world: tuple[Array, Array],
+    action: Array,
+    passes_on: int,
+    scratch: tuple[Array, ...],
+    seen_edges: Array,
+) -> None:
+    """List the edges that start at a chosen node, or if it `passes_on`, at an influenced one."""
+    (starts, neighbours, edges), (keys, chances) = network, world
+    queue, seen, listed = scratch[0][run, 0], scratch[1][run, 0], scratch[2][run]
+    size, done, count = reach_all(action[run], queue, seen), 0, 0
+    while done < np.int64(size):
+        for slot in range(starts[queue[done]], starts[queue[done] + 1]):
+            edge = edges[slot]
+            if not listed[edge]:  # an undirected edge has two slots
+                seen_edges[run, count], listed[edge], count = edge, True, count + 1
+            if passes_on:
+                size = reach(neighbours[slot], _fires(run, edge, keys, chances), queue, seen, size)
+        done += 1
+    forget(queue, seen, size)
+    forget(seen_edges[run], listed, count)
+    pad_from(seen_edges, run, count)
+
+
+@routine
+def _worlds_needed(
+    run: int,
+    action: Array,
+    best: Array,
+    worlds: int,
+    always: int,
+    keys: Array,
+    counts: Array,
+    own_keys: Array,
+) -> None:
+    """None, if the seeds are the comparator's. The worlds get keys apart from the edges' coins."""
+    shared = 0
+    for slot in range(action.shape[1]):
+        for other in range(best.shape[1]):
+            shared += action[run, slot] == best[row_of(best, run), other]
+    counts[run] = worlds if always or shared < best.shape[1] else 0
+    own_keys[run] = ~keys[run]
+
+
+@routine
+def _add_regret(
+    run: int, best: Array, value: Array, factors: tuple[float, float], regret: Array
+) -> None:
+    regret[run] += factors[0] * best[run] - factors[1] * value[run]
+
+
+class _NodeProblem(Problem):
+    oracle: NodeOracle
+    chooses_nodes = True
+    _passes_on: bool
+
+    def __init__(
+        self,
+        oracle: NodeOracle,
+        comparator: NodeOracle,
+        probabilities: ArrayLike | str,
+        features: ArrayLike | None,
+        regret: str,
+    ) -> None:
+        if regret not in _MEASURES:
+            raise ValueError(f"regret must be one of {', '.join(_MEASURES)}, not {regret!r}")
+        chances = checked_probabilities(oracle.graph, probabilities)
+        super().__init__(chances.shape, oracle, None, BINARY, features)
+        self.graph, self.k, self.probabilities = oracle.graph, oracle.k, owned(chances, CPU)
+        self._table = as_table(chances)
+        self._best = owned(
+            np.stack([comparator.as_action(comparator(p), 0) for p in self._table]), CPU
+        )
+        share = oracle.guarantee * (1 - oracle.failure_chance)
+        answer = "the oracle's answer on the true probabilities"
+        self._factors, self.comparator = {
+            "oracle": ((1.0, 1.0), answer),
+            "approximation": ((share, 1.0), f"{share:.3g} of {answer}"),
+            "scaled": ((1.0, 1 / share), f"{answer}, with rewards divided by {share:.3g}"),
+        }[regret]
+
+    def plan_arms(self, program: Program, action: Tensor, keys: Tensor) -> Tensor:
+        adjacency, width = self._adjacency()
+        listed = program.buffer(self.num_arms, dtype=torch.bool)
+        scratch = *plan_scratch(program, 1, self.graph.num_nodes), listed
+        network = tuple(map(program.constant, adjacency))
+        edges = program.buffer(width, dtype=torch.int64, fill=-1)
+        world = keys, program.rows(self._table)
+        program.launch(_set_off, network, world, action, self._passes_on, scratch, edges)
+        return edges[:, None]
+
+    def plan_round(self, program: Program, turn: Turn) -> Tensor:
+        chances = program.rows(self._table)
+        best = program.buffer(self.k, dtype=torch.int64).copy_(program.rows(self._best))
+        values = self._plan_values(program, best, turn, chances)
+        program.launch(_add_regret, *values, self._factors, turn.regret)
+        return program.map(_toss, turn.arms.shape[1], turn.arms, turn.keys, chances)
+
+    @abstractmethod
+    def _adjacency(self) -> tuple[tuple[np.ndarray, ...], int]:
+        """The edges by their start, and how many of them one round can set off."""
+
+    @abstractmethod
+    def _plan_values(
+        self, program: Program, best: Tensor, turn: Turn, chances: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The values [runs] of the comparator and of the policy's action."""
+
+
+class Influence(_NodeProblem):
+    """Each round, k seeds start an independent cascade. An edge is seen when its start is reached.
+
+    `probabilities` is [E], [runs, E], one number, "1/in-degree" or a name in `graph.edge_data`.
+    With a the oracle's guarantee times its chance to hold, a round's `regret` is best - own
+    ("oracle"), a best - own ("approximation", as for CUCB) or best - own / a ("scaled", as for
+    IMLinUCB). Both spreads are estimated in the same fresh worlds, so the error averages out over
+    the rounds, and is 0 when the seeds are the same.
+    """
+
+    _passes_on = True
+
+    def __init__(
+        self,
+        graph: Graph,
+        probabilities: ArrayLike | str,
+        k: int,
+        *,
+        epsilon: float = 0.1,
+        features: ArrayLike | None = None,
+        regret: str = "oracle",
+    ) -> None:
+        oracle = InfluenceMaximization(graph, k, epsilon)
+        finer = InfluenceMaximization(graph, k, max(oracle.epsilon / _FINER_COMPARATOR, 0.001))
+        super().__init__(oracle, finer, probabilities, features, regret)
+
+    def _adjacency(self) -> tuple[tuple[np.ndarray, ...], int]:
+        return self.graph.outgoing, self.num_arms
+
+    def _plan_values(
+        self, program: Program, best: Tensor, turn: Turn, chances: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        worlds = min(max(_EDGES_PER_ROUND // self.num_arms, _FEWEST_WORLDS), _MOST_WORLDS)
+        counts, keys = (program.buffer(dtype=torch.int64) for _ in range(2))
+        always = self._factors != (1.0, 1.0)
+        program.launch(_worlds_needed, turn.action, best, worlds, always, turn.keys, counts, keys)
+        weighted = plan_weighted(program, self.graph.outgoing, chances, are_fixed=True)
+        return (
+            plan_spread(program, weighted, best, keys, counts),
+            plan_spread(program, weighted, turn.action, keys, counts),
+        )
+
+
+class Coverage(_NodeProblem):
+    """Each round, k sources try all their edges, and earn the number of targets that they reach.
+
+    The arguments are as for `Influence`, and regret is exact.
+    """
+
+    oracle: coverage.Coverage
+    _passes_on = False
+
+    def __init__(
+        self,
+        graph: Graph,
+        probabilities: ArrayLike | str,
+        k: int,
+        *,
+        features: ArrayLike | None = None,
+        regret: str = "oracle",
+    ) -> None:
+        oracle = coverage.Coverage(graph, k)
+        super().__init__(oracle, oracle, probabilities, features, regret)
+
+    def _adjacency(self) -> tuple[tuple[np.ndarray, ...], int]:
+        network = self.oracle.network
+        return network, int(np.sort(np.diff(network.starts))[-self.k :].sum())
+
+    def _plan_values(
+        self, program: Program, best: Tensor, turn: Turn, chances: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        value = self.oracle.plan_value
+        return value(program, best, chances), value(program, turn.action, chances)
