@@ -74,6 +74,8 @@ BERNOULLI, GAUSSIAN = problems.Bernoulli(MEANS, TOP), problems.Gaussian(MEANS, T
 LOG = pd.DataFrame({"item": np.arange(30) % 5, "position": 1, "reward": uniform(30).round()})
 ADAPTIVE = problems.AdaptiveCoverage(MEANS, uniform(5, 6) < 0.5, 2)
 DAG_PATH = bb.ShortestPath(GRID, *CORNERS)
+TANGLE = bb.Graph([(a, b) for a in range(4) for b in range(4) if a != b])
+CHANCES = uniform(12) ** 3
 BEST_ONE = bb.Oracle.from_function(lambda scores: [scores.argmax()])
 
 
@@ -129,12 +131,17 @@ SCENARIOS = {
         lambda: bb.AdaptiveSubmodular(bb.BetaBernoulli(5), bb.Thompson(), ADAPTIVE.gain, 2, seed=0),
         1,
     ),
+    "influence": played(problems.Influence(TANGLE, CHANCES, 2, epsilon=0.6), bb.default_policy),
+    "coverage": played(problems.Coverage(TANGLE, CHANCES, 2), bb.default_policy),
     "logged": lambda device: [bb.replay(on_beta(bb.Thompson(), BEST_ONE), LOG, device=device).rows],
     "live": asked(lambda: on_beta(bb.ExpectedImprovement()), [0, 1]),
     "BetaBernoulli": queried(lambda: bb.BetaBernoulli(4)),
     "NormalGamma": queried(lambda: bb.NormalGamma(4)),
     "BayesianLinear": queried(lambda: bb.BayesianLinear(FEATURES)),
     "GaussianProcess": queried(lambda: bb.GaussianProcess(FEATURES)),
+    "InfluenceMaximization": lambda device: [
+        *bb.InfluenceMaximization(TANGLE, 1, 0.22).solve(torch.tensor(CHANCES, device=device))
+    ],
     "TopK": solved(TOP, 9),
     "PartitionMatroid": solved(bb.PartitionMatroid([0, 0, 0, 1, 1], [2, 1])),
     "SpanningTree": solved(bb.SpanningTree(STREETS)),

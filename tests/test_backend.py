@@ -4,13 +4,18 @@ import torch
 from helpers import assert_close
 from scipy import special, stats
 
-from bayesband.backend.special import kl_upper_bound
 from bayesband.backend.arrays import CPU, as_finite
 from bayesband.backend.heap import heap_pop, heap_push
 from bayesband.backend.program import Program
 from bayesband.backend.routine import fingerprint, rebind, routine
 from bayesband.backend.samplers import next_beta, plan_normals, plan_uniform
-from bayesband.backend.special import beta_quantile, student_quantile, vector_exp, vector_log
+from bayesband.backend.special import (
+    beta_quantile,
+    kl_upper_bound,
+    student_quantile,
+    vector_exp,
+    vector_log,
+)
 from bayesband.backend.streams import WORLD, Stream, lane_state
 
 SCALE = 2.0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -51,6 +52,23 @@ def suggest(
 
     experiments = read_experiments(table, target, ignore or (), category or (), sheet)
     suggest.suggest(experiments, table, batch, not minimize, seed or 0)
+
+
+@app.command()
+def seeds(
+    file: run.GraphFile,
+    k: Annotated[int, typer.Option("-k", "--k", min=1, help="How many seeds to choose.")],
+    probability: run.Probability = None,
+    undirected: run.Undirected = False,
+    epsilon: run.Epsilon = 0.1,
+    seed: Seed = None,
+    device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
+) -> None:
+    """Print the nodes from which an independent cascade spreads furthest, best first."""
+    from bayesband.cli import networks
+
+    network = networks.read_network(file, undirected, probability)
+    networks.print_seeds(network, k, epsilon, seed or 0, device)
 
 
 def _describe(error: BaseException) -> str:

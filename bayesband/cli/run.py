@@ -25,6 +25,19 @@ Category = Annotated[
     list[str] | None, typer.Option(help="A column of choices, even if numeric. Repeatable.")
 ]
 Sheet = Annotated[str | None, typer.Option(help="The sheet of an xlsx file that has several.")]
+GraphFile = Annotated[Path, typer.Argument(help="An edge list.")]
+Undirected = Annotated[bool, typer.Option("--undirected", help="Edges run both ways.")]
+Probability = Annotated[
+    str | None,
+    typer.Option(
+        "-p",
+        "--probability",
+        help="A column, a number, or 1/in-degree.  [default: the file's column, or 1/in-degree]",
+    ),
+]
+Epsilon = Annotated[
+    float, typer.Option(help="Seeds reach at least 1 - 1/e - epsilon of the best spread.")
+]
 
 
 @app.callback(invoke_without_command=True)
@@ -74,7 +87,7 @@ def routing(
         Path | None, typer.Option(help="Take the costs from this file, such as a TNTP flow file.")
     ] = None,
     noise: Noise = 0.5,
-    undirected: Annotated[bool, typer.Option("--undirected", help="Edges run both ways.")] = False,
+    undirected: Undirected = False,
 ) -> None:
     """Learn the cheapest route through a network.
 
@@ -117,6 +130,29 @@ def matching(
     from bayesband.cli import studies
 
     studies.report(studies.matching(rows, columns, settings.seed), settings)
+
+
+@app.command()
+@with_settings(rounds=100, runs=4)
+def influence(
+    settings: Settings,
+    file: GraphFile,
+    k: Annotated[
+        int | None,
+        typer.Option("-k", "--k", min=1, help="Seeds.  [default: 10, or a quarter of the nodes]"),
+    ] = None,
+    probability: Probability = None,
+    undirected: Undirected = False,
+    epsilon: Epsilon = 0.1,
+) -> None:
+    """Learn whom to seed, from the edges that each cascade tries.
+
+    The policies do not know the probabilities. By default there are 4 runs of 100 rounds.
+    """
+    from bayesband.cli import networks, studies
+
+    network = networks.read_network(file, undirected, probability)
+    studies.report(studies.influence(network, k, epsilon, settings.rounds), settings)
 
 
 @app.command()

@@ -13,10 +13,12 @@ from matplotlib.figure import Figure
 import bayesband as bb
 from bayesband.backend.arrays import CPU, as_device, check_size
 from bayesband.cli.cluster import cluster_of
+from bayesband.cli.networks import Network
 from bayesband.cli.settings import Settings
 from bayesband.learner import Learner
 from bayesband.readers.layout import plain_name
 
+_USUAL_SEEDS = 10
 _COST_NAMES = ("cost", "traveltime", "time", "freeflowtime", "latency", "weight")
 
 
@@ -144,6 +146,20 @@ def matching(rows: int, columns: int, seed: int) -> Study:
         "Thompson": bb.algorithms.comb_ts(size, oracle),
     }
     return Study(f"Matching {rows:,} rows to {columns:,} columns from clicks", problem, policies)
+
+
+def influence(network: Network, k: int | None, epsilon: float, rounds: int) -> Study:
+    graph = network.graph
+    k = k or max(min(_USUAL_SEEDS, graph.num_nodes // 4), 1)
+    problem = bb.problems.Influence(graph, network.probabilities, k, epsilon=epsilon)
+    linear = graph, k, bb.edge_features(graph)
+    policies: dict[str, Learner] = {
+        "CUCB": bb.algorithms.cucb(graph.num_edges, problem.oracle),
+        "Thompson": bb.algorithms.comb_ts(graph.num_edges, problem.oracle),
+        "IMLinUCB": bb.algorithms.im_lin_ucb(*linear, horizon=rounds, epsilon=epsilon),
+        "IMLinTS": bb.algorithms.im_lin_ts(*linear, epsilon=epsilon),
+    }
+    return Study(f"Seeding {k} of {network.description}", problem, policies)
 
 
 def _varying(means: np.ndarray, noise: float, oracle: bb.Oracle) -> bb.problems.Problem:

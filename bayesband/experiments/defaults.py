@@ -14,6 +14,7 @@ from bayesband.backend.arrays import CPU, check_size
 from bayesband.backend.intake import BINARY
 from bayesband.feedback import Total
 from bayesband.learner import Learner
+from bayesband.oracles.nodes import NodeOracle
 from bayesband.oracles.paths import ShortestPath
 from bayesband.policy import Policy
 from bayesband.posteriors.base import Posterior
@@ -53,6 +54,11 @@ def _posterior(problem: Problem) -> Posterior:
         return copy.deepcopy(problem.prior)
     if problem.features is not None:
         return BayesianLinear(problem.features)
+    if isinstance(problem.oracle, NodeOracle):
+        # Under one prior for all edges a dense graph seems to ignite from anywhere. The seeds then
+        # go to its fringe, where nothing is seen that would correct that.
+        guess = problem.oracle.graph.inverse_in_degrees() / 2
+        return BetaBernoulli(size, None, None, guess=guess)
     if isinstance(problem.feedback, Total):
         check_size((size, size), CPU)
         return BayesianLinear(np.eye(size))

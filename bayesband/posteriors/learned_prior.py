@@ -12,7 +12,7 @@ _MOST_SHAPE = 2.0
 _SELECTION_BIAS = 3.0
 # Around guesses, a prior's first shape: where it starts, and the most that it can learn.
 _FIRST_SHAPE, _SHARPEST_SHAPE = 2.0, 20.0
-_LEAST_MEAN = 1e-6
+_LEAST_MEAN, _GREATEST_MEAN = 1e-6, 0.9
 
 
 @reordering_routine
@@ -68,7 +68,7 @@ def fit_to_guesses(
     excess = evidence / _FIRST_SHAPE
     for arm in range(size):
         count = counts[run, arm]
-        mean = min(max(level + slope * guesses[arm], _LEAST_MEAN), 1.0 - typical / 2)
+        mean = min(max(level + slope * guesses[arm], _LEAST_MEAN), _GREATEST_MEAN)
         # Outcomes vary more around a greater mean, so they tell less of the arms' relative spread.
         weight = (typical / (_FIRST_SHAPE + count * mean)) ** 2
         excess += weight * ((sums[run, arm] - count * mean) ** 2 - count * mean * (1.0 - mean))

@@ -13,6 +13,8 @@ from bayesband.problems.instances import (
     linear_grid,
     one_per_group,
     pricing,
+    ray,
+    star,
     two_level_ranking,
 )
 from bayesband.problems.networks import Coverage, Influence
@@ -44,5 +46,7 @@ __all__ = [
     "linear_grid",
     "one_per_group",
     "pricing",
+    "ray",
+    "star",
     "two_level_ranking",
 ]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from bayesband.backend.arrays import CPU, ArrayLike, as_count, as_finite, as_scalar, check_size
@@ -32,6 +34,22 @@ def grid(m: int, gap: float) -> Bernoulli:
     rows, columns = np.array(graph.nodes)[graph.heads].T
     good = np.where(np.arange(graph.num_edges) < graph.num_edges // 2, columns == 0, rows == m)
     return Bernoulli(0.5 + gap * (good - 0.5), LongestPath(graph, (0, 0), (m, m)))
+
+
+def star(nodes: int) -> Graph:
+    """Node 0 joined to every other, with an edge each way, as in the IMLinUCB paper."""
+    return _chains(nodes, as_count(nodes, "nodes", least=2) - 1)
+
+
+def ray(nodes: int) -> Graph:
+    """ceil(sqrt(nodes - 1)) nearly equal chains that leave node 0, with an edge each way."""
+    return _chains(nodes, math.ceil(math.sqrt(as_count(nodes, "nodes", least=2) - 1)))
+
+
+def _chains(nodes: int, count: int) -> Graph:
+    check_size((nodes, 4), CPU)
+    ends = np.arange(1, nodes)
+    return Graph(np.stack([(ends - count).clip(0), ends], 1), directed=False).to_directed()
 
 
 def linear_grid(m: int, dimensions: int, *, runs: int = 1, seed: int = 0) -> Gaussian:

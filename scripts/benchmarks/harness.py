@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 from time import perf_counter
 
+DATA = Path(__file__).parents[3] / "shared" / "data"
+"""Public data sets, which the project does not ship. Work on them is skipped if they are absent."""
 _SECONDS_PER_TURN = 0.1
 
 

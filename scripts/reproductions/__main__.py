@@ -2,7 +2,7 @@
 
 import argparse
 
-from reproductions import adaptive, clicks, defaults, optimization, paths, priors
+from reproductions import adaptive, clicks, defaults, influence, optimization, paths, priors
 
 EXPERIMENTS = {
     "cascade": clicks.cascade,
@@ -12,6 +12,8 @@ EXPERIMENTS = {
     "linear-grid": paths.linear_grid,
     "adversarial": paths.adversarial,
     "thompson-failure": paths.thompson_failure,
+    "stars-and-rays": influence.stars_and_rays,
+    "influence": influence.networks,
     "adaptive": adaptive.coverage,
     "open-bandit": adaptive.open_bandit,
     "gp-ucb": optimization.gp_ucb,

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pandas as pd
+from benchmarks.harness import DATA
 
 import bayesband as bb
 from bayesband.problems import AdaptiveCoverage
-from reproductions.optimization import DATA
 from reproductions.report import final_regret, table, with_error
 
 

@@ -1,13 +1,13 @@
 """Bayesian optimization: GP-UCB's experiment, and the optimizer's regret beside its peers'."""
 
 import warnings
-from pathlib import Path
 from time import perf_counter
 
 import numpy as np
 import pandas as pd
 import torch
 from benchmarks import optimizers
+from benchmarks.harness import DATA
 from threadpoolctl import threadpool_limits
 
 import bayesband as bb
@@ -15,7 +15,6 @@ from bayesband.optimization.replay import RANDOM_STARTS, averaged, replay, short
 from bayesband.readers.experiments import read_experiments
 from reproductions.report import final_regret, table, with_error
 
-DATA = Path(__file__).parents[3] / "shared" / "data"
 TABLES = {
     "Direct arylation": ("edbo/direct_arylation/experiment_index.csv", "yield", 1),
     "Crossed barrel": ("pvlab/Crossed barrel_dataset.csv", "toughness", 1),

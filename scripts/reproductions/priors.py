@@ -1,14 +1,13 @@
 """What a learned prior is worth, against a flat one and the true one."""
 
-from pathlib import Path
-
 import numpy as np
+from benchmarks.harness import DATA
 
 import bayesband as bb
 from reproductions.report import final_regret, table, with_error
 
 ROUNDS, RUNS, ITEMS, SLOTS = 20_000, 20, 1000, 4
-RATINGS = Path(__file__).parents[3] / "shared" / "data" / "ml-latest-small" / "ratings.csv"
+RATINGS = DATA / "ml-latest-small" / "ratings.csv"
 
 
 def _ranking(alpha, beta):
