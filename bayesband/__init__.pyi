@@ -69,3 +69,4 @@ from .features import edge_features as edge_features
 from .oracles.coverage import Coverage as Coverage
 from .oracles.influence import InfluenceMaximization as InfluenceMaximization
 from .oracles.influence import expected_spread as expected_spread
+from .posteriors.logistic import BayesianLogistic as BayesianLogistic

@@ -12,11 +12,13 @@ from torch import Tensor
 
 from bayesband.backend.arrays import (
     ArrayLike,
+    allocate,
     as_count,
     as_finite,
     as_indices,
     as_mask,
     as_numbers,
+    as_scalar,
     broadcast,
     owned,
 )
@@ -30,6 +32,8 @@ class Posterior(BatchedState, ABC):
     """A belief about the means of L arms, for each member of a batch of shape `...`."""
 
     outcome_range: ClassVar[Range] = REAL
+    can_forget: ClassVar[bool] = False
+    """Whether it has `plan_forget` and `plan_weighted_update`."""
 
     @staticmethod
     def from_model(model: Any) -> Posterior:
@@ -52,6 +56,11 @@ class Posterior(BatchedState, ABC):
         """The variance of each arm's mean, without outcome noise, [..., L]."""
         return self._evaluate(self.plan_variance)
 
+    @property
+    def counts(self) -> Tensor:
+        """How often each arm was observed, less what was forgotten, [..., L]."""
+        return self._evaluate(self.plan_counts)
+
     def quantile(self, q: ArrayLike) -> Tensor:
         """Each arm's q-quantile, [..., L], for one 0 < q < 1 or for one per batch member."""
         levels = broadcast(as_finite(q, "q"), self.batch_shape, "q").reshape(-1)
@@ -72,7 +81,7 @@ class Posterior(BatchedState, ABC):
             stream.restart(generator)
             program.run()
             draws = draws.transpose(0, 1).clone(memory_format=torch.contiguous_format)
-        return draws.view(n, *self.batch_shape, self.num_arms)
+        return draws.view(n, *self.batch_shape, -1)
 
     def update(self, arms: ArrayLike, values: ArrayLike, mask: ArrayLike | None = None) -> None:
         """Observe `values` at `arms`, both [..., K] or a log [N, ..., K]. An arm may repeat.
@@ -92,9 +101,38 @@ class Posterior(BatchedState, ABC):
                 intake = self.plans.get(shape, self._build_intake, shape, size=indices.size)
                 intake(indices, outcomes)
 
+    def forget(self, keep: float) -> None:
+        """Move toward the prior: each observation so far counts for only the share `keep`."""
+        self.check_forgetting()
+        keep, program = as_scalar(keep, "keep", 0, 1), Program(self.runs, self.device)
+        with self.plans.lock:
+            self.plan_forget(program, keep)
+            program.run()
+
+    def add_arms(self, *arguments: Any, **details: Any) -> None:
+        """Add arms at the end. Each kind of posterior takes what it needs to know of them."""
+        raise ValueError(f"{type(self).__name__} has a fixed number of arms")
+
+    def check_forgetting(self) -> None:
+        if not self.can_forget:
+            raise ValueError(f"{type(self).__name__} cannot forget")
+
     def __repr__(self) -> str:
         batch = f", batch_shape={self.batch_shape}" if self.batch_shape else ""
         return f"{type(self).__name__}(num_arms={self.num_arms}{batch}, device='{self.device}')"
+
+    def plan_counts(self, program: Program) -> Tensor:
+        """[runs, L]; NaN where they are not kept."""
+        return program.buffer(self.num_arms, fill=torch.nan)
+
+    def plan_forget(self, program: Program, keep: float) -> None:
+        raise NotImplementedError
+
+    def plan_weighted_update(
+        self, program: Program, arms: Tensor, values: Tensor, weights: Tensor
+    ) -> None:
+        """As `plan_update`, with observation m counting for `weights[m]`, which may be 0."""
+        raise NotImplementedError
 
     def plan_seen(self, program: Program) -> Tensor:
         """[runs, L], positive at the arms that have been observed; all 0 where that is not kept."""
@@ -119,6 +157,25 @@ class Posterior(BatchedState, ABC):
     @abstractmethod
     def plan_update(self, program: Program, arms: Tensor, values: Tensor) -> None:
         """Observe checked `values` at `arms`, both [runs, M]. An arm of -1 is skipped."""
+
+    def _append(self, count: int, **columns: Tensor | float) -> None:
+        """Add `count` arms to the tensors [..., L] of these names, all or none."""
+        grown = {}
+        for name, new in columns.items():
+            old = vars(self)[name]
+            grown[name] = allocate((*old.shape[:-1], self.num_arms + count), old.device, old.dtype)
+            grown[name][..., : self.num_arms], grown[name][..., self.num_arms :] = old, new
+        vars(self).update(grown, num_arms=self.num_arms + count)
+        self.plans.clear()
+
+    def _new_prior(self, table: Tensor, given: ArrayLike | None, count: int, name: str) -> Tensor:
+        """New arms' entries of a prior [1 or runs, L]; by default what all the others have."""
+        if given is not None:
+            batch = self.batch_shape if len(table) > 1 else ()
+            return owned(broadcast(given, (*batch, count), name).reshape(-1, count), self.device)
+        if (table != table[:, :1]).any():
+            raise ValueError(f"the arms differ in {name}, so give the new ones' {name} too")
+        return table[:, :1]
 
     def _evaluate(self, plan: Callable[[Program], Tensor]) -> Tensor:
         with self.plans.lock:

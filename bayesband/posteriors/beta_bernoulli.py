@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +14,7 @@ from bayesband.backend.arrays import (
     as_finite,
     as_positive,
     broadcast,
+    check_size,
     device_of,
 )
 from bayesband.backend.intake import UNIT
@@ -22,11 +24,12 @@ from bayesband.backend.samplers import next_beta
 from bayesband.backend.special import beta_quantile
 from bayesband.backend.streams import Stream, lane_state
 from bayesband.posteriors.base import batch_of, per_arm
+from bayesband.posteriors.fading import or_even, plan_fade, weight_of
 from bayesband.posteriors.independent import IndependentPosterior, arm_of
 from bayesband.posteriors.learned_prior import fit_shared, fit_to_guesses
 
 # Beyond these, the log-gamma function is too coarse for quantiles.
-_SHAPE_RANGE = 1e-8, 1e10
+SHAPE_RANGE = 1e-8, 1e10
 
 
 @routine
@@ -67,17 +70,23 @@ def _draw(run: int, lane: int, state: tuple[Array, ...], keys: Array, out: Array
 
 
 @routine
-def _sample_mean(run: int, arm: int, counts: Array, sums: Array, out: Array) -> None:
+def sample_mean(run: int, arm: int, counts: Array, sums: Array, out: Array) -> None:
     out[run, arm] = sums[run, arm] / (counts[run, arm] if counts[run, arm] > 0.0 else 1.0)
 
 
 @routine
-def _update(run: int, arms: Array, values: Array, counts: Array, sums: Array) -> None:
+def add_outcomes(
+    run: int, arms: Array, values: Array, weights: Array, counts: Array, sums: Array
+) -> None:
     for slot in range(arms.shape[1]):
         arm = arms[run, slot]
         if arm >= 0:
-            counts[run, arm] += 1.0
-            sums[run, arm] += values[run, slot]
+            counts[run, arm] += weight_of(weights, slot)
+            sums[run, arm] += weight_of(weights, slot) * values[run, slot]
+
+
+def _as_shape(value: ArrayLike, name: str) -> np.ndarray:
+    return as_finite(as_positive(value, name), name, *SHAPE_RANGE)
 
 
 class BetaBernoulli(IndependentPosterior):
@@ -89,6 +98,7 @@ class BetaBernoulli(IndependentPosterior):
     """
 
     outcome_range = UNIT
+    can_forget = True
     _per_run = ("_counts", "_sums")
     _by_member = ("_alpha", "_beta")
 
@@ -106,13 +116,36 @@ class BetaBernoulli(IndependentPosterior):
             raise ValueError("give both alpha and beta, or leave both None to learn the prior")
         if self._learns_prior:
             alpha = beta = 1.0
-        alpha = as_finite(as_positive(alpha, "alpha"), "alpha", *_SHAPE_RANGE)
-        beta = as_finite(as_positive(beta, "beta"), "beta", *_SHAPE_RANGE)
+        alpha, beta = _as_shape(alpha, "alpha"), _as_shape(beta, "beta")
         super().__init__(num_arms, batch_of(num_arms, alpha=alpha, beta=beta), device)
         shape = (*self.batch_shape, num_arms)
         self._alpha, self._beta = per_arm(alpha, shape, device), per_arm(beta, shape, device)
         self._sums = torch.zeros_like(self._counts)
         self._guess = None if guess is None else self._as_guess(guess, num_arms)
+
+    def add_arms(
+        self,
+        count: int,
+        *,
+        alpha: ArrayLike | None = None,
+        beta: ArrayLike | None = None,
+        guess: ArrayLike | None = None,
+    ) -> None:
+        """Add `count` arms, by default with the prior that the others share."""
+        count, columns = as_count(count, "count"), {}
+        if self._learns_prior and (alpha is not None or beta is not None):
+            raise ValueError("the prior is learned, so new arms take no alpha or beta")
+        if guess is not None and self._guess is None:
+            raise ValueError("the other arms have no guess, so new ones take none")
+        with self.plans.lock:
+            check_size((self.runs, self.num_arms + count), self.device)
+            for name, table, given in (("alpha", self._alpha, alpha), ("beta", self._beta, beta)):
+                given = None if given is None else _as_shape(given, name)
+                columns[f"_{name}"] = self._new_prior(table, given, count, name)
+            if self._guess is not None:
+                usual = self._guess.mean() if guess is None else guess
+                columns["_guess"] = self._as_guess(usual, count)
+            self._append(count, _counts=0.0, _sums=0.0, **columns)
 
     def _as_guess(self, guess: ArrayLike, count: int) -> Tensor:
         if not self._learns_prior:
@@ -158,7 +191,15 @@ class BetaBernoulli(IndependentPosterior):
         return draws.view(-1, n, self.num_arms)
 
     def plan_sample_means(self, program: Program) -> Tensor:
-        return program.map(_sample_mean, self.num_arms, self._counts, self._sums)
+        return program.map(sample_mean, self.num_arms, self._counts, self._sums)
 
     def plan_update(self, program: Program, arms: Tensor, values: Tensor) -> None:
-        program.launch(_update, arms, values, self._counts, self._sums)
+        self.plan_weighted_update(program, arms, values, or_even(program, None))
+
+    def plan_weighted_update(
+        self, program: Program, arms: Tensor, values: Tensor, weights: Tensor
+    ) -> None:
+        program.launch(add_outcomes, arms, values, weights, self._counts, self._sums)
+
+    def plan_forget(self, program: Program, keep: float) -> None:
+        plan_fade(program, keep, self._counts, self._sums)

@@ -93,23 +93,40 @@ class GaussianPosterior(Posterior):
             raise ValueError(f"this needs one posterior, not a batch of shape {self.batch_shape}")
 
     def plan_quantile(self, program: Program, levels: Tensor) -> Tensor:
-        mean, variance = self.plan_mean(program), self.plan_variance(program)
-        out = program.buffer(self.num_arms)
-        column = levels[:, None]
-        program.dense(
-            lambda: torch.addcmul(mean, variance.sqrt(), torch.special.ndtri(column), out=out)
-        )
-        return out
+        moments = self.plan_mean(program), self.plan_variance(program)
+        return plan_normal_quantile(program, *moments, levels)
 
     def plan_update(self, program: Program, arms: Tensor, values: Tensor) -> None:
+        self.plan_weighted_update(program, arms, values, None)
+
+    def plan_weighted_update(
+        self, program: Program, arms: Tensor, values: Tensor, weights: Tensor | None
+    ) -> None:
         ones = program.buffer(arms.shape[1], 1, fill=1.0)
-        self.plan_update_sums(program, arms.unsqueeze(2), ones, values)
+        self.plan_update_sums(program, arms.unsqueeze(2), ones, values, weights)
 
     @abstractmethod
     def plan_update_sums(
-        self, program: Program, arms: Tensor, amounts: Tensor, values: Tensor
+        self,
+        program: Program,
+        arms: Tensor,
+        amounts: Tensor,
+        values: Tensor,
+        weights: Tensor | None = None,
     ) -> None:
         """Observe `values` [runs, M], each a noisy sum of `amounts` times the means of `arms`.
 
-        `arms` and `amounts` are [runs, M, W]. A sum in which every arm is -1 is skipped.
+        `arms` and `amounts` are [runs, M, W]. A sum in which every arm is -1 is skipped. Sum m
+        counts for `weights[m]` observations, which may be 0.
         """
+
+
+def plan_normal_quantile(
+    program: Program, mean: Tensor, variance: Tensor, levels: Tensor
+) -> Tensor:
+    """[runs, L], at `levels` [runs]."""
+    out, column = program.buffer(mean.shape[1]), levels[:, None]
+    program.dense(
+        lambda: torch.addcmul(mean, variance.sqrt(), torch.special.ndtri(column), out=out)
+    )
+    return out

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import CPU, allocate, as_count, as_tensor, owned
+from bayesband.backend.arrays import CPU, allocate, as_count, as_tensor, check_size
+from bayesband.backend.labels import as_label
 from bayesband.backend.program import Program
-from bayesband.posteriors.beta_bernoulli import _SHAPE_RANGE, BetaBernoulli
+from bayesband.posteriors.beta_bernoulli import SHAPE_RANGE, BetaBernoulli
 from bayesband.posteriors.pyro import import_pyro, schedule
 
 # Fewer observations than this say too little of a prior to be worth a fit.
@@ -32,14 +35,10 @@ class HierarchicalBernoulli(BetaBernoulli):
         super().__init__(num_arms)
         self.refit_growth = schedule.as_growth(refit_growth)
         self.seed = as_count(seed, "seed", least=0)
-        self._groups = owned(_as_group_numbers(groups, self.num_arms), CPU)
+        self.groups = None if groups is None else _as_groups(groups, self.num_arms)
         self._clock = allocate((1, 2), CPU)
         self._clock[0, 1] = np.inf if refit_growth is None else _FIRST_FIT
-
-        import_pyro()
-        from bayesband.posteriors.pyro.shared_prior import guide_shape
-
-        self._guide = allocate((1, *guide_shape(int(self._groups.max()) + 1)), CPU)
+        self._guide = self._new_guide(_numbered(self.groups, self.num_arms))
 
     @property
     def prior(self) -> tuple[Tensor, Tensor]:
@@ -53,11 +52,42 @@ class HierarchicalBernoulli(BetaBernoulli):
             runs = self._clock[:, 0].nonzero()[:, 0].tolist()
             self._refit(dict.fromkeys(runs, (np.zeros(0, np.int64), np.zeros(0))))
 
-    def plan_update(self, program: Program, arms: Tensor, values: Tensor) -> None:
-        marks = schedule.plan_due(program, arms, self._clock)
-        schedule.plan_on_marked(program, marks, arms, values, self._refit)
-        super().plan_update(program, arms, values)
+    def add_arms(self, count: int, *, groups: Any = None) -> None:  # type: ignore[override]
+        """Add `count` arms to these `groups`. Until the next fit a new group has the mean prior."""
+        count = as_count(count, "count")
+        if (groups is None) != (self.groups is None):
+            raise ValueError("give the new arms' groups exactly if the others have groups")
+        with self.plans.lock:
+            check_size((self.runs, self.num_arms + count), self.device)
+            labels = None if self.groups is None else (*self.groups, *_as_groups(groups, count))
+            numbers = _numbered(labels, self.num_arms + count)
+            # The first arm of each new arm's group, or else a last column that holds the mean.
+            like = np.unique(numbers, return_index=True)[1][numbers[-count:]].clip(0, self.num_arms)
+            alpha, beta = (
+                torch.cat([table, table.mean(1, keepdim=True)], 1)[:, like]
+                for table in (self._alpha, self._beta)
+            )
+            self._append(count, _counts=0.0, _sums=0.0, _alpha=alpha, _beta=beta)
+            vars(self)["groups"] = labels
+            if (guide := self._new_guide(numbers)).shape != self._guide.shape:
+                self._guide = guide
+
+    def plan_weighted_update(
+        self, program: Program, arms: Tensor, values: Tensor, weights: Tensor
+    ) -> None:
+        # A fit comes first, so that its failure changes nothing. It takes no weights, so after a
+        # log that is partly forgotten it waits for the next round.
+        if not len(weights):
+            marks = schedule.plan_due(program, arms, self._clock)
+            schedule.plan_on_marked(program, marks, arms, values, self._refit)
+        super().plan_weighted_update(program, arms, values, weights)
         schedule.plan_count(program, arms, self._clock)
+
+    def _new_guide(self, numbers: np.ndarray) -> Tensor:
+        import_pyro()
+        from bayesband.posteriors.pyro.shared_prior import guide_shape
+
+        return allocate((self.runs, *guide_shape(int(numbers.max()) + 1)), self.device)
 
     def _saved_arguments(self) -> dict[str, Any]:
         given = super()._saved_arguments()
@@ -67,7 +97,7 @@ class HierarchicalBernoulli(BetaBernoulli):
         import_pyro()
         from bayesband.posteriors.pyro.shared_prior import fit_shared_prior
 
-        size, groups, fits = self.num_arms, self._groups.cpu().numpy(), {}
+        size, groups, fits = self.num_arms, _numbered(self.groups, self.num_arms), {}
         for run, (arms, values) in arrivals.items():
             counts = self._counts[run].cpu().numpy() + np.bincount(arms, minlength=size)
             sums = self._sums[run].cpu().numpy() + np.bincount(arms, values, size)
@@ -76,23 +106,27 @@ class HierarchicalBernoulli(BetaBernoulli):
             generator = schedule.fit_generator(self.seed, observed)
             fits[run] = *fit_shared_prior(groups, counts, sums, start, generator), observed
         for run, (alpha, beta, guide, observed) in fits.items():
-            self._alpha[run] = as_tensor(alpha.clip(*_SHAPE_RANGE))
-            self._beta[run] = as_tensor(beta.clip(*_SHAPE_RANGE))
+            self._alpha[run] = as_tensor(alpha.clip(*SHAPE_RANGE))
+            self._beta[run] = as_tensor(beta.clip(*SHAPE_RANGE))
             self._guide[run] = as_tensor(guide)
             self._clock[run, 1] = schedule.next_due(observed, self.refit_growth)
 
 
-def _as_group_numbers(groups: Any, num_arms: int) -> np.ndarray:
+def _as_groups(groups: Any, count: int) -> tuple[Hashable, ...]:
+    labels = np.asarray(groups.cpu() if isinstance(groups, Tensor) else groups, dtype=object)
+    if labels.shape != (count,):
+        raise ValueError(f"groups has shape {labels.shape}, for {count} arms")
+    return tuple(map(as_label, labels))
+
+
+def _numbered(groups: tuple[Hashable, ...] | None, num_arms: int) -> np.ndarray:
     """Labels [L] as numbers from 0, in order of first appearance."""
     if groups is None:
         return np.zeros(num_arms, np.int64)
     import pandas as pd
 
-    labels = np.asarray(groups.cpu() if isinstance(groups, Tensor) else groups, dtype=object)
-    if labels.shape != (num_arms,):
-        raise ValueError(f"groups has shape {labels.shape}, for {num_arms} arms")
     try:
-        numbers = pd.factorize(labels)[0]
+        numbers = pd.factorize(np.fromiter(groups, object, num_arms))[0]
     except TypeError as error:
         raise ValueError(f"groups must hold one label for each arm: {error}") from None
     if numbers.min() < 0:

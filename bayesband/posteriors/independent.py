@@ -25,11 +25,6 @@ class IndependentPosterior(Posterior):
         self._counts = allocate((self.runs, self.num_arms), device)
 
     @property
-    def counts(self) -> Tensor:
-        """How often each arm was observed, [..., L]."""
-        return self._evaluate(self.plan_counts)
-
-    @property
     def sample_means(self) -> Tensor:
         """The average outcome of each arm, [..., L]; 0 for an arm not yet observed."""
         return self._evaluate(self.plan_sample_means)

@@ -35,7 +35,7 @@ def fit_shared(run: int, counts: Array, sums: Array, alpha: Array, beta: Array) 
         count = counts[run, arm]
         weight = 1.0 / (count + strength) ** 2
         excess += weight * ((sums[run, arm] - count * mean) ** 2 - count * noise)
-        evidence += weight * count * (count - 1.0)
+        evidence += weight * count * max(count - 1.0, 0.0)
     if evidence > 0.0 and excess > 0.0:
         strength = min(strength, _SELECTION_BIAS * (noise * evidence / excess - 1.0))
     alpha[run, 0], beta[run, 0] = max(strength * mean, 1.0), max(strength * (1.0 - mean), 1.0)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import ArrayLike, as_count, as_finite, as_scale, device_of
+from bayesband.backend.arrays import ArrayLike, as_count, as_finite, as_scale, check_size, device_of
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine, row_of
 from bayesband.backend.samplers import next_gamma, next_normal
@@ -17,6 +17,7 @@ from bayesband.backend.saved.savable import root_of
 from bayesband.backend.special import student_quantile
 from bayesband.backend.streams import Stream, lane_state
 from bayesband.posteriors.base import batch_of, per_arm
+from bayesband.posteriors.fading import or_even, plan_fade, weight_of
 from bayesband.posteriors.independent import IndependentPosterior, arm_of
 
 # The Gamma prior's shape: the least whole number at which an unseen arm has a variance.
@@ -121,16 +122,21 @@ def _draw(
 
 
 @routine
-def _update(run: int, arms: Array, values: Array, data: tuple[Array, ...]) -> None:
+def _update(run: int, arms: Array, values: Array, weights: Array, data: tuple[Array, ...]) -> None:
     _, counts, means, squares = data
     # Welford's update: a sum of squared outcomes would lose the spread under a large offset.
     for slot in range(arms.shape[1]):
-        arm = arms[run, slot]
-        if arm >= 0:
+        arm, weight = arms[run, slot], weight_of(weights, slot)
+        if arm >= 0 and weight > 0.0:
             deviation = values[run, slot] - means[run, arm]
-            counts[run, arm] += 1.0
-            means[run, arm] += deviation / counts[run, arm]
-            squares[run, arm] += deviation * (values[run, slot] - means[run, arm])
+            counts[run, arm] += weight
+            means[run, arm] += weight * deviation / counts[run, arm]
+            squares[run, arm] += weight * deviation * (values[run, slot] - means[run, arm])
+
+
+@routine
+def _clear_forgotten(run: int, arm: int, counts: Array, means: Array) -> None:
+    means[run, arm] = means[run, arm] if counts[run, arm] > 0.0 else 0.0
 
 
 class NormalGamma(IndependentPosterior):
@@ -141,6 +147,7 @@ class NormalGamma(IndependentPosterior):
     together, so little-seen arms borrow their scale from the rest and any unit will do.
     """
 
+    can_forget = True
     _per_run = ("_counts", "_means", "_squares")
     _by_member = ("_centres",)
 
@@ -162,6 +169,17 @@ class NormalGamma(IndependentPosterior):
         self._centres = per_arm(centres, (*self.batch_shape, num_arms), device)
         self._means = torch.zeros_like(self._counts)
         self._squares = torch.zeros_like(self._counts)
+
+    def add_arms(self, count: int, *, prior_mean: ArrayLike | None = None) -> None:
+        """Add `count` arms, by default with the prior that the others share."""
+        count = as_count(count, "count")
+        if prior_mean is not None and self._learn_offset:
+            raise ValueError("the prior mean is learned, so new arms take none")
+        given = None if prior_mean is None else as_finite(prior_mean, "prior_mean")
+        with self.plans.lock:
+            check_size((self.runs, self.num_arms + count), self.device)
+            centres = self._new_prior(self._centres, given, count, "prior_mean")
+            self._append(count, _counts=0.0, _means=0.0, _squares=0.0, _centres=centres)
 
     @property
     def _data(self) -> tuple[Tensor, ...]:
@@ -186,7 +204,16 @@ class NormalGamma(IndependentPosterior):
         return self._means
 
     def plan_update(self, program: Program, arms: Tensor, values: Tensor) -> None:
-        program.launch(_update, arms, values, self._data)
+        self.plan_weighted_update(program, arms, values, or_even(program, None))
+
+    def plan_weighted_update(
+        self, program: Program, arms: Tensor, values: Tensor, weights: Tensor
+    ) -> None:
+        program.launch(_update, arms, values, weights, self._data)
+
+    def plan_forget(self, program: Program, keep: float) -> None:
+        plan_fade(program, keep, self._counts, self._squares)
+        program.launch(_clear_forgotten, self._counts, self._means, lanes=self.num_arms)
 
     def _saved_arguments(self) -> dict[str, Any]:
         return {

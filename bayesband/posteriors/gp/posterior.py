@@ -172,7 +172,12 @@ class GaussianProcess(GaussianPosterior):
         return out
 
     def plan_update_sums(
-        self, program: Program, arms: Tensor, amounts: Tensor, values: Tensor
+        self,
+        program: Program,
+        arms: Tensor,
+        amounts: Tensor,
+        values: Tensor,
+        weights: Tensor | None = None,
     ) -> None:
         if arms.shape[2] > 1:
             self.check_totals()

@@ -14,7 +14,7 @@ from bayesband.backend.arrays import CPU, allocate, as_count, as_tensor
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
 from bayesband.backend.streams import Stream
-from bayesband.posteriors.beta_bernoulli import _sample_mean
+from bayesband.posteriors.beta_bernoulli import sample_mean
 from bayesband.posteriors.independent import IndependentPosterior
 from bayesband.posteriors.pyro import import_pyro, marginals, schedule
 from bayesband.posteriors.pyro.marginals import COUNT, HAS_FRACTIONS, HIGHEST, LOWEST
@@ -145,7 +145,7 @@ class PyroPosterior(IndependentPosterior):
         return draws.view(-1, n, self.num_arms)
 
     def plan_sample_means(self, program: Program) -> Tensor:
-        return program.map(_sample_mean, self.num_arms, self._counts, self._sums)
+        return program.map(sample_mean, self.num_arms, self._counts, self._sums)
 
     def plan_update(self, program: Program, arms: Tensor, values: Tensor) -> None:
         marks = schedule.plan_due(program, arms, self._clock)

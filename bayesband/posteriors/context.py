@@ -1,0 +1,105 @@
+"""One round's features, in place of the arms' own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from bayesband.backend.program import Program
+from bayesband.backend.routine import Array, routine, row_of
+from bayesband.posteriors.gp.process import chunks
+
+
+@routine
+def _fold(
+    run: int,
+    vector: int,
+    vectors: Array,
+    centre: Array,
+    scales: Array,
+    is_centred: int,
+    weights: Array,
+    shifts: Array,
+) -> None:
+    """Fold the scales, the centre and the offset into the coefficients, which are far fewer."""
+    size = weights.shape[2]
+    shift = vectors[run, vector, size] if vectors.shape[2] > size else 0.0
+    for i in range(size):
+        plain = vectors[run, vector, i]
+        weights[run, vector, i] = weight = plain * (scales[run, i] if scales.shape[1] else 1.0)
+        shift += centre[row_of(centre, run), i] * (is_centred * weight - plain)
+    shifts[run, vector, 0] = shift
+
+
+def product(vectors: Tensor, features: Tensor, out: Tensor) -> Callable[[], object]:
+    """What fills `out` with `vectors` [runs, M, d] times `features` [1 or runs, d, L]."""
+    if len(features) == 1:
+        vectors, features, out = vectors.flatten(0, 1), features[0], out.flatten(0, 1)
+    multiply = torch.mm if features.dim() == 2 else torch.bmm
+    if features.dtype != out.dtype:
+        return lambda: out.copy_(multiply(vectors.to(features.dtype), features))
+    return partial(multiply, vectors, features, out=out)
+
+
+@dataclass
+class Context:
+    """Arm e has features[e] * scales, entry by entry.
+
+    `features` is [1 or runs, L, d], or `None` for the arms' own. It is read where it lies, and may
+    be replaced between calls. `scales` is [runs, d], or [runs, 0] for none.
+    """
+
+    features: Tensor | None
+    scales: Tensor
+    is_shared: bool = False
+    """Whether all runs have the same belief."""
+
+    def plan_products(
+        self, program: Program, vectors: Tensor, own: Tensor, centre: Tensor
+    ) -> Tensor:
+        """[runs, M, L], for `vectors` [runs, M, D] and the arms' `own` stored features."""
+        weights, shifts = self._plan_folded(program, vectors, centre)
+        out = program.buffer(vectors.shape[1], own.shape[2])
+
+        def products() -> None:
+            product(weights, self._columns(own, centre), out)()
+            if vectors.shape[2] > centre.shape[1]:
+                out.add_(shifts)
+
+        program.dense(products)
+        return out
+
+    def plan_variance(
+        self, program: Program, factor: Tensor, own: Tensor, centre: Tensor
+    ) -> Tensor:
+        """[runs, L], for coefficients with the covariance `factor` `factor`'."""
+        size, num_arms = factor.shape[1], own.shape[2]
+        vectors, out = program.buffer(size, size), program.buffer(num_arms)
+        program.dense(lambda: vectors.copy_(factor.mT))
+        weights, shifts = self._plan_folded(program, vectors, centre)
+
+        def variance() -> None:
+            columns = self._columns(own, centre)
+            is_one = self.is_shared and len(columns) == 1 and not self.scales.numel()
+            runs = 1 if is_one else program.runs
+            for part in chunks(num_arms, runs * size, program.device):
+                seen = out.new_empty(runs, size, part.stop - part.start)
+                product(weights[:runs], columns[:, :, part], seen)()
+                out[:, part] = seen.add_(shifts[:runs]).square_().sum(1)
+
+        program.dense(variance)
+        return out
+
+    def _columns(self, own: Tensor, centre: Tensor) -> Tensor:
+        return own[:, : centre.shape[1]] if self.features is None else self.features.mT
+
+    def _plan_folded(self, program: Program, vectors: Tensor, centre: Tensor) -> tuple[Tensor, ...]:
+        count = vectors.shape[1]
+        folded = program.buffer(count, centre.shape[1]), program.buffer(count, 1)
+        is_centred = self.features is None
+        program.launch(_fold, vectors, centre, self.scales, is_centred, *folded, lanes=count)
+        return folded
