@@ -108,9 +108,13 @@ class Learner(Frozen, ABC):
                 size = actions.size + outcomes.size
                 plans.get((self, shape), self._build_tell, shape, size=size)(actions, outcomes)
 
-    def to(self, device: str | torch.device) -> Self:
-        """Move to `device`, in place. The random stream continues where it was."""
-        self._state.to(device)
+    def to(
+        self,
+        device: str | torch.device | torch.dtype | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> Self:
+        """Move to `device` or `dtype`, in place. The random stream continues where it was."""
+        self._state.to(device, dtype)
         return self
 
     def save(self, path: PathLike) -> None:

@@ -66,6 +66,14 @@ def asked(make, outcome):
     return scenario
 
 
+def grown_paths(device):
+    posterior = bb.GaussianProcess(FEATURES[:3], matern(), 0.5).to(device, torch.float32)
+    posterior.update([0, 1], [1.0, 0.0])
+    posterior.add_arms(FEATURES[3:])
+    posterior.forget(0.5)
+    return [posterior.counts, *posterior.sample_paths(2, seeded()).top_k(1, uniform(64, 3))]
+
+
 MEANS, FEATURES, TOP = uniform(5), uniform(5, 3), bb.TopK(2)
 GRID = problems.grid_graph(2)
 CORNERS = GRID.nodes[0], GRID.nodes[-1]
@@ -123,6 +131,15 @@ SCENARIOS = {
     "gaussian process": played(
         GAUSSIAN, bb.Policy(bb.GaussianProcess(FEATURES, matern(), 0.5), bb.Thompson(), TOP)
     ),
+    "float32": played(
+        GAUSSIAN,
+        on_linear(bb.UCB(2.0)).to(torch.float32),
+        bb.Policy(bb.GaussianProcess(FEATURES, matern(), 0.5), bb.Thompson(), TOP).to(
+            torch.float32
+        ),
+    ),
+    "float32, learned": queried(lambda: bb.BayesianLinear(FEATURES).to(torch.float32)),
+    "float32 paths": grown_paths,
     "adversary": played(
         problems.Adversarial(uniform(8, GRID.num_edges), DAG_PATH), bb.default_policy
     ),

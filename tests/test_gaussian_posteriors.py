@@ -118,7 +118,7 @@ def test_a_million_updates_stay_exact(case, rng):
     assert_close(draws.var(0) / posterior.variance, 1.0, 0.07)
     if case is gp_case:
         assert_close(posterior.variance.numpy() / covariance.diagonal(), 1.0, 1e-6)
-        assert posterior._columns.shape[2] < 100
+        assert posterior._factors.room < 100
 
 
 def test_linear_variance_survives_a_fall_of_many_orders(rng):

@@ -28,6 +28,7 @@ from bayesband.backend.routine import cached_where_possible, entry_name, rebind,
 
 _ELEMENT_TYPES = {
     torch.float64: types.float64,
+    torch.float32: types.float32,
     torch.int64: types.int64,
     torch.uint32: types.uint32,
     torch.bool: types.boolean,

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copy
 import math
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import as_count, as_device, check_size, owned
+from bayesband.backend.precision import as_dtype, name_of
 from bayesband.backend.program import Frozen, Plans
 from bayesband.backend.streams import ShareSeed
 
@@ -23,6 +24,9 @@ class BatchedState(Frozen):
     _by_member: ClassVar[tuple[str, ...]] = ()
     """The constants [1 or runs, ...], which have a row for each run if they differ between runs."""
 
+    dtype = torch.float64
+    """That of any large tables. All other state, and every result, is float64."""
+
     def __init__(self, num_arms: int, batch_shape: tuple[int, ...], device: torch.device) -> None:
         self.num_arms = as_count(num_arms, "num_arms")
         self.batch_shape = tuple(as_count(size, "each batch size") for size in batch_shape)
@@ -35,10 +39,20 @@ class BatchedState(Frozen):
     def runs(self) -> int:
         return math.prod(self.batch_shape)
 
-    def to(self, device: str | torch.device) -> Self:
-        """Move to `device`, in place."""
+    def to(
+        self,
+        device: str | torch.device | torch.dtype | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> Self:
+        """Move to `device`, and keep any large tables in `dtype`, in place."""
+        if isinstance(device, torch.dtype) and dtype is None:
+            device, dtype = None, device
+        target = None if device is None else as_device(cast(str, device))
         with self.plans.lock:
-            self._relocate(as_device(device), None)
+            if dtype is not None:
+                self._set_dtype(as_dtype(dtype))
+            if target is not None:
+                self._relocate(target, None)
             self.plans.clear()
         return self
 
@@ -93,6 +107,14 @@ class BatchedState(Frozen):
         constants = (v for k, v in vars(self).items() if k not in self._per_run)
         return sum(v.numel() for v in constants if isinstance(v, Tensor) and v.shape[:1] == (1,))
 
+    def _set_dtype(self, dtype: torch.dtype) -> None:
+        if dtype != self.dtype:
+            self._convert(dtype)
+            vars(self)["dtype"] = dtype
+
+    def _convert(self, dtype: torch.dtype) -> None:
+        """Store the large tables in `dtype`, or raise and change nothing."""
+
     def _relocate(self, device: torch.device, runs: int | None) -> None:
         moved = {
             name: owned(value, device, runs) if name in self._per_run else value.to(device)
@@ -102,9 +124,11 @@ class BatchedState(Frozen):
         vars(self).update(moved, device=device)
 
     def _saved_state(self) -> dict[str, Any]:
-        return {"batch_shape": self.batch_shape, **super()._saved_state()}
+        narrow = {} if self.dtype == torch.float64 else {"dtype": name_of(self.dtype)}
+        return {"batch_shape": self.batch_shape, **narrow, **super()._saved_state()}
 
     def _restore(self, state: dict[str, Any]) -> None:
+        self._set_dtype(as_dtype(state.get("dtype", "float64")))
         batch_shape = tuple(as_count(size, "each batch size") for size in state["batch_shape"])
         if batch_shape != self.batch_shape:  # it was replicated after it was built
             vars(self).update(vars(self.replicate(math.prod(batch_shape), self.device)))

@@ -13,6 +13,7 @@ import torch
 
 import bayesband as bb
 from bayesband.backend.arrays import CPU, allocate, as_device
+from bayesband.backend.precision import as_dtype
 from bayesband.cli.settings import Settings
 from bayesband.cli.studies import Study
 from bayesband.experiments.dispatch import Dispatch
@@ -53,6 +54,8 @@ def pool(
 ) -> bb.Results:
     if as_device(settings.device) != CPU:
         raise ValueError("a table is replayed on the CPU; leave out --device")
+    if as_dtype(settings.dtype) != torch.float64:
+        raise ValueError("a table is replayed in float64; leave out --dtype")
     if table.outcomes.count() < 2:
         raise ValueError("at least 2 rows must have an outcome for a table to be replayed")
     designs, values = averaged(table.inputs, table.outcomes if maximize else -table.outcomes)

@@ -16,6 +16,9 @@ _OPTIONS = {
     "runs": Annotated[int | None, typer.Option(min=1, help="Independent runs of each policy.")],
     "seed": Seed,
     "device": Annotated[str | None, typer.Option(help="cpu or cuda.  [default: cpu]")],
+    "dtype": Annotated[
+        str | None, typer.Option(help="float64 or float32, for large tables.  [default: float64]")
+    ],
     "out": Annotated[
         Path | None,
         typer.Option(help="Folder for regret.png and regret.csv.  [default: bayesband-results]"),
@@ -37,6 +40,7 @@ class Settings(NamedTuple):
     runs: int = 20
     seed: int = 0
     device: str = "cpu"
+    dtype: str = "float64"
     out: Path = Path("bayesband-results")
     workers: int | None = None
     scheduler: str | None = None

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 import bayesband as bb
 from bayesband.backend.arrays import CPU, as_device, check_size
+from bayesband.backend.precision import as_dtype
 from bayesband.cli.cluster import cluster_of
 from bayesband.cli.networks import Network
 from bayesband.cli.settings import Settings
@@ -29,7 +30,7 @@ class Study(NamedTuple):
 
 
 def report(study: Study, settings: Settings) -> None:
-    device = as_device(settings.device)
+    device, dtype = as_device(settings.device), as_dtype(settings.dtype)
     policies = study.policies | {"Default": bb.default_policy(study.problem)}
     rounds, runs, seed, *_ = settings
 
@@ -41,6 +42,7 @@ def report(study: Study, settings: Settings) -> None:
             runs=runs,
             seed=seed,
             device=device,
+            dtype=dtype,
             executor=executor,
             checkpoint=settings.checkpoint,
         )

@@ -71,9 +71,11 @@ class Player:
     recorded: list[int]
     seed: int
     device: torch.device
+    dtype: torch.dtype | None = None
 
     def replicate(self, runs: range) -> Learner:
-        return self.policy.replicate(len(runs), self.device, ShareSeed(self.seed, runs.start))
+        learner = self.policy.replicate(len(runs), self.device, ShareSeed(self.seed, runs.start))
+        return learner.to(dtype=self.dtype)
 
     def plan(self, learner: Learner, runs: range) -> tuple[Program, Tensor]:
         return plan_step(self.problem, learner, len(runs), ShareSeed(self.seed, runs.start))

@@ -8,6 +8,7 @@ from concurrent.futures import Executor
 import torch
 
 from bayesband.backend.arrays import CPU, allocate, as_count, as_device
+from bayesband.backend.precision import as_dtype, name_of
 from bayesband.backend.saved.file import PathLike
 from bayesband.experiments.dispatch import Dispatch
 from bayesband.experiments.fingerprint import fingerprint
@@ -32,6 +33,7 @@ def simulate(
     runs: int = 20,
     seed: int = 0,
     device: str | torch.device = "cpu",
+    dtype: torch.dtype | None = None,
     executor: Executor | None = None,
     checkpoint: PathLike | None = None,
     progress: bool = True,
@@ -44,6 +46,7 @@ def simulate(
     The given policies are left untouched; copies start from what they have learned. Run r has the
     same random stream and the same world whichever other runs and policies there are. Regret is
     recorded at `records` evenly spaced rounds: 200 by default, and fewer above 50,000 runs.
+    `dtype` is as for `Policy.to`; by default each policy keeps its own.
 
     Runs are played in shares that fit the memory, or of `share_size` runs. An `executor`, which
     may be a Dask client, plays them side by side with the same results. A study with a
@@ -52,6 +55,7 @@ def simulate(
     """
     rounds, runs = as_count(rounds, "rounds"), as_count(runs, "runs")
     seed, device = as_count(seed, "seed", least=0), as_device(device)
+    dtype = None if dtype is None else as_dtype(dtype)
     for name, count in (
         ("rounds", rounds),
         ("first_run", as_count(first_run or 0, "first_run", 0)),
@@ -66,13 +70,16 @@ def simulate(
     records = min(as_count(records, "records"), rounds)
     regret = {name: allocate((runs, records), CPU) for name in named}
     recorded = [(i + 1) * rounds // records for i in range(records)]
-    players = {name: Player(problem, it, recorded, seed, device) for name, it in named.items()}
-    digest, digests = fingerprint(problem), {name: fingerprint(it) for name, it in named.items()}
+    players = {
+        name: Player(problem, it, recorded, seed, device, dtype) for name, it in named.items()
+    }
+    digest, digests = fingerprint(problem), {name: _digest(it, dtype) for name, it in named.items()}
     shares = [split(player, own, executor is not None, share_size) for player in players.values()]
     study = Dispatch(players, shares, regret, rounds)
     if checkpoint is not None:
         counts = {"rounds": rounds, "runs": runs, "seed": seed, "records": records}
         others = {"first_run": own.start, "share_size": share_size, "device": device.type}
+        others["dtype"] = " ".join(name_of(dtype or it._state.dtype) for it in named.values())
         names = {"the problem": digest, "the policies' names or order": fingerprint(list(named))}
         each = {f"the policy in place {i}": it for i, it in enumerate(digests.values(), 1)}
         study.keep_in(checkpoint, {**counts, **others, **names, **each})
@@ -86,6 +93,10 @@ def simulate(
         problem_digest=digest,
         policy_digests=digests,
     )
+
+
+def _digest(policy: Learner, dtype: torch.dtype | None) -> str:
+    return fingerprint(policy if dtype in (None, policy._state.dtype) else (policy, name_of(dtype)))
 
 
 def _check(problem: Problem, policies: object, runs: range, are_all: bool) -> dict[str, Learner]:

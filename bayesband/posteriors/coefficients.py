@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import ArrayLike, allocate, as_finite, as_tensor, broadcast, owned
+from bayesband.backend.precision import FLOAT32_REACH
 from bayesband.backend.program import Plans, Program
 from bayesband.backend.samplers import plan_normals
 from bayesband.backend.saved.savable import shape_only
@@ -32,6 +33,14 @@ def as_features(features: ArrayLike) -> np.ndarray:
     if features.ndim < 2 or features.size == 0:
         raise ValueError(f"features must be [..., L, d], but has shape {features.shape}")
     return features
+
+
+def _check_fit(features: Tensor, dtype: torch.dtype, least: float = 0.0) -> None:
+    """`least` bounds the largest entry of each feature [..., D, L] that is not all 0."""
+    if dtype == torch.float32:
+        for size in torch.linalg.vector_norm(features, torch.inf, dim=(0, 2)).tolist():
+            if size > FLOAT32_REACH or 0 < size < least:
+                raise ValueError(f"a feature of size {size:g} does not fit float32; rescale it")
 
 
 class CoefficientPosterior(Posterior):
@@ -91,6 +100,7 @@ class CoefficientPosterior(Posterior):
         with self.plans.lock:
             offset = (0, 0, 0, self._theta.shape[1] - self.num_features)
             new = torch.nn.functional.pad(rows.mT - self._centre[:, :, None], offset, value=1.0)
+            _check_fit(new, self.dtype)
             blank = {name: 0.0 for name in self._per_arm}
             self._append(count, _features=new, **blank)
             self._drop_variances()
@@ -207,8 +217,13 @@ class CoefficientPosterior(Posterior):
         if self._context is not None:
             return self._context.plan_products(program, vectors, self._features, self._centre)
         out = program.buffer(vectors.shape[1], self.num_arms)
-        program.dense(product(vectors, self._features, out))
+        program.dense(product(vectors, self._features, out, vectors.shape[2] > self.num_features))
         return out
+
+    def _convert(self, dtype: torch.dtype) -> None:
+        _check_fit(self._features, dtype, least=FLOAT32_REACH**-2)
+        self._features = allocate(self._features.shape, self.device, dtype).copy_(self._features)
+        self._drop_variances()
 
     def _saved_arguments(self) -> dict[str, Any]:
         batch = self._as_given(self._features).shape[:-2]
@@ -219,7 +234,8 @@ class CoefficientPosterior(Posterior):
         program = Program(self.runs, self.device)
         drops = self._plan_per_arm(program, gains)
         state = self._features, self._factor, self._variance, self._variance_start
-        program.launch(kalman.lower_variance, drops, *state, lanes=self.num_arms)
+        fall = kalman.FALL_BEFORE_RECOMPUTING[self._features.element_size()]
+        program.launch(kalman.lower_variance, drops, fall, *state, lanes=self.num_arms)
         return program
 
     def _drop_variances(self) -> None:
@@ -235,7 +251,7 @@ class CoefficientPosterior(Posterior):
     def _read_variance(self) -> None:
         if self._unread > self._theta.shape[1]:
             for part in chunks(self.num_arms, self._theta.numel(), self.device):
-                seen = self._factor.mT @ self._features[:, :, part]
+                seen = self._factor.mT @ self._features[:, :, part].double()
                 self._variance[:, part] = seen.square_().sum(1)
             self._variance_start.copy_(self._variance)
         self._unread = 0

@@ -9,6 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from bayesband.backend.precision import multiply
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine, row_of
 from bayesband.posteriors.gp.process import chunks
@@ -35,14 +36,27 @@ def _fold(
     shifts[run, vector, 0] = shift
 
 
-def product(vectors: Tensor, features: Tensor, out: Tensor) -> Callable[[], object]:
-    """What fills `out` with `vectors` [runs, M, d] times `features` [1 or runs, d, L]."""
+def product(
+    vectors: Tensor, features: Tensor, out: Tensor, has_offset: bool = False
+) -> Callable[[], object]:
+    """What fills `out` with `vectors` [runs, M, d] times `features` [1 or runs, d, L].
+
+    `has_offset` says that the last feature is 1 for every arm.
+    """
     if len(features) == 1:
         vectors, features, out = vectors.flatten(0, 1), features[0], out.flatten(0, 1)
-    multiply = torch.mm if features.dim() == 2 else torch.bmm
-    if features.dtype != out.dtype:
-        return lambda: out.copy_(multiply(vectors.to(features.dtype), features))
-    return partial(multiply, vectors, features, out=out)
+    if features.dtype == out.dtype:
+        return partial(torch.mm if features.dim() == 2 else torch.bmm, vectors, features, out=out)
+    d = vectors.shape[-1] - has_offset
+    slopes, offsets, features = vectors[..., :d], vectors[..., d:], features[..., :d, :]
+
+    def in_float32() -> None:
+        # The outcomes' unit and offset stay out of it, so that neither can overflow or swamp it.
+        unit = slopes.abs().amax(-1, keepdim=True).clamp_(min=1e-300)
+        out.copy_(multiply(slopes / unit, features))
+        torch.addcmul(offsets, out, unit, out=out) if has_offset else out.mul_(unit)
+
+    return in_float32
 
 
 @dataclass

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from bayesband.backend.arrays import ArrayLike, allocate, as_indices, as_numbers, as_scale
 from bayesband.backend.intake import Intake, as_rounds
+from bayesband.backend.precision import as_dtype
 from bayesband.backend.program import Program
 from bayesband.backend.saved.savable import root_of
 from bayesband.posteriors.base import Posterior
@@ -57,9 +58,19 @@ class GaussianPosterior(Posterior):
         process = self.process()
         return process.predict(process.as_points(points))
 
-    def sample_paths(self, n: int = 1, generator: torch.Generator | None = None) -> SamplePaths:
-        """n draws of the whole function, to evaluate in chunks or at new points."""
-        return SamplePaths(self.process(), self.inputs, n, generator)
+    def sample_paths(
+        self,
+        n: int = 1,
+        generator: torch.Generator | None = None,
+        *,
+        dtype: torch.dtype | None = None,
+    ) -> SamplePaths:
+        """n draws of the whole function, to evaluate in chunks or at new points.
+
+        `dtype` is that of their features and products, by default the posterior's.
+        """
+        dtype = self.dtype if dtype is None else as_dtype(dtype)
+        return SamplePaths(self.process(), self.inputs, n, generator, dtype)
 
     @property
     @abstractmethod

@@ -15,9 +15,9 @@ import math
 from bayesband.backend.routine import Array, reordering_routine, routine, row_of
 from bayesband.posteriors.fading import weight_of
 
-# Subtraction leaves an error near 1e-16 of the value it started from. A variance is computed anew
-# once it has fallen to this share of that value.
-_FALL_BEFORE_RECOMPUTING = 1e-5
+# Subtraction leaves an error near 1e-16 of the value it started from, or 1e-7 in float32. So a
+# variance is computed anew once it has fallen to this share of it, by the bytes of a feature.
+FALL_BEFORE_RECOMPUTING = {8: 1e-5, 4: 1e-2}
 
 
 @routine
@@ -203,13 +203,20 @@ def draw_coefficients(
 
 @routine
 def lower_variance(
-    run: int, arm: int, drops: Array, features: Array, factors: Array, variance: Array, start: Array
+    run: int,
+    arm: int,
+    drops: Array,
+    fall: float,
+    features: Array,
+    factors: Array,
+    variance: Array,
+    start: Array,
 ) -> None:
     """Subtract the squares of `drops` [runs, M, L], the gains seen through each arm's features."""
     value = variance[run, arm]
     for slot in range(drops.shape[1]):
         value -= drops[run, slot, arm] * drops[run, slot, arm]
-    if value < _FALL_BEFORE_RECOMPUTING * start[run, arm]:
+    if value < fall * start[run, arm]:
         value = 0.0
         for j in range(factors.shape[2]):
             f = 0.0

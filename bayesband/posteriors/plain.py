@@ -10,13 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import CPU, ArrayLike, as_finite
+from bayesband.backend.arrays import CPU, ArrayLike, allocate, as_finite
 from bayesband.backend.program import Port, Program
 from bayesband.backend.saved.attributes import with_attributes
 from bayesband.backend.saved.given import NotAsSaved
 from bayesband.backend.saved.savable import AttributesOf
 from bayesband.backend.streams import Stream, numpy_generators
 from bayesband.posteriors.base import Posterior
+from bayesband.posteriors.fading import or_even
+from bayesband.posteriors.kalman import count_arms
 
 _MEMBERS = ("mean", "variance", "quantile", "sample", "update")
 
@@ -24,11 +26,17 @@ _MEMBERS = ("mean", "variance", "quantile", "sample", "update")
 class PlainPosterior(Posterior):
     """See `Posterior.from_model`."""
 
+    _per_run = ("_counts",)
+
     def __init__(self, model: Any) -> None:
         if missing := [name for name in _MEMBERS if not hasattr(model, name)]:
             raise ValueError(f"the model has no {missing[0]}; it needs {', '.join(_MEMBERS)}")
         super().__init__(as_finite(model.mean, "the model's mean").size, (), CPU)
         self.models = [model]
+        self._counts = allocate((1, self.num_arms), CPU)
+
+    def plan_counts(self, program: Program) -> Tensor:
+        return self._counts
 
     def plan_mean(self, program: Program) -> Tensor:
         return self._plan_each(program, "mean", lambda: [model.mean for model in self.models])
@@ -60,6 +68,8 @@ class PlainPosterior(Posterior):
                     model.update(seen[seen >= 0], told[seen >= 0])
 
         program.host(update, run_by_run=True)
+        sums = arms.unsqueeze(2), values.unsqueeze(2), values, or_even(program, None)
+        program.launch(count_arms, sums, self._counts)
 
     def _plan_each(
         self, program: Program, name: str, compute: Callable[[], list[ArrayLike]], rows: int = 1

@@ -100,8 +100,13 @@ def sample_paths(bench: Bench) -> Iterator[Goal]:
         return best, rows.gather(1, kept)
 
     label = f"top 10 of {n:,} sample paths at {len(pool):,} points, n={n:,}"
-    ours = bench.work(lambda: posterior.sample_paths(n).top_k(10, pool))
-    yield Goal(Row(label, ours, bench.work(peer), "BoTorch", 2, turns=3), 0.5, 4e9)
+
+    def ours(dtype):
+        return bench.work(lambda: posterior.sample_paths(n, dtype=dtype).top_k(10, pool))
+
+    row = Row(f"{label}, float64", ours(torch.float64), bench.work(peer), "BoTorch", 2, turns=3)
+    yield Goal(row, 0.5, 4e9)
+    yield Goal(Row(f"{label}, float32", ours(torch.float32), turns=3), 0.5, 4e9)
 
 
 def _oracles():

@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from bayesband.backend.arrays import check_arms
+from bayesband.backend.arrays import as_tensor, check_arms
 from bayesband.backend.saved.savable import checked_like
 from bayesband.backend.streams import mix
+from bayesband.posteriors.fading import FORGOTTEN
 
 # Standardised outcomes are rounded, so that a change of unit cannot tip a close decision.
 _OUTCOME_STEP = 2.0**-24
@@ -50,7 +53,7 @@ class Observations(NamedTuple):
     """Row i of a run says: `counts[i]` noisy sums of `amounts[i]` times the means of `arms[i]`
     averaged `values[i]`, with squared deviations that add up to `squares[i]`.
 
-    Padding has the amount 0; a row that is all padding has the count 0."""
+    Counts are sums of weights. Padding has the amount 0, and a row of it has the count 0."""
 
     arms: np.ndarray  # [runs, n, W]
     amounts: np.ndarray  # [runs, n, W]
@@ -64,12 +67,23 @@ class Observations(NamedTuple):
         return cls(np.zeros(terms, np.int64), np.zeros(terms), *np.zeros((3, *rows)))
 
     @classmethod
-    def from_sums(cls, arms: np.ndarray, amounts: np.ndarray, values: np.ndarray) -> Observations:
+    def from_sums(
+        cls,
+        arms: np.ndarray,
+        amounts: np.ndarray,
+        values: np.ndarray,
+        weights: np.ndarray | None = None,
+    ) -> Observations:
         """From the arguments of `plan_update_sums`, less the rows that every run skips."""
         present = arms >= 0
+        if weights is not None:
+            present &= weights[:, None] >= FORGOTTEN
         counted = np.asarray(present.any(2))
-        values = np.where(counted, values, 0.0)
-        rows = cls(np.maximum(arms, 0), amounts * present, counted * 1.0, values, 0.0 * values)
+        values, counts = (
+            np.where(counted, values, 0.0),
+            counted * (1.0 if weights is None else weights),
+        )
+        rows = cls(np.maximum(arms, 0), amounts * present, counts, values, 0.0 * values)
         return rows if counted.all() else cls(*(part[:, counted.any(0)] for part in rows))
 
     @classmethod
@@ -84,6 +98,21 @@ class Observations(NamedTuple):
     @property
     def size(self) -> int:
         return self.counts.shape[1]
+
+    def faded(self, keep: float | np.ndarray) -> Observations:
+        """With each row's weight times `keep`. A row with none left goes at the next merge."""
+        return self._replace(counts=self.counts * keep, squares=self.squares * keep)
+
+    def noise(self, variance: Tensor, least: Tensor) -> Tensor:
+        """The rows' noise variances [runs, n], from one observation's and a floor, both [runs]."""
+        counts = as_tensor(np.where(self.counts > 0, self.counts, 1.0)).to(variance.device)
+        return torch.maximum(variance[:, None] / counts, least[:, None])
+
+    def sums_of(self, per_arm: Tensor) -> Tensor:
+        """The observed sums of each row of `per_arm` [runs, M, L], as [runs, M, n]."""
+        arms, amounts = (as_tensor(x).to(per_arm.device)[:, None] for x in self[:2])
+        terms = per_arm.gather(2, arms.flatten(2).expand(-1, per_arm.shape[1], -1))
+        return (terms.unflatten(2, self.arms.shape[1:]) * amounts).sum(3)
 
     def followed_by(self, other: Observations) -> Observations:
         width = max(self.arms.shape[2], other.arms.shape[2])
@@ -103,7 +132,7 @@ class Observations(NamedTuple):
         digests = np.where(self.amounts != 0, terms, np.uint64(0)).sum(2)
         groups = []
         for digest, counts in zip(digests, self.counts, strict=True):
-            rows = np.flatnonzero(counts)
+            rows = np.flatnonzero(counts > FORGOTTEN**2)
             _, first, group = np.unique(digest[rows], return_index=True, return_inverse=True)
             groups.append((rows, rows[first], group))
         size = max(len(first) for _, first, _ in groups)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import as_tensor
+from bayesband.backend.precision import multiply
 
 NUM_FEATURES = 2048
 # Near data, the variance that is left comes from frequencies too rare for plain sampling to
@@ -37,10 +38,14 @@ def _spectrum(dimensions: int, nu: float, device: torch.device) -> tuple[Tensor,
     return as_tensor(frequencies).to(device), as_tensor(np.sqrt(np.diff(grid))).to(device)
 
 
-def fourier_paths(normals: Tensor, scaled: Tensor, nu: float) -> Tensor:
-    """Paths [n, M] of variance 1 from `normals` [n, NUM_FEATURES], at points [M, d] that are in
-    units of the lengthscales. An infinite `nu` is the RBF kernel."""
+def fourier_paths(normals: Tensor, scaled: Tensor, nu: float, std: float) -> Tensor:
+    """Paths [n, M] of this `std` from `normals` [n, NUM_FEATURES], at points [M, d] that are in
+    units of the lengthscales. An infinite `nu` is the RBF kernel. They have the normals' type."""
     frequencies, amplitudes = _spectrum(scaled.shape[1], nu, scaled.device)
+    # Always float64: in float32, points far from the origin would lose their phases.
     phases = frequencies.T @ scaled.T
-    on_cosines, on_sines = (normals.unflatten(1, (2, -1)) * amplitudes).unbind(1)
-    return torch.addmm(on_cosines @ phases.cos(), on_sines, phases.sin_())
+    features = normals.new_empty(2, *phases.shape)
+    torch.cos(phases, out=features[0])
+    torch.sin(phases, out=features[1])
+    weights = normals.unflatten(1, (2, -1)) * (std * amplitudes).to(normals.dtype)
+    return multiply(weights.flatten(1), features.flatten(0, 1))

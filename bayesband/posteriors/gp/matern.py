@@ -16,6 +16,8 @@ from torch import Tensor
 
 from bayesband.backend.arrays import as_tensor
 from bayesband.backend.blas import single_threaded_scipy
+from bayesband.backend.precision import multiply
+from bayesband.posteriors.gp import stationary
 from bayesband.posteriors.gp.data import Outcomes
 from bayesband.posteriors.gp.fourier import NUM_FEATURES, fourier_paths
 from bayesband.posteriors.gp.process import Process, factorise
@@ -112,13 +114,26 @@ class MaternProcess(Process):
 
     def covariance(self, left: Tensor, right: Tensor) -> Tensor:
         d = self.dimensions
-        covariance = self.signal_variance * _correlation(left[..., :d], right[..., :d])[0]
+        smooth = left[..., :d], right[..., :d]
+        if stationary.is_plain(left, right):
+            covariance = stationary.covariance(*smooth, 2.5, self.signal_variance)
+        else:
+            covariance = self.signal_variance * _correlation(*smooth)[0]
         return covariance + left[..., d:] @ right[..., d:].mT if len(self._choices) else covariance
 
     def deviations(self, normals: Tensor, encoded: Tensor) -> Tensor:
-        smooth = fourier_paths(normals[:, :NUM_FEATURES], encoded[:, : self.dimensions], 2.5)
-        effects = normals[:, NUM_FEATURES:], encoded[:, self.dimensions :].T
-        return smooth.addmm_(*effects, beta=math.sqrt(self.signal_variance))
+        d, std = self.dimensions, math.sqrt(self.signal_variance)
+        paths = fourier_paths(normals[:, :NUM_FEATURES], encoded[:, :d], 2.5, std)
+        if len(self._choices):
+            multiply(normals[:, NUM_FEATURES:], encoded[:, d:].T.to(paths.dtype), add_to=paths)
+        return paths
+
+    def spanning(self, points: Tensor) -> MaternProcess:
+        """With its inputs scaled to these `points`. What has been fitted stays the same kernel."""
+        inputs, logs = Inputs.spanning(points), self.logs.copy()
+        if not np.array_equal(logs, _prior(len(logs) - 3)[0]):
+            logs[:-3] += (self._spans / inputs.spans).log().cpu().numpy()
+        return MaternProcess(inputs, logs, self.centre, self.scale)
 
     def fitted(
         self, points: Tensor, outcomes: Outcomes, noise_variance: float | None = None

@@ -6,25 +6,44 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import ArrayLike, allocate, as_count
+from bayesband.backend.precision import fits_float32, multiply
 from bayesband.backend.program import Program
 from bayesband.backend.samplers import plan_normals
 from bayesband.backend.streams import Stream
-from bayesband.posteriors.gp.process import Process, chunks
+from bayesband.posteriors.gp.process import Expansion, Process, chunks
+
+_GROUP = 32
+_MOST_ERROR = 0.01
+"""In float32, as a share of the noise's standard deviation."""
 
 
 class SamplePaths:
     """n functions drawn from a posterior. Later updates do not change them."""
 
     def __init__(
-        self, process: Process, candidates: Tensor, n: int, generator: torch.Generator | None
+        self,
+        process: Process,
+        candidates: Tensor,
+        n: int,
+        generator: torch.Generator | None,
+        dtype: torch.dtype,
     ) -> None:
         self._process, self._candidates, self.n = process, candidates, as_count(n, "n")
         program, stream = Program(1, process.device), Stream(0, 1, process.device)
         normals = plan_normals(program, stream.plan_keys(program), self.n * process.num_normals)
         stream.restart(generator)
         program.run()
-        self._normals = normals.view(self.n, process.num_normals)
-        self._at(candidates[:1])
+        normals, probe = normals.view(self.n, process.num_normals), process.encode(candidates[:1])
+        process.deviations(normals[:1], probe)  # raises if there are no paths
+        # Solved once for each path, so that a point costs only its features and its kernel row.
+        paths = process.unrolled(Expansion(process, normals, probe[:0], normals[:, :0]))
+        self.dtype = (
+            dtype if dtype == torch.float64 or _suits_float32(paths, candidates) else torch.float64
+        )
+        """The type of the features and products; the values are float64."""
+        self._paths = paths._replace(
+            normals=paths.normals.to(self.dtype), weights=paths.weights.to(self.dtype)
+        )
 
     def __call__(self, points: ArrayLike | None = None) -> Tensor:
         """The values [n, M] at `points` [M, d], by default the candidates."""
@@ -44,19 +63,48 @@ class SamplePaths:
         best = points.new_empty(self.n, 0)
         rows = best.long()
         for part in self._chunks(points):
-            values = torch.cat([best, self._at(points[part])], 1)
-            numbers = torch.arange(part.start, part.stop, device=points.device).expand(self.n, -1)
-            best, kept = values.topk(min(k, values.shape[1]), largest=maximize)
-            rows = torch.cat([rows, numbers], 1).gather(1, kept)
+            values, places = _best_of(self._at(points[part]), k, maximize)
+            best, kept = _best_of(torch.cat([best, values], 1), k, maximize)
+            rows = torch.cat([rows, places + part.start], 1).gather(1, kept)
         return best, rows
 
     def _points(self, points: ArrayLike | None) -> Tensor:
         return self._candidates if points is None else self._process.as_points(points)
 
     def _chunks(self, points: Tensor) -> list[slice]:
-        numbers = self._process.width + self._process.num_normals + self.n
-        return list(chunks(len(points), numbers, points.device, least=2048))
+        prior, normals, sites, *_ = self._paths
+        numbers = prior.width + len(sites) + normals.shape[1] + self.n
+        step = next(chunks(1 << 62, numbers, points.device, least=2048)).stop // _GROUP * _GROUP
+        return [slice(i, min(i + step, len(points))) for i in range(0, len(points), step)]
 
     def _at(self, points: Tensor) -> Tensor:
-        encoded = self._process.encode(points)
-        return self._process.deviations(self._normals, encoded) + self._process.mean(encoded)
+        prior, normals, sites, weights, _ = self._paths
+        encoded = prior.encode(points)
+        values = prior.deviations(normals, encoded)
+        if len(sites):
+            multiply(weights, prior.covariance(sites, encoded).to(self.dtype), add_to=values)
+        return values.double().add_(prior.mean(encoded))
+
+
+def _suits_float32(paths: Expansion, candidates: Tensor) -> bool:
+    """Whether its rounding stays far below the noise. Precise data bring large weights."""
+    prior = paths.process
+    sites = paths.sites if len(paths.sites) else prior.encode(candidates[:_GROUP])
+    variance = float(prior.variance(sites).max())
+    size = variance**0.5 + variance * float(paths.weights.norm(dim=1).max())
+    error = torch.finfo(torch.float32).eps * size
+    return fits_float32(variance) and error <= _MOST_ERROR * paths.least_noise**0.5
+
+
+def _best_of(values: Tensor, k: int, maximize: bool) -> tuple[Tensor, Tensor]:
+    """As `topk` along [n, M], in one pass: the k best lie in the k groups with the best leaders."""
+    count, left_over = divmod(values.shape[1], _GROUP)
+    if left_over or count < 2 * k:
+        best, places = values.topk(min(k, values.shape[1]), largest=maximize)
+        return best, places
+    groups = values.unflatten(1, (_GROUP, count))
+    chosen = (groups.amax(1) if maximize else groups.amin(1)).topk(k, largest=maximize).indices
+    members = torch.arange(0, values.shape[1], count, device=values.device)
+    places = (chosen[:, :, None] + members).flatten(1)
+    best, kept = values.gather(1, places).topk(k, largest=maximize)
+    return best, places.gather(1, kept)

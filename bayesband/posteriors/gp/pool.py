@@ -12,6 +12,7 @@ from torch import Tensor
 
 from bayesband.backend.arrays import allocate, as_tensor
 from bayesband.backend.blas import single_threaded_scipy
+from bayesband.backend.precision import multiply
 from bayesband.posteriors.gp.process import Process, chunks
 
 Value = TypeVar("Value")
@@ -24,16 +25,30 @@ _NEGLIGIBLE_VARIANCE = 1e-12
 _EVERY = slice(None)
 
 
-def _cached(compute: Callable[[PoolPrior], Value]) -> Callable[[PoolPrior], Value]:
+def _cached(compute: Callable[..., Value]) -> Callable[..., Value]:
     """Computed once for a prior and all its shallow copies."""
 
     @wraps(compute)
-    def get(prior: PoolPrior) -> Value:
-        if compute.__name__ not in prior._caches:
-            prior._caches[compute.__name__] = compute(prior)
-        return prior._caches[compute.__name__]
+    def get(prior: PoolPrior, *arguments: object) -> Value:
+        if (key := (compute.__name__, *arguments)) not in prior._caches:
+            prior._caches[key] = compute(prior, *arguments)
+        return prior._caches[key]
 
     return get
+
+
+def covariance_of_sums(
+    priors: list[PoolPrior], arms: Tensor, amounts: Tensor, part: slice = _EVERY
+) -> Tensor:
+    """Of sums [runs, ..., W] with a part of the pool, [runs, ..., N], under 1 or `runs` priors."""
+
+    def term(i: int) -> Tensor:
+        by_prior = zip(priors, arms[..., i].reshape(len(priors), -1), strict=True)
+        rows = [prior.rows(own_arms, part) for prior, own_arms in by_prior]
+        joined = rows[0] if len(rows) == 1 else torch.cat(rows)
+        return joined.view(*arms.shape[:-1], -1).mul_(amounts[..., i, None])
+
+    return sum(map(term, range(1, arms.shape[-1])), term(0))
 
 
 class PoolPrior:
@@ -46,7 +61,7 @@ class PoolPrior:
         if not (self.mean.isfinite() & self.variance.isfinite() & (self.variance >= 0)).all():
             raise ValueError("the kernel gives a negative, NaN or infinite variance")
         self.scale = float(self.variance.max()) or 1.0
-        self._caches: dict[str, Any] = {}
+        self._caches: dict[tuple[object, ...], Any] = {}
         self.reads = 0
         """Decides when the matrix is stored, which changes how its rows are rounded."""
 
@@ -67,6 +82,8 @@ class PoolPrior:
 
     def gram(self, arms: np.ndarray, amounts: np.ndarray) -> Tensor:
         """The covariance [n, n] of sums [n, W]."""
+        if len(arms) == 0:
+            return self.mean.new_empty(0, 0)
         sites, design = self.sites(arms, amounts)
         covariance = self.process.covariance(sites, sites)
         if arms.shape[1] > 1:
@@ -78,29 +95,34 @@ class PoolPrior:
     def uses_paths(self) -> bool:
         return self.size > LARGEST_EXACT_POOL and self.process.num_normals > 0
 
-    @property
-    def num_normals(self) -> int:
+    def num_normals(self, dtype: torch.dtype) -> int:
         """How many standard normal numbers make one draw."""
         if self.uses_paths:
             return self.process.num_normals
-        factor, remainder = self.factor
+        factor, remainder = self._factor(dtype)
         return len(factor) + len(remainder)
 
-    def deviations(self, normals: Tensor, out: Tensor) -> None:
+    def deviations(self, normals: Tensor, out: Tensor, dtype: torch.dtype) -> None:
         """Fill `out` [n, L] with joint draws less the mean, from `normals` [n, num_normals]."""
         if not self.uses_paths:
-            factor, remainder = self.factor
-            torch.mm(normals[:, : len(factor)], factor, out=out)
+            factor, remainder = self._factor(dtype)
+            if dtype == out.dtype:
+                torch.mm(normals[:, : len(factor)], factor, out=out)
+            else:
+                out.copy_(multiply(normals[:, : len(factor)], factor))
             if len(remainder):
                 out.addcmul_(normals[:, len(factor) :], remainder)
         elif self._path_basis is not None:
-            out.copy_(normals.float() @ self._path_basis).mul_(self.scale**0.5)
+            out.copy_(multiply(normals, self._path_basis)).mul_(self.scale**0.5)
         else:
-            self._fill_paths(normals, out)
+            self._fill_paths(normals.to(dtype), out)
 
-    @property
     @_cached
-    def factor(self) -> tuple[Tensor, Tensor]:
+    def _factor(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        factor, remainder = self._factorised()
+        return factor.to(dtype), remainder
+
+    def _factorised(self) -> tuple[Tensor, Tensor]:
         """F [r, L] and a remainder s, [L] or empty, with the covariance close to F'F + diag(s^2).
 
         This is a Cholesky factorisation with random pivots, a block at a time. It stops when the

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import ArrayLike, as_finite, broadcast, owned
+from bayesband.backend.precision import multiply
+from bayesband.posteriors.gp import stationary
 from bayesband.posteriors.gp.fourier import NUM_FEATURES, fourier_paths
 from bayesband.posteriors.gp.process import Conditioned, Process
 
@@ -54,7 +56,8 @@ class KernelProcess(Process):
             self._amplitude *= math.sqrt(inner.outputscale)
             inner = inner.base_kernel
         if type(inner) in (kernels.RBFKernel, kernels.MaternKernel):
-            self._stationary, self.num_normals = inner, NUM_FEATURES
+            self._nu, self.num_normals = getattr(inner, "nu", math.inf), NUM_FEATURES
+            self._lengthscales, self._active = inner.lengthscale[0], self.kernel.active_dims
 
     def encode(self, points: Tensor) -> Tensor:
         points = points if self._transform is None else self._transform(points)
@@ -74,6 +77,12 @@ class KernelProcess(Process):
             raise ValueError(f"the kernel does not fit points of shape {shape}: {error}") from None
 
     def covariance(self, left: Tensor, right: Tensor) -> Tensor:
+        if self.num_normals and stationary.is_plain(left, right):
+            if self._active is not None:
+                left, right = left[:, self._active], right[:, self._active]
+            return stationary.covariance(
+                left, right, self._nu, self._amplitude**2, self._lengthscales
+            )
         import gpytorch
 
         with _SETTINGS_LOCK, gpytorch.settings.lazily_evaluate_kernels(False):
@@ -82,11 +91,9 @@ class KernelProcess(Process):
     def deviations(self, normals: Tensor, encoded: Tensor) -> Tensor:
         if not self.num_normals:
             return super().deviations(normals, encoded)
-        kernel = self._stationary
-        if self.kernel.active_dims is not None:
-            encoded = encoded[:, self.kernel.active_dims]
-        nu = getattr(kernel, "nu", math.inf)
-        return self._amplitude * fourier_paths(normals, encoded / kernel.lengthscale, nu)
+        if self._active is not None:
+            encoded = encoded[:, self._active]
+        return fourier_paths(normals, encoded / self._lengthscales, self._nu, self._amplitude)
 
 
 class TabulatedProcess(Process):
@@ -148,7 +155,7 @@ class LinearProcess(Process):
         return (left @ self._factor) @ (right @ self._factor).mT
 
     def deviations(self, normals: Tensor, encoded: Tensor) -> Tensor:
-        return normals @ (encoded @ self._factor).T
+        return multiply(normals, (encoded @ self._factor).T.to(normals.dtype))
 
 
 def _semi_definite(matrix: Tensor) -> Tensor:

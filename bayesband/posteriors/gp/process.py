@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import ArrayLike, as_finite, as_tensor
+from bayesband.backend.precision import multiply
 from bayesband.backend.saved.savable import Savable
 
 # Kernels make many temporaries; on the CPU these are several times quicker if they fit the cache.
@@ -34,6 +36,17 @@ def factorise(gram: Tensor, noise: Tensor) -> Tensor:
         size = gram.diagonal(0, -2, -1).amax(-1, keepdim=True)
         noise = noise + (failed > 0)[..., None] * size * 10.0**exponent
     raise ValueError("the prior covariance of the observed points is not positive semi-definite")
+
+
+class Expansion(NamedTuple):
+    """n paths: the process's own, plus `weights` [n, m] times its covariance with `sites`."""
+
+    process: Process
+    normals: Tensor
+    sites: Tensor
+    weights: Tensor
+    least_noise: float = math.inf
+    """The variance of the most precise observation behind them."""
 
 
 class Process(Savable, ABC):
@@ -60,8 +73,12 @@ class Process(Savable, ABC):
         """[..., M, N], in new memory."""
 
     def deviations(self, normals: Tensor, encoded: Tensor) -> Tensor:
-        """Sample paths less the mean, [n, M], which are linear in `normals` [n, num_normals]."""
+        """Paths less the mean, [n, M], linear in `normals` [n, num_normals] and of their type."""
         raise ValueError("sample paths need an RBF or Matérn kernel, which may be scaled")
+
+    def unrolled(self, paths: Expansion) -> Expansion:
+        """Paths of this process, in terms of one that holds no data."""
+        return paths
 
     def as_points(self, points: ArrayLike) -> Tensor:
         """A caller's points, checked, as [M, d]."""
@@ -149,18 +166,30 @@ class Conditioned(Process):
 
     def deviations(self, normals: Tensor, encoded: Tensor) -> Tensor:
         """Matheron's rule: a prior path, moved by what it would have observed."""
-        shared, errors = normals.tensor_split([self._prior.num_normals], dim=1)
-        base, known = self._parts(encoded)
-        seen = (
-            self._summed(self._prior.deviations(shared, self._sites)) + errors * self._noise.sqrt()
-        )
-        return self._prior.deviations(shared, base) - self._whitened(seen) @ known.mT
+        (shared, seen), (base, known) = self._observed_by(normals), self._parts(encoded)
+        paths = self._prior.deviations(shared, base)
+        return multiply(-seen, known.mT.to(paths.dtype), add_to=paths)
+
+    def unrolled(self, paths: Expansion) -> Expansion:
+        (shared, seen), (sites, known) = self._observed_by(paths.normals), self._parts(paths.sites)
+        whitened = self._weights - seen - paths.weights @ known
+        own = torch.linalg.solve_triangular(self._cholesky, whitened, upper=False, left=False)
+        weights = torch.cat([paths.weights, own if self._design is None else own @ self._design], 1)
+        noise = min(paths.least_noise, float(self._noise.min()))
+        sites = torch.cat([sites, self._sites])
+        return self._prior.unrolled(Expansion(self._prior, shared, sites, weights, noise))
 
     def left_out(self) -> tuple[Tensor, Tensor]:
         """How far each value lies above what the others predict, and the variance of that, [n]."""
         inverse = self._whitened(torch.eye(len(self._noise), out=self._cholesky.new_empty(0)))
         variances = 1 / inverse.square().sum(1)
         return (inverse @ self._weights) * variances, variances
+
+    def _observed_by(self, normals: Tensor) -> tuple[Tensor, Tensor]:
+        """The prior's share of the normals, and what its paths would have observed, whitened."""
+        shared, errors = normals.tensor_split([self._prior.num_normals], dim=1)
+        seen = self._summed(self._prior.deviations(shared.double(), self._sites))
+        return shared, self._whitened(seen + errors * self._noise.sqrt())
 
     def _parts(self, encoded: Tensor) -> tuple[Tensor, Tensor]:
         return encoded[..., : self._split], encoded[..., self._split :]

@@ -12,6 +12,9 @@ from bayesband.posteriors.gp.matern import MaternProcess
 from bayesband.posteriors.gp.pool import PoolPrior
 from bayesband.posteriors.scales import fit_scales
 
+# Lighter rows would tell a fit next to nothing, and take the places of recent ones.
+_LEAST_WEIGHT = 0.01
+
 
 def refit(
     priors: list[PoolPrior],
@@ -27,7 +30,9 @@ def refit(
         priors = priors * (len(noise_variance) // len(priors))
     for run in due:
         prior = priors[run % len(priors)]
-        arms, amounts, *rest = (part[run, data.counts[run] > 0] for part in data)
+        counts = data.counts[run]
+        used = counts > _LEAST_WEIGHT * min(counts.max(), 1.0)
+        arms, amounts, *rest = (part[run, used] for part in data)
         if isinstance(prior.process, MaternProcess):
             process = prior.process.fitted(candidates[arms[:, 0]], Outcomes(*rest), given_noise)
             priors[run] = PoolPrior(process, candidates)

@@ -1,0 +1,245 @@
+"""How a Gaussian process over a pool takes in, forgets and draws from its data."""
+
+from __future__ import annotations
+
+import copy
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import allocate, check_size, owned
+from bayesband.backend.precision import fits_float32
+from bayesband.backend.program import Port, Program
+from bayesband.backend.samplers import plan_normals
+from bayesband.backend.streams import Stream
+from bayesband.posteriors.fading import or_even, plan_fade
+from bayesband.posteriors.gaussian import GaussianPosterior
+from bayesband.posteriors.gp.data import Observations
+from bayesband.posteriors.gp.factors import Factors
+from bayesband.posteriors.gp.pool import PoolPrior
+from bayesband.posteriors.gp.process import LEAST_NOISE, Conditioned, Process, factorise
+from bayesband.posteriors.gp.refit import refit
+from bayesband.posteriors.kalman import count_arms
+from bayesband.posteriors.scales import REFIT_GROWTH
+
+# Forgetting costs O(L n^2), so it waits until the weights should have fallen to this share.
+_LEAST_PENDING = 0.95
+# A row is dropped once its weight, and its prior variance over its noise, are both below this.
+_NEGLIGIBLE = 1e-6
+# Rounding V to float32 moves the covariance by 1e-7 of the prior's, which the noise must dwarf.
+_SHARPEST_IN_FLOAT32 = 1e5
+
+
+class PoolBelief(GaussianPosterior):
+    """`process` at `candidates` [L, d], given the observations so far."""
+
+    can_forget = True
+    _per_run = ("_mean", "_variance", "_counts", "_noise_variance", "_least_noise")
+    _also_saved = ("_learns", "_refit_due", "_pending")
+
+    def __init__(
+        self, candidates: Tensor, process: Process, noise_std: float | None, learns: bool
+    ) -> None:
+        super().__init__(len(candidates), (), candidates.device, noise_std)
+        self._candidates, self._learns = candidates, learns
+        # One for all runs, or one for each once they have learned their own.
+        self._priors = [prior := PoolPrior(process, candidates)]
+        self._mean, self._variance = (
+            owned(x[None], self.device) for x in (prior.mean, prior.variance)
+        )
+        self._counts = allocate((1, self.num_arms), self.device)
+        self._least_noise = allocate((1,), self.device, fill=LEAST_NOISE * prior.scale)
+        self._factors = Factors.empty(1, self.num_arms, 0, self.device, self.dtype)
+        self._data, self._refit_due = Observations.empty(1), np.ones(1)
+        self._pending = 1.0
+        """The true weights are this times the data's, the newest rows' included."""
+        self._process: Process | None = None
+
+    @property
+    def inputs(self) -> Tensor:
+        return self._candidates
+
+    def process(self) -> Process:
+        self._require_one_run()
+        if self._process is None:
+            data, prior = self._data.merged(), self._priors[0]
+            if data.size == 0:
+                return prior.process
+            sites, design = prior.sites(data.arms[0], data.amounts[0])
+            noise = data.noise(self._noise_variance, self._least_noise)[0]
+            values = owned(data.values[0], self.device)
+            self._process = Conditioned(prior.process, sites, values, noise, design)
+        return self._process
+
+    def freeze(self) -> None:
+        self._learns = False
+
+    def forget(self, keep: float) -> None:
+        with self.plans.lock:
+            super().forget(keep)
+            if self._pending < 1.0:
+                self._recompute(self._data)
+
+    def plan_counts(self, program: Program) -> Tensor:
+        return self._counts
+
+    def plan_seen(self, program: Program) -> Tensor:
+        # A prior's own data are at no arm.
+        has_data = isinstance(self._priors[0].process, Conditioned)
+        return super().plan_seen(program) if has_data else self._counts
+
+    def plan_mean(self, program: Program) -> Tensor:
+        return self._mean
+
+    def plan_variance(self, program: Program) -> Tensor:
+        return self._variance
+
+    def plan_draws(self, program: Program, stream: Stream, n: int) -> Tensor:
+        out = program.buffer(n, self.num_arms)
+        program.host(partial(self._draw, out, stream))
+        return out
+
+    def plan_update_sums(
+        self,
+        program: Program,
+        arms: Tensor,
+        amounts: Tensor,
+        values: Tensor,
+        weights: Tensor | None = None,
+    ) -> None:
+        if arms.shape[2] > 1:
+            self.check_totals()
+        ports = [Port(tensor) for tensor in (arms, amounts, values, weights) if tensor is not None]
+        program.host(lambda: self._observe(Observations.from_sums(*(p.on_host() for p in ports))))
+        sums = arms, amounts, values, or_even(program, weights)
+        program.launch(count_arms, sums, self._counts)
+
+    def plan_forget(self, program: Program, keep: float) -> None:
+        def fade() -> None:
+            if self._pending * keep < _LEAST_PENDING:
+                self._recompute(self._data, keep)
+            else:
+                self._pending *= keep
+
+        program.host(fade)
+        plan_fade(program, keep, self._counts)
+
+    def _convert(self, dtype: torch.dtype) -> None:
+        self._recompute(self._data, dtype=dtype)
+
+    def _relocate(self, device: torch.device, runs: int | None) -> None:
+        factors = self._factors.copied(device, runs)
+        super()._relocate(device, runs)
+        if device != self._priors[0].device:
+            self._priors = [PoolPrior(p.process.to(device), self._candidates) for p in self._priors]
+        self._priors = [copy.copy(prior) for prior in self._priors]  # each counts its own reads
+        repeat = partial(np.repeat, repeats=self.runs // len(self._refit_due), axis=0)
+        self._data = Observations(*map(repeat, self._data))
+        self._factors, self._refit_due, self._process = factors, repeat(self._refit_due), None
+
+    def _normals(self, stream: Stream, n: int, count: int) -> Tensor:
+        program = Program(self.runs, self.device)
+        normals = plan_normals(program, stream.plan_keys(program), n * count)
+        program.run()
+        return normals.view(self.runs, n, count)
+
+    def _draw(self, draws: Tensor, stream: Stream) -> None:
+        """Fill `draws` [runs, n, L]."""
+        data, n, priors = self._data, draws.shape[1], self._priors
+        dtype = self._factors.columns.dtype
+        normals = self._normals(stream, n, max(prior.num_normals(dtype) for prior in priors))
+        by_prior = (x.flatten(0, 1).chunk(len(priors)) for x in (normals, draws))
+        for prior, own_normals, out in zip(priors, *by_prior, strict=True):
+            prior.deviations(own_normals[:, : prior.num_normals(dtype)], out, dtype)
+        noise = data.noise(self._noise_variance, self._least_noise)
+        errors = self._normals(stream, n, data.size) * noise.sqrt()[:, None]
+        if data.size:
+            self._factors.condition(draws, data.sums_of(draws) + errors)
+        draws += self._mean[:, None]
+
+    def _observe(self, new: Observations) -> None:
+        if new.size == 0:
+            return
+        new = new.faded(1 / self._pending)
+        data, factors, self._process = self._data.followed_by(new), self._factors, None
+        due = np.zeros(1, bool)
+        if self._learns:
+            due = (data.counts.sum(1) >= self._refit_due) & new.counts.any(1)
+        dtype = _safe_dtype(factors.columns.dtype, new, self._noise_variance, self._least_noise)
+        in_one_go = due.any() or new.size > max(self._data.size // 8, 8)
+        is_full = data.size > factors.room
+        if (
+            in_one_go
+            or dtype != factors.columns.dtype
+            or (is_full and data.merged().size < 0.9 * data.size)
+        ):
+            self._recompute(data, due=due)
+            return
+        if is_full:
+            self._factors = factors = factors.grown(data.size)
+        width = new.arms.shape[2]
+        version = width, factors.columns.data_ptr(), factors.cholesky.data_ptr()
+        moments = self._mean, self._variance, self._noise_variance, self._least_noise
+        build = partial(factors.extension, width, lambda: self._priors, *moments)
+        self.plans.latest("extend", version, build)(new, self._data.size)
+        self._data = data
+
+    def _recompute(
+        self,
+        data: Observations,
+        keep: float = 1.0,
+        *,
+        due: np.ndarray | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        """Fade and merge `data`, refit the runs that are `due`, and compute the whole state, which
+        also clears any rounding drift. What can fail comes before the first change."""
+        keep, priors, noise_variance = keep * self._pending, self._priors, self._noise_variance
+        data, refit_due = data.faded(keep).merged(), keep * self._refit_due
+        if due is not None and due.any():
+            check_size((self.runs, self.num_arms, data.size), self.device)  # before the long fit
+            priors, noise_variance = refit(
+                priors,
+                self._candidates,
+                data,
+                np.flatnonzero(due),
+                noise_variance,
+                self._given_noise,
+            )
+            refit_due = np.where(due, data.counts.sum(1) * REFIT_GROWTH, refit_due)
+        each = priors * (self.runs // len(priors))
+        least_noise = noise_variance.new_tensor([LEAST_NOISE * prior.scale for prior in each])
+        worth = np.maximum(data.counts, _sharpness(data, noise_variance, least_noise))
+        if (worth[data.counts > 0] < _NEGLIGIBLE).any():
+            data = data.faded(worth >= _NEGLIGIBLE).merged()
+        dtype = _safe_dtype(dtype or self.dtype, data, noise_variance, least_noise)
+        factors = self._factors.with_room(data.size, self.num_arms, dtype)
+        gram = torch.stack(
+            [p.gram(data.arms[run], data.amounts[run]) for run, p in enumerate(each)]
+        )
+        cholesky = factorise(gram, data.noise(noise_variance, least_noise))
+
+        self._priors, self._data, self._factors, self._process = priors, data, factors, None
+        self._refit_due, self._pending = refit_due, 1.0
+        self._noise_variance.copy_(noise_variance)
+        self._least_noise.copy_(least_noise)
+        factors.fill(cholesky, priors, data, self._mean, self._variance)
+
+
+def _sharpness(data: Observations, noise_variance: Tensor, least_noise: Tensor) -> np.ndarray:
+    """A bound on each row's prior variance over its noise, [runs, n]."""
+    ratio = (least_noise / LEAST_NOISE / torch.maximum(noise_variance, least_noise)).cpu().numpy()
+    return ratio[:, None] * data.counts * np.square(np.abs(data.amounts).sum(2))
+
+
+def _safe_dtype(
+    wanted: torch.dtype, data: Observations, noise_variance: Tensor, least_noise: Tensor
+) -> torch.dtype:
+    is_safe = (
+        wanted == torch.float32
+        and all(fits_float32((least / LEAST_NOISE) ** 0.5) for least in least_noise.tolist())
+        and _sharpness(data, noise_variance, least_noise).max(initial=0) <= _SHARPEST_IN_FLOAT32
+    )
+    return wanted if is_safe else torch.float64
