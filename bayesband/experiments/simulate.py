@@ -79,10 +79,10 @@ def simulate(
     if checkpoint is not None:
         counts = {"rounds": rounds, "runs": runs, "seed": seed, "records": records}
         others = {"first_run": own.start, "share_size": share_size, "device": device.type}
-        others["dtype"] = " ".join(name_of(dtype or it._state.dtype) for it in named.values())
+        types = {"dtype": [name_of(dtype or it._state.dtype) for it in named.values()]}
         names = {"the problem": digest, "the policies' names or order": fingerprint(list(named))}
         each = {f"the policy in place {i}": it for i, it in enumerate(digests.values(), 1)}
-        study.keep_in(checkpoint, {**counts, **others, **names, **each})
+        study.keep_in(checkpoint, {**counts, **others, **names, **types, **each})
     study.play(executor, progress)
     return Results(
         torch.tensor(recorded, device=CPU),

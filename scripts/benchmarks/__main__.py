@@ -15,6 +15,7 @@ from benchmarks import (
     influence,
     linear,
     oracles,
+    precision,
     refitted,
     studies,
 )
@@ -33,6 +34,7 @@ GROUPS = {
     "studies": studies.rows,
     "adaptive": adaptive.episodes,
     "replay": adaptive.replays,
+    "float32": precision.rows,
     "cuda": gpu.rows,
 }
 

@@ -15,8 +15,8 @@ _POOL = np.random.default_rng(0).random((10_000, 6))
 _TRUTH = np.sin(5 * _POOL).sum(1) / 2
 
 
-def _steps_from_480_points(make, kernel):
-    start = make(_POOL, kernel, 0.1, seed=0)
+def steps_from_480_points(make, kernel, dtype=torch.float64):
+    start = make(_POOL, kernel, 0.1, seed=0).to(dtype)
     start.tell(np.arange(480)[:, None], _TRUTH[:480, None])
     start.ask()
     state = {}
@@ -55,11 +55,11 @@ def on_a_pool():
     for name, (kernel, twin) in kernels.items():
         kernel.double().lengthscale = 0.5
         size = f"{name}, pool of 10,000 in 6-d, n=480 to 520"
-        ours = _steps_from_480_points(bb.algorithms.gp_ucb, kernel)
+        ours = steps_from_480_points(bb.algorithms.gp_ucb, kernel)
         yield Row(
             f"GP-UCB step, {size}", ours, Work(partial(_refitted_ucb, twin)), "scikit-learn", 50
         )
-        ours = _steps_from_480_points(bb.algorithms.gp_ts, kernel)
+        ours = steps_from_480_points(bb.algorithms.gp_ts, kernel)
         yield Row(
             f"GP Thompson step, {size}", ours, Work(partial(_matheron_step, kernel)), "BoTorch", 10
         )

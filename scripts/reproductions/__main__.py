@@ -2,7 +2,16 @@
 
 import argparse
 
-from reproductions import adaptive, clicks, defaults, influence, optimization, paths, priors
+from reproductions import (
+    adaptive,
+    clicks,
+    defaults,
+    influence,
+    optimization,
+    paths,
+    precision,
+    priors,
+)
 
 EXPERIMENTS = {
     "cascade": clicks.cascade,
@@ -20,6 +29,7 @@ EXPERIMENTS = {
     "default-published": defaults.published,
     "default-untuned": defaults.untuned,
     "learned-priors": priors.learned,
+    "float32": precision.errors,
     "functions": optimization.functions,
     "tables": optimization.tables,
 }
