@@ -42,6 +42,8 @@ class Played(NamedTuple):
 
     arms: Tensor
     amounts: Tensor
+    rows: Tensor | None = None
+    """In a context: the features [runs, N M, d] of the M arms about which the outcome tells."""
 
     @classmethod
     def of(cls, program: Program, action: Tensor, arms: Tensor) -> Played:
@@ -123,7 +125,7 @@ class Total(Feedback):
         return 1
 
     def plan_outcome(self, program: Program, played: Played, values: Tensor) -> Tensor:
-        return program.map(_add_up, 1, *played, values)
+        return program.map(_add_up, 1, played.arms, played.amounts, values)
 
 
 class FullInformation(Feedback):

@@ -18,6 +18,7 @@ from bayesband.backend.arrays import (
     as_indices,
     as_numbers,
     owned,
+    padded,
 )
 from bayesband.backend.intake import Intake, Range, as_rounds
 from bayesband.backend.program import Frozen, Plans, Port, Program
@@ -53,6 +54,7 @@ class Learner(Frozen, ABC):
         self.oracle = oracle
         self.feedback = feedback
         self.outcome_range = outcome_range
+        self._arms_known = state.num_arms
         self._outcome_width = feedback.outcome_width(state.num_arms)
         self._t = allocate((state.runs,), state.device, fill=1.0)
         self._memory = allocate((state.runs, memory_size), state.device)
@@ -75,19 +77,26 @@ class Learner(Frozen, ABC):
     def plans(self) -> Plans:
         return self._state.plans
 
-    def ask(self, available: ArrayLike | None = None) -> Tensor:
+    @property
+    def state(self) -> BatchedState:
+        return self._state
+
+    @property
+    def stream(self) -> Stream:
+        return self._stream
+
+    def ask(self, available: ArrayLike | None = None) -> Any:
         """The action to take now, among the arms that the mask `available` [..., L] allows.
 
         It comes as the oracle gives it. Only the randomness advances.
         """
         state, masked = self._state, available is not None
-        if masked:
-            available = self.oracle.as_available(available, (*state.batch_shape, state.num_arms))
-        plans = state.plans
-        with plans.lock:
-            program, mask, action, rewind = plans.get((self, masked), self._build_ask, masked)
+        with state.plans.lock:
+            program, mask, action, rewind = state.plans.get((self, masked), self._build_ask, masked)
             if masked:
-                mask.write(available)
+                mask.write(
+                    self.oracle.as_available(available, (*state.batch_shape, state.num_arms))
+                )
             try:
                 program.run()
             except Exception:
@@ -101,12 +110,12 @@ class Learner(Frozen, ABC):
         `action` is [..., K], with -1 as padding, and need not come from `ask`. `outcome` is what
         the feedback part describes. If this raises, nothing has changed.
         """
-        actions, outcomes = self._as_rounds(action, outcome)
-        shape, plans = actions.shape, self._state.plans
-        if shape[1]:
-            with plans.lock:
+        plans = self._state.plans
+        with plans.lock:
+            actions, outcomes = self._as_rounds(action, outcome)
+            if (shape := actions.shape)[1]:
                 size = actions.size + outcomes.size
-                plans.get((self, shape), self._build_tell, shape, size=size)(actions, outcomes)
+                plans.get((self, shape), self.build_tell, shape, size=size)(actions, outcomes)
 
     def to(
         self,
@@ -120,17 +129,34 @@ class Learner(Frozen, ABC):
     def save(self, path: PathLike) -> None:
         """Write everything, the random stream included, to one file that `load` opens."""
         with self.plans.lock:
+            self._follow_state()
             save(self, path)
 
     def replicate(self, runs: int, device: torch.device, seed: int) -> Self:
         """An independent copy with the batch shape (runs,) and a new stream for each run."""
         twin = copy.copy(self)
         with self.plans.lock:
+            self._follow_state()
             rows = self._state.rows_for(runs, seed)
             twin._state = self._state.select(rows).replicate(runs, device)
             twin._t, twin._memory = (owned(x[rows], device, runs) for x in (self._t, self._memory))
         twin._stream = Stream(seed, runs, device)
         return twin
+
+    def viewing(self, program: Program, view: BatchedState, own_stream: bool = False) -> Self:
+        """A copy that decides from `view`, a view of the state for all the program's runs."""
+        self._follow_state()
+        twin = copy.copy(self)
+        twin._state = view
+        if own_stream:
+            twin._stream = Stream(0, program.runs, program.device)
+            twin._t, twin._memory = program.buffer(), program.buffer(self._memory.shape[1])
+            program.dense(lambda: (twin._t.copy_(self._t), twin._memory.copy_(self._memory)))
+        return twin
+
+    def planned_ask(self, masked: bool) -> tuple[Program, Port, Port, Callable[[], object]]:
+        """The program of `ask`, its mask and action, and what rewinds its stream."""
+        return self.plans.get((self, masked), self._build_ask, masked)
 
     @abstractmethod
     def plan_ask(self, program: Program, available: Tensor) -> Tensor:
@@ -147,11 +173,11 @@ class Learner(Frozen, ABC):
     def _as_rounds(self, action: ArrayLike, outcome: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """[runs, N, K] and [runs, N, M], with matching shapes."""
         state, width = self._state, self._outcome_width
-        if self.oracle.fractional:
-            action = self.oracle.as_action(action, state.num_arms)
-        else:
-            action = as_indices(action, "action")
-        given = outcome = as_numbers(outcome, "outcome")
+        try:
+            action, given = self._as_arrays(action, outcome)
+        except ValueError:
+            action, given = self._as_ragged_log(action, outcome)
+        outcome = given
         if width == 1 and outcome.ndim < action.ndim:
             outcome = outcome[..., None]
         actions = as_rounds(action, state.batch_shape, "action")
@@ -169,6 +195,24 @@ class Learner(Frozen, ABC):
             outcomes = outcomes if width else np.pad(outcomes, padding)
         return actions, outcomes
 
+    def _as_arrays(self, action: ArrayLike, outcome: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        if self.oracle.fractional:
+            return self.oracle.as_action(action, self.num_arms), as_numbers(outcome, "outcome")
+        return as_indices(action, "action"), as_numbers(outcome, "outcome")
+
+    def _as_ragged_log(
+        self, action: ArrayLike, outcome: ArrayLike
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Rounds of different lengths. A missing outcome becomes NaN, which is refused later."""
+        if self.oracle.fractional:
+            return self._as_arrays(action, outcome)
+        outcome = outcome if self._outcome_width else padded(outcome, np.nan)
+        arms, values = self._as_arrays(padded(action, -1), outcome)
+        is_paired = arms.shape == values.shape and not self._outcome_width
+        if is_paired and (stray := (arms == -1) & ~np.isnan(values)).any():
+            raise ValueError(f"round {np.argwhere(stray)[0, 0]} has more outcomes than arms")
+        return arms, values
+
     def _saved_arguments(self) -> dict[str, Any]:
         return {"seed": 0}  # the stream's position is part of the state
 
@@ -177,7 +221,12 @@ class Learner(Frozen, ABC):
         self.plans.clear()
 
     def _follow_state(self) -> None:
-        """The state can be moved on its own, which drops all plans and so leads here."""
+        """The state can be moved or grown on its own, which drops all plans and so leads here."""
+        if self.num_arms != self._arms_known:
+            raise ValueError(
+                f"the posterior now has {self.num_arms} arms, but its policy has "
+                f"{self._arms_known}; add arms through the policy's add_arms"
+            )
         self._t, self._memory = self._t.to(self.device), self._memory.to(self.device)
         self._stream.counters = self._stream.counters.to(self.device)
 
@@ -192,9 +241,11 @@ class Learner(Frozen, ABC):
         mask = available.view(*batch_shape, available.shape[1])
         return program, Port(mask), Port(action.view(*batch_shape, -1)), rewind
 
-    def _build_tell(self, shape: tuple[int, ...]) -> Intake:
+    def build_tell(self, shape: tuple[int, ...], rows: Tensor | None = None) -> Intake:
+        """What takes in actions of this `shape`. `rows` is as in `Played`."""
+
         def plan(program: Program, action: Tensor, arms: Tensor, outcome: Tensor) -> None:
-            self.plan_tell(program, Played.of(program, action, arms), outcome)
+            self.plan_tell(program, Played.of(program, action, arms)._replace(rows=rows), outcome)
 
         self._follow_state()
         plan_arms = self.oracle.plan_arms if self.oracle.fractional else None

@@ -150,6 +150,17 @@ SCENARIOS = {
     ),
     "influence": played(problems.Influence(TANGLE, CHANCES, 2, epsilon=0.6), bb.default_policy),
     "coverage": played(problems.Coverage(TANGLE, CHANCES, 2), bb.default_policy),
+    "contexts": played(problems.Contextual(MEANS[:3], TOP, 5), bb.default_policy, rounds=4),
+    "logistic contexts": played(
+        problems.Contextual(MEANS[:3], TOP, uniform(2, 5, 3), None), bb.default_policy, rounds=4
+    ),
+    "drift": played(problems.Drifting(uniform(2, 5), TOP, 3), bb.default_policy),
+    "real drift": played(problems.Drifting(uniform(2, 5), TOP, 3, noise_std=1), bb.default_policy),
+    "linear drift": played(
+        problems.Drifting(uniform(2, 5), TOP, 3, features=FEATURES), bb.default_policy, rounds=4
+    ),
+    "many users": lambda device: [on_linear(bb.UCB(1.0)).to(device).ask(context=uniform(3, 3))],
+    "BayesianLogistic": queried(lambda: bb.BayesianLogistic(FEATURES)),
     "logged": lambda device: [bb.replay(on_beta(bb.Thompson(), BEST_ONE), LOG, device=device).rows],
     "live": asked(lambda: on_beta(bb.ExpectedImprovement()), [0, 1]),
     "BetaBernoulli": queried(lambda: bb.BetaBernoulli(4)),

@@ -17,6 +17,7 @@ FLOORS = [
     ["posteriors", "oracles", "feedback", "features"],
     ["acquisition"],
     ["learner"],
+    ["live"],
     ["policy", "adversarial", "adaptive"],
     ["algorithms", "problems", "readers"],
     ["experiments", "optimization", "loading"],

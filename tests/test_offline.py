@@ -103,7 +103,7 @@ def test_host_steps_and_empty_actions(rng):
 def test_items_may_be_labels(rng):
     log, policy, labels = uniform_log(rng, 300), thompson(), ("e", "d", "c", "b", "a")
     expected = bb.replay(policy, log).rows.tolist()
-    vars(policy)["labels"] = labels
+    policy = bb.Policy(policy.posterior, policy.acquisition, policy.oracle, labels=labels)
     named = pd.DataFrame({"Item ID": np.array(labels)[log.item], "click": log.reward > 0})
     assert bb.replay(policy, named).rows.tolist() == expected
     with pytest.raises(ValueError, match="not among the policy's labels"):

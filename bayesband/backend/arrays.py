@@ -129,6 +129,25 @@ def as_numbers(values: ArrayLike, name: str) -> np.ndarray:
     return array
 
 
+def padded(rows: Any, fill: float) -> Any:
+    """A list of lists or arrays of different lengths as one array; anything else as it is."""
+    if (
+        not isinstance(rows, list | tuple)
+        or not rows
+        or not all(hasattr(r, "__len__") for r in rows)
+    ):
+        return rows
+    rows = [as_numbers(row, "each row") for row in rows]
+    if any(row.ndim == 0 or row.shape[:-1] != rows[0].shape[:-1] for row in rows):
+        return rows
+    lengths = np.array([row.shape[-1] for row in rows])
+    check_size(shape := (len(rows), *rows[0].shape[:-1], int(lengths.max())), CPU)
+    out = np.full(shape, fill, np.result_type(fill, *{row.dtype for row in rows if row.size}, int))
+    for own, row in zip(out, rows, strict=True):
+        own[..., : row.shape[-1]] = row
+    return out
+
+
 def describe_range(low: float, high: float) -> str:
     if low > -LARGEST and high < LARGEST:
         return f"in [{low:g}, {high:g}]"

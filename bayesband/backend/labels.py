@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Set
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import as_mask
+from bayesband.backend.arrays import as_numbers, padded
 
 
 def as_label(value: Any) -> Hashable:
@@ -62,46 +62,49 @@ class Labels:
             return np.array([-1 if self._pads(one) else self.index(one) for one in labels])
         if all(isinstance(row, tuple) for row in labels) and tuple in map(type, self.names):
             return np.array([self.index(one) for one in labels])
-        rows = [self.indices(row) for row in labels]
-        if len({row.shape[:-1] for row in rows}) > 1:
-            raise ValueError("the lists of labels must all be nested equally deep")
-        out = np.full((len(rows), *rows[0].shape[:-1], max(row.shape[-1] for row in rows)), -1)
-        for own, row in zip(out, rows, strict=True):
-            own[..., : row.shape[-1]] = row
-        return out
+        return padded([self.indices(row) for row in labels], -1)
 
     def named(self, indices: Tensor) -> Any:
         """The labels of `indices` [..., K]."""
         if self.are_numbers:
             return torch.from_numpy(self._numbers[indices.numpy(force=True)]).to(indices.device)
+        return self.listed(indices)
+
+    def listed(self, indices: Tensor) -> list[Any]:
+        """The labels of `indices` [..., K] as nested lists, without the padding."""
         if indices.dim() > 1:
-            return [self.named(row) for row in indices.cpu()]
+            return [self.listed(row) for row in indices.cpu()]
         return [self.names[index] for index in indices.tolist() if index >= 0]
 
     def in_order(self, values: Any, name: str) -> Any:
-        """A dict or Series by label as a list in the labels' order; anything else as it is."""
-        if not (isinstance(values, Mapping) or hasattr(values, "iloc")) or hasattr(
-            values, "columns"
-        ):
+        """A dict, Series or DataFrame by label, in the labels' order; anything else as it is."""
+        if hasattr(values, "columns"):
+            has_labels = len(values) == len(self.names) and set(values.index) == self._places.keys()
+            return (
+                values.iloc[np.argsort(self.indices(list(values.index)))] if has_labels else values
+            )
+        if not (isinstance(values, Mapping) or hasattr(values, "iloc")):
             return values
         by_label = dict(values.items())
-        is_unindexed = hasattr(values, "iloc") and list(by_label) == list(range(len(self.names)))
-        if is_unindexed and by_label.keys() != self._places.keys():
+        # A column cut from a larger table has row numbers, not labels.
+        is_by_position = hasattr(values, "iloc") and values.index.dtype.kind == "i"
+        if is_by_position and by_label.keys() != self._places.keys():
             return values
         self.indices(list(by_label))
         if absent := [label for label in self.names if label not in by_label]:
             raise KeyError(f"{name} has no entry for {absent[0]!r}")
         return [by_label[label] for label in self.names]
 
-    def mask(self, chosen: Any, name: str, batch_shape: tuple[int, ...]) -> np.ndarray:
-        """Booleans [*batch_shape, L], from such a mask or from the labels that it would allow."""
-        shape, chosen = (*batch_shape, len(self.names)), self.in_order(chosen, name)
-        if isinstance(chosen, Set) or not self._is_mask(chosen):
-            indices = self.indices(chosen)
-            chosen = np.zeros((*indices.shape[:-1], len(self.names) + 1), bool)
-            np.put_along_axis(chosen, indices, True, -1)
-            chosen = chosen[..., :-1]
-        return as_mask(chosen, name, shape)
+    def mask(self, chosen: Any, name: str) -> np.ndarray:
+        """Booleans [..., L], from such a mask or from the labels that it would allow."""
+        is_listing = hasattr(chosen, "iloc") and chosen.ndim == 1 and not self._is_mask(chosen)
+        chosen = chosen if is_listing else self.in_order(chosen, name)
+        if self._is_mask(chosen):
+            return as_numbers(chosen, name)
+        indices = self.indices(chosen)
+        mask = np.zeros((*indices.shape[:-1], len(self.names) + 1), bool)
+        np.put_along_axis(mask, indices, True, -1)
+        return mask[..., :-1]
 
     def _is_mask(self, values: Any) -> bool:
         try:

@@ -7,7 +7,8 @@ need no shared state. `mix` is the SplitMix64 finaliser.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -120,6 +121,32 @@ class Stream(Savable):
         noted = program.buffer(dtype=torch.int64)
         program.launch(_copy, self.counters, noted)
         return partial(self.counters.copy_, noted)
+
+    def take_starts(self, count: int) -> np.ndarray:
+        """Advance the first run by one use, which starts `count` new streams."""
+        counter = self.counters[:1].cpu().numpy().view(np.uint64)
+        starts = mix(mix(counter) + np.arange(count, dtype=np.uint64) * _LANE_STRIDE)
+        self.counters[:1] = torch.from_numpy((counter + _WORD_STRIDE).view(np.int64))
+        return starts.view(np.int64)
+
+    @contextmanager
+    def rewound_on_error(self) -> Iterator[None]:
+        noted = self.counters.clone()
+        try:
+            yield
+        except BaseException:
+            self.counters.copy_(noted)
+            raise
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Draws in here come from another stream, and leave this one where it is."""
+        noted = self.counters.clone()
+        try:
+            self.counters.bitwise_not_()
+            yield
+        finally:
+            self.counters.copy_(noted)
 
     def restart(self, generator: torch.Generator | None) -> None:
         """Start again from a caller's generator, which advances, or from the system's entropy."""

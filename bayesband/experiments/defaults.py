@@ -21,10 +21,15 @@ from bayesband.posteriors.base import Posterior
 from bayesband.posteriors.beta_bernoulli import BetaBernoulli
 from bayesband.posteriors.gp.posterior import GaussianProcess
 from bayesband.posteriors.linear import BayesianLinear
+from bayesband.posteriors.logistic import BayesianLogistic
 from bayesband.posteriors.normal_gamma import NormalGamma
 from bayesband.problems.adaptive import Adaptive
 from bayesband.problems.adversarial import Adversarial
 from bayesband.problems.base import Problem, as_problem
+from bayesband.problems.changing import Contextual, Drifting
+
+_HALF_LIFE_IN_PERIODS = 0.25
+_SPREAD_OF_LOG_ODDS = 2.0
 
 
 def default_policy(problem: Problem, *, seed: int | None = None) -> Learner:
@@ -35,17 +40,18 @@ def default_policy(problem: Problem, *, seed: int | None = None) -> Learner:
     """
     oracle = as_problem(problem).oracle
     if isinstance(problem, Adaptive):
-        parts = _posterior(problem), GuardedThompson(), problem.gain
-        return AdaptiveSubmodular(*parts, problem.k, seed=seed)
+        return AdaptiveSubmodular(
+            _posterior(problem), GuardedThompson(), problem.gain, problem.k, seed=seed
+        )
     if isinstance(problem, Adversarial):
         if not isinstance(oracle, ShortestPath):
             raise ValueError("against an adversary there is a default only for ShortestPath")
         return AdversarialPath(oracle.graph, oracle.source, oracle.target, seed=seed)
     is_search = isinstance(problem.prior, GaussianProcess) and not oracle.combines(problem.num_arms)
     rule = ExpectedImprovement() if is_search and problem.weights is None else GuardedThompson()
-    return Policy(
-        _posterior(problem), rule, oracle, problem.feedback, weights=problem.weights, seed=seed
-    )
+    half_life = problem.period * _HALF_LIFE_IN_PERIODS if isinstance(problem, Drifting) else None
+    parts = _posterior(problem), rule, oracle
+    return Policy(*parts, problem.feedback, weights=problem.weights, half_life=half_life, seed=seed)
 
 
 def _posterior(problem: Problem) -> Posterior:
@@ -53,6 +59,10 @@ def _posterior(problem: Problem) -> Posterior:
     if problem.prior is not None:
         return copy.deepcopy(problem.prior)
     if problem.features is not None:
+        has_log_odds = isinstance(problem, Contextual) and problem.noise_std is None
+        if has_log_odds and not isinstance(problem.feedback, Total):
+            norm = float(problem.features.square().sum(-1).mean().sqrt()) or 1.0
+            return BayesianLogistic(problem.features, _SPREAD_OF_LOG_ODDS / norm)
         return BayesianLinear(problem.features)
     if isinstance(problem.oracle, NodeOracle):
         # Under one prior for all edges a dense graph seems to ignite from anywhere. The seeds then

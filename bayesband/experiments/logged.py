@@ -40,7 +40,7 @@ def as_logged(log: Any, policy: Policy) -> Logged:
     for role, column in columns.items():
         if column.isna().any():
             raise ValueError(f"row {log.index[column.isna().argmax()]} of the log has no {role}")
-    size, labels = policy.num_arms, getattr(policy, "labels", None)
+    size, labels = policy.num_arms, policy.labels
     most = policy.oracle.most_arms(size)
     items = pd.RangeIndex(size) if labels is None else pd.Index(labels, tupleize_cols=False)
     arms = items.get_indexer(columns["item"]).astype(np.int64)

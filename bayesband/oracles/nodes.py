@@ -67,7 +67,9 @@ class NodeOracle(Oracle):
         return self.graph.num_nodes
 
     def as_available(self, available: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
-        return self.graph.labels.mask(available, "available", shape[:-1])
+        return super().as_available(
+            self.graph.labels.mask(available, "available"), (*shape[:-1], self.graph.num_nodes)
+        )
 
     def as_action(self, action: Iterable[Any], num_arms: int) -> np.ndarray:
         return self.graph.labels.indices(action)

@@ -15,6 +15,8 @@ from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
 from bayesband.oracles.base import NOTHING_AVAILABLE, Oracle, is_available
 
+_BLOCK, _SCANNED_ONE_BY_ONE = 32, 32
+
 
 @routine
 def _top_k(
@@ -29,12 +31,23 @@ def _top_k(
 ) -> None:
     keys, arms, k = heap[0][run], heap[1][run], action.shape[1]
     size, to_beat = 0, -math.inf
-    for arm in range(scores.shape[1]):
-        score = sign * scores[run, arm]
-        if score > to_beat and is_available(available, run, arm):
-            size = heap_keep_greatest(keys, arms, size, k, score, arm)
-            if size == k:
-                to_beat = keys[0]
+    own, arm = scores[run], 0
+    while arm < len(own):
+        # Late in a long list hardly any arm is good enough, and a block is ruled out at once.
+        while arm >= _SCANNED_ONE_BY_ONE * k and arm + _BLOCK <= len(own):
+            block, better = own[arm : arm + _BLOCK], 0
+            for place in range(_BLOCK):
+                better += sign * block[place] > to_beat
+            if better:
+                break
+            arm += _BLOCK
+        for candidate in range(np.uint64(arm), np.uint64(min(arm + _BLOCK, len(own)))):
+            score = sign * own[candidate]
+            if score > to_beat and is_available(available, run, candidate):
+                size = heap_keep_greatest(keys, arms, size, k, score, candidate)
+                if size == k:
+                    to_beat = keys[0]
+        arm += _BLOCK
     for rank in range(size, k):
         action[run, positions[rank]] = -1
     for rank in range(size - 1, -1, -1):

@@ -43,6 +43,10 @@ def product(
 
     `has_offset` says that the last feature is 1 for every arm.
     """
+    is_by_arm = vectors.shape[1] == 1 and len(features) == len(out) and features.stride(1) == 1
+    if is_by_arm and features.dtype == out.dtype:
+        # A caller's tables hold a row for each arm, which is read half again as fast this way.
+        return partial(torch.bmm, features.mT, vectors.mT, out=out.view(len(out), -1, 1))
     if len(features) == 1:
         vectors, features, out = vectors.flatten(0, 1), features[0], out.flatten(0, 1)
     if features.dtype == out.dtype:

@@ -114,14 +114,6 @@ def observe(
 
 
 @routine
-def add_square(x: Array, weight: float, gram: Array) -> None:
-    for i in range(gram.shape[0]):
-        entry = weight * x[i]
-        for j in range(gram.shape[0]):
-            gram[i, j] += entry * x[j]
-
-
-@routine
 def accumulate(
     run: int,
     sums: tuple[Array, ...],
@@ -145,7 +137,10 @@ def accumulate(
             x[size] = values[run, slot] - origins[run] * x[size - 1]
             weights[run], told[run] = weights[run] + weight, told[run] + 1.0
             in_context[run] += design[1].shape[1] > 0
-            add_square(x, weight, gram[run])
+            for i in range(size + 1):
+                entry = weight * x[i]
+                for j in range(size + 1):
+                    gram[run, i, j] += entry * x[j]
 
 
 @routine

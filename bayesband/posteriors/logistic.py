@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,13 +19,16 @@ from bayesband.backend.special import vector_exp
 from bayesband.backend.streams import Stream
 from bayesband.posteriors.coefficients import CoefficientPosterior, as_features
 from bayesband.posteriors.gaussian import plan_normal_quantile
-from bayesband.posteriors.kalman import absorb, add_square, gain_row, project, sum_features
+from bayesband.posteriors.kalman import absorb, gain_row, project, sum_features
 from bayesband.posteriors.scales import REFIT_GROWTH
 
 # The trapezoid rule over +-6 standard deviations. Its error falls exponentially with the step, in
 # standard deviations and in log-odds.
 _REACH, _LONGEST_STEP, _STEP_IN_LOG_ODDS, _MOST_STEPS = 6.0, 0.75, 0.9, 400
 _LEAST_CURVATURE = 1e-12
+# Outcomes in contexts are kept for refits until there are this many. A quarter more fit in, so that
+# any update of up to that size finds room.
+_MOST_KEPT, _SPARE = 2048, 512
 _MOST_NEWTON_STEPS, _MOST_HALVINGS = 100, 40
 
 
@@ -58,7 +62,7 @@ def _observe(
     gains: Array,
 ) -> None:
     """An outcome is taken as the Gaussian one with its slope and curvature at the new mode."""
-    coefficients, factors, trials, successes, gram, told = state
+    coefficients, factors, trials, successes, told = state
     theta, factor, x, f = coefficients[run], factors[run], scratch[run, 0], scratch[run, 1]
     arms, _, values, _ = sums
     for slot in range(values.shape[1]):
@@ -69,15 +73,31 @@ def _observe(
         mean, variance = project(x, theta, factor, f)
         z = _mode(mean, weight * variance, values[run, slot])
         chance = _sigmoid(z)
-        curvature = max(chance * (1.0 - chance), _LEAST_CURVATURE)
-        x[theta.shape[0]] = target = z + (values[run, slot] - chance) / curvature
-        absorb(theta, factor, f, target - mean, variance, 1.0 / (weight * curvature), gain)
-        if design[1].shape[1]:
-            add_square(x, weight * curvature, gram[run])
-        else:
+        curvature = max(weight * chance * (1.0 - chance), _LEAST_CURVATURE)
+        target = z + weight * (values[run, slot] - chance) / curvature
+        absorb(theta, factor, f, target - mean, variance, 1.0 / curvature, gain)
+        told[run] += 1.0
+        if design[1].shape[1] == 0:
             trials[run, arms[run, slot, 0]] += weight
             successes[run, arms[run, slot, 0]] += weight * values[run, slot]
-            told[run] += 1.0
+
+
+@routine
+def _keep(
+    run: int,
+    sums: tuple[Array, ...],
+    design: tuple[Array, ...],
+    kept: tuple[Array, ...],
+    due: Array,
+) -> None:
+    rows, weights, filled = kept
+    for slot in range(sums[2].shape[1]):
+        row = rows[run, filled[run]]
+        weights[run, filled[run]] = sum_features(run, slot, sums, design, row)
+        row[len(row) - 1] = sums[2][run, slot]
+        filled[run] += weights[run, filled[run]] > 0.0
+    if filled[run] > _MOST_KEPT:
+        due[run] = 0.0
 
 
 @routine
@@ -107,14 +127,16 @@ class BayesianLogistic(CoefficientPosterior):
     """Arm e has the chance sigmoid(features[e] . theta), with theta ~ N(0, prior_std^2 I).
 
     `features` is [..., L, d]; add a constant column for an intercept. Outcomes are in [0, 1]. The
-    belief about theta is a Laplace approximation, updated online. Each time that the data have
-    grown by a fifth it is found anew from all of them, but for those told in a context.
+    belief about theta is a Laplace approximation, updated online, and found anew from all the data
+    each time that they have grown by a fifth. Of outcomes in contexts, the latest thousand or two
+    are kept for that, and older ones stay as the Gaussian that they then amounted to.
     """
 
     outcome_range = UNIT
     _refits = True
     _per_arm = (*CoefficientPosterior._per_arm, "_trials", "_successes")
-    _per_run = (*CoefficientPosterior._belief, *_per_arm, "_gram", "_told", "_refit_due")
+    _for_refits = ("_gram", "_rows", "_weights", "_filled", "_told", "_refit_due")
+    _per_run = (*CoefficientPosterior._belief, *_per_arm, *_for_refits)
 
     def __init__(self, features: ArrayLike, prior_std: float = 1.0) -> None:
         device, features = device_of(features), as_features(features)
@@ -122,7 +144,11 @@ class BayesianLogistic(CoefficientPosterior):
         self._given_prior = as_scale(prior_std, "prior_std") ** 2
         self._start(features, False, self._given_prior)
         self._trials, self._successes = (torch.zeros_like(self._counts) for _ in range(2))
-        self._gram = allocate((self.runs, self.num_features + 1, self.num_features + 1), device)
+        # Each has an outcome, or for the Gaussian its precision times its mean, as a last column.
+        self._gram = allocate((self.runs, self.num_features, self.num_features + 1), device)
+        self._rows = allocate((self.runs, _MOST_KEPT + _SPARE, self.num_features + 1), device)
+        self._weights = allocate(self._rows.shape[:2], device)
+        self._filled = allocate((self.runs,), device, torch.int64)
         self._told = allocate((self.runs,), device)
         self._refit_due = allocate((self.runs,), device, fill=2.0)
 
@@ -154,27 +180,67 @@ class BayesianLogistic(CoefficientPosterior):
     def _plan_observing(
         self, program: Program, sums: Any, design: Any, scratch: Tensor, gains: Tensor
     ) -> None:
-        state = self._theta, self._factor, *self._statistics(), self._told
+        state = self._theta, self._factor, self._trials, self._successes, self._told
+        (arms, _, values, weights), rows = sums, design[1]
+        if rows.shape[1] > _SPARE:
+            program.host(partial(self._take_log, arms, rows, values, weights))
+            return
         program.launch(_observe, sums, design, state, scratch, gains)
+        if rows.shape[1]:
+            kept = self._rows, self._weights, self._filled
+            program.launch(_keep, sums, design, kept, self._refit_due)
 
     def _statistics(self) -> tuple[Tensor, ...]:
-        return self._trials, self._successes, self._gram
+        return self._trials, self._successes, self._gram, self._weights
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        if not 0 <= self._filled.min() <= self._filled.max() <= _MOST_KEPT:
+            raise ValueError("the number of kept outcomes is out of range")
 
     def _saved_arguments(self) -> dict[str, Any]:
         return super()._saved_arguments() | {"prior_std": root_of(self._given_prior)}
 
+    def _take_log(self, arms: Tensor, rows: Tensor, values: Tensor, weights: Tensor) -> None:
+        """Too many to keep, so they are fitted as a whole while they are at hand."""
+        for run, counted in enumerate((arms[:, :, 0] >= 0) * (weights if len(weights) else 1.0)):
+            new = torch.cat([rows[run], values[run, :, None]], 1)[counted > 0]
+            self._told[run] += len(new)
+            self._fit(run, new, counted[counted > 0].double())
+        self._drop_variances()
+
     def _refit(self, runs: Tensor) -> None:
-        d = self.num_features
         for run in runs.tolist():
-            seen = self._trials[run].nonzero()[:, 0]
-            features = self._features[run % len(self._features)][:, seen].double()
-            precision = self._gram[run, :d, :d].clone()
-            precision.diagonal().add_(1 / self._given_prior)
-            shift = self._gram[run, :d, d] + features @ self._successes[run, seen]
-            fit = _laplace(features, self._trials[run, seen], precision, shift, self._theta[run])
-            if fit is not None:
-                self._theta[run], self._factor[run] = fit
-        self._refit_due[runs] = self._told[runs] * REFIT_GROWTH
+            self._fit(run, self._rows[run, :0], self._weights[run, :0])
+
+    def _fit(self, run: int, new_rows: Tensor, new_weights: Tensor) -> None:
+        filled, seen, gram = (
+            int(self._filled[run]),
+            self._trials[run].nonzero()[:, 0],
+            self._gram[run],
+        )
+        rows = torch.cat([self._rows[run, :filled], new_rows])
+        weights = torch.cat([self._weights[run, :filled], new_weights])
+        own = self._features[run % len(self._features)][:, seen]
+        features, trials = (
+            torch.cat([own, rows.T[:-1]], 1),
+            torch.cat([self._trials[run, seen], weights]),
+        )
+        successes = torch.cat([self._successes[run, seen], weights * rows[:, -1]])
+        precision = gram[:, :-1].clone()
+        precision.diagonal().add_(1 / self._given_prior)
+        shift = gram[:, -1] + features @ successes
+        if fit := _laplace(features, trials, precision, shift, self._theta[run]):
+            self._theta[run], self._factor[run] = fit
+        old = len(rows) - _MOST_KEPT // 2 if len(rows) > _MOST_KEPT else 0
+        x, log_odds = rows[:old, :-1], rows[:old, :-1] @ self._theta[run]
+        curvatures = weights[:old] * log_odds.sigmoid() * (-log_odds).sigmoid()
+        slopes = weights[:old] * (rows[:old, -1] - log_odds.sigmoid())
+        gram[:, :-1] += (x.T * curvatures) @ x
+        gram[:, -1] += x.T @ (curvatures * log_odds + slopes)
+        self._filled[run] = left = len(rows) - old
+        self._rows[run, :left], self._weights[run, :left] = rows[old:], weights[old:]
+        self._refit_due[run] = max(float(self._told[run]) * REFIT_GROWTH, 2.0)
 
 
 def _laplace(

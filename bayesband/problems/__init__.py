@@ -3,6 +3,7 @@
 from bayesband.problems.adaptive import Adaptive, AdaptiveCoverage
 from bayesband.problems.adversarial import Adversarial
 from bayesband.problems.base import Problem
+from bayesband.problems.changing import Contextual, Drifting
 from bayesband.problems.fixed_means import Bernoulli, Gaussian, Sampled, Uniform
 from bayesband.problems.instances import (
     disjoint_actions,
@@ -28,7 +29,9 @@ __all__ = [
     "AdaptiveCoverage",
     "Adversarial",
     "Bernoulli",
+    "Contextual",
     "Coverage",
+    "Drifting",
     "Gaussian",
     "Influence",
     "Problem",

@@ -24,7 +24,7 @@ _ROUNDING = 1e-14
 
 
 @routine
-def _add_shortfall(run: int, best: Array, value: Array, sign: float, regret: Array) -> None:
+def add_shortfall(run: int, best: Array, value: Array, sign: float, regret: Array) -> None:
     shortfall = sign * (best[row_of(best, run)] - value[run])
     if abs(shortfall) > _ROUNDING * abs(value[run]):
         regret[run] += shortfall
@@ -106,13 +106,8 @@ class Problem(Frozen, ABC):
 
     def plan_play(self, program: Program, learner: Learner, world: Stream, regret: Tensor) -> None:
         """One round: the learner acts, the world answers, and the learner is told."""
-        feedback, keys = learner.feedback, world.plan_keys(program)
-        action = learner.plan_ask(program, program.buffer(0, dtype=torch.bool))
-        played = Played.of(program, action[:, None], self.plan_arms(program, action, keys))
-        revealed = feedback.plan_revealed(program, played.arms, self.num_arms)
-        turn = Turn(action, revealed[:, 0], keys, regret)
-        outcome = feedback.plan_outcome(program, played, self.plan_round(program, turn))
-        learner.plan_tell(program, played, outcome[:, None])
+        played, _, outcome = self._plan_turn(program, learner, world, regret)
+        learner.plan_tell(program, played, outcome)
 
     def plan_arms(self, program: Program, action: Tensor, keys: Tensor) -> Tensor:
         """The arms [runs, 1, M] that `action` [runs, K] sets off in this round's world."""
@@ -122,9 +117,20 @@ class Problem(Frozen, ABC):
     def plan_round(self, program: Program, turn: Turn) -> Tensor:
         """Add the action's shortfall to the regret, and return the arms' outcomes [runs, M]."""
 
+    def _plan_turn(
+        self, program: Program, learner: Learner, world: Stream, regret: Tensor
+    ) -> tuple[Played, Tensor, Tensor]:
+        """What was played, the arms [runs, M] that it revealed, and its outcome [runs, 1, .]."""
+        feedback, keys = learner.feedback, world.plan_keys(program)
+        action = learner.plan_ask(program, program.buffer(0, dtype=torch.bool))
+        played = Played.of(program, action[:, None], self.plan_arms(program, action, keys))
+        revealed = feedback.plan_revealed(program, played.arms, self.num_arms)[:, 0]
+        values = self.plan_round(program, Turn(action, revealed, keys, regret))
+        return played, revealed, feedback.plan_outcome(program, played, values)[:, None]
+
     def _plan_regret(self, program: Program, turn: Turn, best: Tensor, value: Tensor) -> None:
         """`best` is [1 or runs] and `value` is [runs]."""
-        program.launch(_add_shortfall, program.rows(best), value, self.oracle.sign, turn.regret)
+        program.launch(add_shortfall, program.rows(best), value, self.oracle.sign, turn.regret)
 
     def _as_features(self, features: ArrayLike) -> Tensor:
         features = as_finite(features, "features")

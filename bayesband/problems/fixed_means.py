@@ -24,7 +24,7 @@ from bayesband.problems.base import Problem, Turn, as_table, plan_pick
 
 
 @routine
-def _bernoulli(
+def draw_bernoulli(
     run: int, slot: int, arms: Array, keys: Array, means: Array, groups: Array, out: Array
 ) -> None:
     arm = arms[run, slot]
@@ -34,7 +34,7 @@ def _bernoulli(
 
 
 @routine
-def _gaussian(
+def draw_gaussian(
     run: int, slot: int, arms: Array, keys: Array, means: Array, spread: Array, out: Array
 ) -> None:
     arm, row = arms[run, slot], row_of(means, run)
@@ -110,7 +110,7 @@ class Bernoulli(FixedMeans):
     def _plan_outcomes(self, program: Program, arms: Tensor, keys: Tensor) -> Tensor:
         means = program.rows(self.means.view(-1, self.num_arms))
         return program.map(
-            _bernoulli, arms.shape[1], arms, keys, means, program.constant(self._groups)
+            draw_bernoulli, arms.shape[1], arms, keys, means, program.constant(self._groups)
         )
 
 
@@ -138,7 +138,7 @@ class Gaussian(FixedMeans):
 
     def _plan_outcomes(self, program: Program, arms: Tensor, keys: Tensor) -> Tensor:
         tables = map(program.rows, self._tables)
-        return program.map(_gaussian, arms.shape[1], arms, keys, *tables)
+        return program.map(draw_gaussian, arms.shape[1], arms, keys, *tables)
 
 
 class Uniform(FixedMeans):

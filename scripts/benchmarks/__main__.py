@@ -17,6 +17,7 @@ from benchmarks import (
     oracles,
     precision,
     refitted,
+    serving,
     studies,
 )
 from benchmarks.harness import duration
@@ -25,6 +26,7 @@ GROUPS = {
     "simulate": bandits.simulated,
     "live": bandits.live,
     "linear": linear.rows,
+    "serving": serving.rows,
     "gp": gaussian_processes.on_a_pool,
     "optimizer": gaussian_processes.with_fitting,
     "influence": influence.rows,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import pyro
@@ -13,6 +13,8 @@ from pyro.poutine.messenger import Messenger
 from torch import Tensor
 from torch.distributions import Distribution
 from torch.overrides import TorchFunctionMode
+
+from bayesband.backend.arrays import CPU
 
 # Pyro has one stack of handlers for all threads, so fits must take turns.
 _LOCK = threading.RLock()
@@ -36,6 +38,7 @@ def isolated(default_dtype: torch.dtype | None = None) -> Iterator[None]:
             with (
                 torch.inference_mode(False),
                 torch.enable_grad(),
+                torch.device("cpu") if torch.get_default_device() != CPU else nullcontext(),
                 pyro.validation_enabled(False),
                 pyro.poutine.block(),
             ):

@@ -1,0 +1,210 @@
+"""Problems whose true means differ from round to round. Regret is against each round's best."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import (
+    CPU,
+    ArrayLike,
+    as_count,
+    as_finite,
+    as_scalar,
+    check_size,
+    owned,
+)
+from bayesband.backend.intake import BINARY, REAL
+from bayesband.backend.program import Program
+from bayesband.backend.routine import Array, routine, row_of
+from bayesband.backend.samplers import next_normal
+from bayesband.backend.streams import Stream, lane_state, next_uniform
+from bayesband.feedback import ClickFeedback, Feedback
+from bayesband.learner import Learner
+from bayesband.oracles.base import Oracle
+from bayesband.posteriors.coefficients import CoefficientPosterior
+from bayesband.posteriors.context import Context
+from bayesband.problems.base import Problem, Turn, add_shortfall, as_table
+from bayesband.problems.fixed_means import draw_bernoulli, draw_gaussian
+
+
+@routine
+def _clip(run: int, arm: int, means: Array, low: float, high: float, out: Array) -> None:
+    out[run, arm] = min(max(means[run, arm], low), high)
+
+
+@routine
+def _drift(
+    run: int, arm: int, phases: Array, played: Array, period: int, gradual: int, out: Array
+) -> None:
+    phase, share = played[run] // period, gradual * (played[run] % period) / period
+    now, then = phases[phase % len(phases), arm], phases[(phase + 1) % len(phases), arm]
+    out[run, arm] = now + share * (then - now)
+
+
+@routine
+def _count_round(run: int, played: Array) -> None:
+    played[run] += 1
+
+
+@routine
+def _draw_context(run: int, arm: int, keys: Array, contexts: Array, out: Array) -> None:
+    row = int(next_uniform(lane_state(keys, run, out.shape[1]))[0] * len(contexts))
+    state, size = lane_state(keys, run, arm), out.shape[2]
+    for i in range(size):
+        if len(contexts):
+            out[run, arm, i] = contexts[row, arm, i]
+        else:
+            normal, state = next_normal(state)
+            out[run, arm, i] = normal / math.sqrt(size)
+
+
+@routine
+def _mean_in_context(
+    run: int, arm: int, features: Array, theta: Array, is_binary: int, out: Array
+) -> None:
+    total = 0.0
+    for i in range(theta.shape[1]):
+        total += features[run, arm, i] * theta[row_of(theta, run), i]
+    out[run, arm] = 0.5 + 0.5 * math.tanh(0.5 * total) if is_binary else total
+
+
+@routine
+def _gather_rows(run: int, slot: int, arms: Array, features: Array, out: Array) -> None:
+    for i in range(features.shape[2]):
+        out[run, slot, i] = features[run, max(arms[run, slot], 0), i]
+
+
+class _Changing(Problem):
+    comparator = "the oracle's answer on each round's true means"
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        oracle: Oracle,
+        noise_std: float | None,
+        feedback: Feedback | None,
+        features: ArrayLike | None,
+    ) -> None:
+        if isinstance(feedback, ClickFeedback):
+            raise ValueError("the value of a list under clicks is not a sum; use problems.Ranking")
+        super().__init__(shape, oracle, feedback, BINARY if noise_std is None else REAL, features)
+        self.noise_std = None if noise_std is None else as_scalar(noise_std, "noise_std", low=0)
+
+    def plan_round(self, program: Program, turn: Turn) -> Tensor:
+        means, oracle, size = self._plan_means(program), self.oracle, self.num_arms
+        scores = program.map(_clip, size, means, *oracle.score_range[:2])
+        best = oracle.plan(program, scores, program.buffer(0, dtype=torch.bool))
+        values = (oracle.plan_value(program, action, means) for action in (best, turn.action))
+        program.launch(add_shortfall, *values, oracle.sign, turn.regret)
+        seen = turn.arms.shape[1], turn.arms, turn.keys, means
+        if self.noise_std is None:
+            return program.map(draw_bernoulli, *seen, program.constant(np.arange(size)))
+        return program.map(draw_gaussian, *seen, program.buffer(size, fill=self.noise_std))
+
+    @abstractmethod
+    def _plan_means(self, program: Program) -> Tensor:
+        """This round's, [runs, L]."""
+
+
+class Drifting(_Changing):
+    """The means go through the rows of `means` [P, L], `period` rounds each, and then start again.
+
+    They jump from row to row, or with `gradual` move in a straight line. Outcomes are 0/1, or with
+    a `noise_std` Gaussian.
+    """
+
+    def __init__(
+        self,
+        means: ArrayLike,
+        oracle: Oracle,
+        period: int,
+        *,
+        gradual: bool = False,
+        noise_std: float | None = None,
+        features: ArrayLike | None = None,
+        feedback: Feedback | None = None,
+    ) -> None:
+        phases = as_finite(means, "means", *(BINARY if noise_std is None else REAL)[:2])
+        if phases.ndim != 2 or phases.size == 0:
+            raise ValueError(f"means must be [P, L], but has shape {phases.shape}")
+        super().__init__(phases.shape[1:], oracle, noise_std, feedback, features)
+        self.phases, self.gradual = owned(phases, CPU), bool(gradual)
+        self.period = as_count(period, "period")
+
+    def _plan_means(self, program: Program) -> Tensor:
+        phases, played = program.constant(self.phases), program.memory(dtype=torch.int64)
+        means = program.map(_drift, self.num_arms, phases, played, self.period, self.gradual)
+        program.launch(_count_round, played)
+        return means
+
+
+class Contextual(_Changing):
+    """Each round brings features [L, d], and arm e has the mean features[e] . `theta`.
+
+    `contexts` is [T, L, d], of which each round draws one; or the number of arms, whose features
+    are then drawn from N(0, I / d). `theta` is [d] or [runs, d]. With `noise_std=None`, outcomes
+    are 0/1 and that product is their log-odds. Under a `Knapsack`, each round has that budget. A
+    policy sees the features if its posterior is linear or logistic, and otherwise plays blind.
+    """
+
+    def __init__(
+        self,
+        theta: ArrayLike,
+        oracle: Oracle,
+        contexts: ArrayLike | int | None = None,
+        noise_std: float | None = 1.0,
+        *,
+        feedback: Feedback | None = None,
+    ) -> None:
+        theta = as_finite(theta, "theta")
+        if theta.ndim not in (1, 2) or theta.size == 0:
+            raise ValueError(f"theta must be [d] or [runs, d], but has shape {theta.shape}")
+        size, contexts = (
+            theta.shape[-1],
+            getattr(oracle, "num_arms", None) if contexts is None else contexts,
+        )
+        if contexts is None:
+            raise ValueError("give contexts= a table [T, L, d] or the number of arms")
+        if np.isscalar(contexts):
+            table = np.empty((0, as_count(contexts, "the number of arms"), size))
+            check_size(table.shape[1:], CPU)
+            typical = np.random.default_rng(0).normal(0, size**-0.5, table.shape[1:])
+        else:
+            table = as_finite(contexts, "contexts")
+            if table.ndim != 3 or table.size == 0 or table.shape[2] != size:
+                raise ValueError(f"contexts must be [T, L, {size}], but has shape {table.shape}")
+            typical = table[0]
+        super().__init__((*theta.shape[:-1], table.shape[1]), oracle, noise_std, feedback, typical)
+        self._theta, self._contexts = as_table(theta), owned(table, CPU)
+
+    def check_learner(self, learner: Learner) -> None:
+        super().check_learner(learner)
+        size, own = self._theta.shape[1], getattr(learner.state, "num_features", None)
+        if own not in (None, size):
+            raise ValueError(f"it has {own} features, but the problem's contexts have {size}")
+
+    def plan_play(self, program: Program, learner: Learner, world: Stream, regret: Tensor) -> None:
+        features, keys = self._features(program), world.plan_keys(program)
+        table = program.constant(self._contexts)
+        program.launch(_draw_context, keys, table, features, lanes=self.num_arms)
+        if not isinstance(learner.state, CoefficientPosterior):
+            return super().plan_play(program, learner, world, regret)
+        view = learner.state.plan_view(program, Context(features, program.buffer(0)))
+        played, revealed, outcome = self._plan_turn(
+            program, learner.viewing(program, view), world, regret
+        )
+        rows = program.buffer(revealed.shape[1], features.shape[2])
+        program.launch(_gather_rows, revealed, features, rows, lanes=revealed.shape[1])
+        learner.plan_tell(program, played._replace(rows=rows), outcome)
+
+    def _features(self, program: Program) -> Tensor:
+        return program.once(self, lambda: program.buffer(*self._contexts.shape[1:]))
+
+    def _plan_means(self, program: Program) -> Tensor:
+        truth = program.rows(self._theta), self.noise_std is None
+        return program.map(_mean_in_context, self.num_arms, self._features(program), *truth)
