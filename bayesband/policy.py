@@ -349,8 +349,16 @@ class Policy(Learner):
         return super()._saved_arguments() | {"labels": self.labels}
 
     def __repr__(self) -> str:
-        parts = self.posterior, self.acquisition, self.oracle, self.feedback
-        return f"Policy({', '.join(map(repr, parts))}, t={self.t})"
+        rule = getattr(self.acquisition, "__name__", None) or repr(self.acquisition)
+        parts = [repr(self.posterior), rule, repr(self.oracle), repr(self.feedback)]
+        weights = None if self.weights is None else [float(f"{w:g}") for w in self.weights[:4]]
+        for name, values in (("weights", weights), ("labels", self.labels)):
+            if values is not None:
+                first = ", ".join(repr(value)[:40] for value in values[:3])
+                parts.append(f"{name}=[{first}{', ...' * (len(values) > 3)}]")
+        if self.half_life is not None:
+            parts.append(f"half_life={self.half_life:g}")
+        return f"Policy({', '.join(parts)}, t={self.t})"
 
 
 def _grown_oracle(old: Oracle, new: Oracle | None, num_arms: int) -> Oracle:

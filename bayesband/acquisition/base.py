@@ -88,7 +88,11 @@ class Acquisition(Frozen, ABC):
         return program, now, Port(scores.view(*posterior.batch_shape, -1))
 
     def __repr__(self) -> str:
-        settings = [f"{k}={v!r}" for k, v in vars(self).items() if not hasattr(Acquisition, k)]
+        settings = [
+            f"{name}={getattr(value, '__name__', None) or repr(value)}"
+            for name, value in vars(self).items()
+            if not hasattr(Acquisition, name) and not name.startswith("_")
+        ]
         return f"{type(self).__name__}({', '.join(settings)})"
 
 

@@ -18,7 +18,8 @@ class _Schedule(Frozen):
         self.delta, self.scale = as_scalar(delta, "delta", 1e-100, 1), as_scale(scale, "scale")
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in vars(self).items())})"
+        settings = (f"{k}={getattr(v, '__name__', None) or repr(v)}" for k, v in vars(self).items())
+        return f"{type(self).__name__}({', '.join(settings)})"
 
 
 class FinitePool(_Schedule):

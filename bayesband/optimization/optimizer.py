@@ -212,7 +212,9 @@ class Optimizer(Savable):
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{self._count(status)} {status}" for status in (DONE, PENDING, FAILED))
-        return f"Optimizer({self._columns.names}, maximize={self._sign > 0}; {counts})"
+        names = self._columns.names
+        inputs = names if len(names) <= 8 else f"{len(names):,} inputs"
+        return f"Optimizer({inputs}, maximize={self._sign > 0}; {counts})"
 
     def _saved_arguments(self) -> dict[str, Any]:
         space = self._ranges or cast(Candidates, self._space).table

@@ -144,4 +144,5 @@ class Polytope(FractionalOracle, HostOracle):
         return self._matrix, self._limits
 
     def __repr__(self) -> str:
-        return f"Polytope({len(self._limits)} constraints on {self.num_arms} arms)"
+        size = f"{len(self._limits):,} constraints on {self.num_arms:,} arms"
+        return f"Polytope({size}, maximize={self.maximize})"

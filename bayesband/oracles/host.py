@@ -125,4 +125,4 @@ class Matroid(HostOracle):
         return basis
 
     def __repr__(self) -> str:
-        return f"Matroid({self.num_arms:,} arms, rank {self.rank:,})"
+        return f"Matroid({self.num_arms:,} arms, rank {self.rank:,}, maximize={self.maximize})"

@@ -83,7 +83,8 @@ class PartitionMatroid(Oracle):
         return self._starts, self._members, self._capacities
 
     def __repr__(self) -> str:
-        return f"PartitionMatroid({self.num_arms:,} arms in {len(self._capacities):,} groups)"
+        groups = f"{len(self._capacities):,} groups"
+        return f"PartitionMatroid({self.num_arms:,} arms in {groups}, maximize={self.maximize})"
 
 
 def _numbered(groups: Any, capacities: Any) -> tuple[np.ndarray, np.ndarray]:

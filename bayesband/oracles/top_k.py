@@ -109,4 +109,5 @@ class TopK(Oracle):
         return (self.k,)
 
     def __repr__(self) -> str:
-        return f"TopK({self.k}{'' if self.maximize else ', maximize=False'})"
+        order = "" if self.order == "best_first" else f", order={self.order!r}"
+        return f"TopK({self.k}{'' if self.maximize else ', maximize=False'}{order})"

@@ -118,8 +118,15 @@ class Posterior(BatchedState, ABC):
             raise ValueError(f"{type(self).__name__} cannot forget")
 
     def __repr__(self) -> str:
-        batch = f", batch_shape={self.batch_shape}" if self.batch_shape else ""
-        return f"{type(self).__name__}(num_arms={self.num_arms}{batch}, device='{self.device}')"
+        shown = {
+            "num_arms": self.num_arms,
+            "num_features": getattr(self, "num_features", None),
+            "batch_shape": self.batch_shape,
+            "dtype": self.dtype != torch.float64 and self.dtype,
+            "device": str(self.device),
+        }
+        settings = ", ".join(f"{name}={value!r}" for name, value in shown.items() if value)
+        return f"{type(self).__name__}({settings})"
 
     def plan_counts(self, program: Program) -> Tensor:
         """[runs, L]; NaN where they are not kept."""

@@ -57,6 +57,9 @@ class PosteriorModel(Model):
         posterior = GPyTorchPosterior(joint)
         return posterior if posterior_transform is None else posterior_transform(posterior)
 
+    def __repr__(self) -> str:
+        return f"to_botorch({self.belief!r})"
+
 
 def to_botorch(posterior: GaussianPosterior) -> Model:
     """A BoTorch model that follows `posterior` as it is updated.

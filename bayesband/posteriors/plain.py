@@ -110,3 +110,6 @@ class PlainPosterior(Posterior):
         if runs is not None:
             models = self.models * (runs // len(self.models))
             vars(self)["models"] = [copy.deepcopy(model) for model in models]
+
+    def __repr__(self) -> str:
+        return f"Posterior.from_model({type(self.models[0]).__name__}, num_arms={self.num_arms})"

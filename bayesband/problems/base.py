@@ -139,7 +139,13 @@ class Problem(Frozen, ABC):
         return owned(features, CPU)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.num_arms:,} arms, {self.oracle!r})"
+        parts = [f"{self.num_arms:,} arms", repr(self.oracle), repr(self.feedback)]
+        if self.features is not None:
+            parts.append(f"num_features={self.features.shape[-1]}")
+        for name in ("num_rows", "period", "runs"):
+            if value := getattr(self, name, None):
+                parts.append(f"{name}={value}")
+        return f"{type(self).__name__}({', '.join(parts)})"
 
 
 def as_table(values: np.ndarray) -> Tensor:

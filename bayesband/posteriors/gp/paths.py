@@ -85,6 +85,9 @@ class SamplePaths:
             multiply(weights, prior.covariance(sites, encoded).to(self.dtype), add_to=values)
         return values.double().add_(prior.mean(encoded))
 
+    def __repr__(self) -> str:
+        return f"SamplePaths({self.n:,} functions, {len(self._candidates):,} candidates)"
+
 
 def _suits_float32(paths: Expansion, candidates: Tensor) -> bool:
     """Whether its rounding stays far below the noise. Precise data bring large weights."""

@@ -202,3 +202,8 @@ class PyroPosterior(IndependentPosterior):
     def _postpone(self, run: int, arriving: int) -> None:
         observed = float(self._clock[run, 0]) + arriving
         self._clock[run, 1] = schedule.next_due(observed, self.refit_growth)
+
+    def __repr__(self) -> str:
+        model = getattr(self.model, "__name__", type(self.model).__name__)
+        settings = super().__repr__().partition("(")[2][:-1]
+        return f"PyroPosterior({model}, {settings}, method={self.method!r})"
