@@ -11,6 +11,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
+from pyro.infer.reparam import LocScaleReparam
 from pyro.nn import PyroModule, PyroSample
 from saved_examples import play
 from scipy.stats import norm
@@ -137,7 +138,22 @@ def with_a_latent_per_observation(arms, values):
         return pyro.sample("y", dist.Normal(effects, 0.4), obs=values)
 
 
-@pytest.mark.parametrize("model", [branching, with_a_latent_per_observation])
+def with_a_point_mass(arms, values):
+    raw = pyro.sample("raw", dist.Normal(0.0, 1.0), sample_shape=(ARMS,))
+    means = pyro.sample("means", dist.Delta(2.0 * raw).to_event(1))
+    pyro.sample("y", dist.Normal(means[arms], 0.5).to_event(1), obs=values)
+
+
+@pyro.poutine.reparam(config={"means": LocScaleReparam(0.0)})
+def not_centred(arms, values):
+    means = pyro.sample("means", dist.Normal(torch.zeros(ARMS), 2.0).to_event(1))
+    for i in pyro.plate("data", len(values)):
+        pyro.sample(f"y_{i}", dist.Normal(means[arms[i]], 0.5), obs=values[i])
+
+
+@pytest.mark.parametrize(
+    "model", [branching, with_a_latent_per_observation, with_a_point_mass, not_centred]
+)
 def test_awkward_ways_to_write_the_same_model(model, rng):
     posterior, exact = small(model, num_draws=200), bb.BayesianLinear(np.eye(ARMS), 2.0, 0.5)
     for count in (ARMS, 6):
@@ -314,6 +330,13 @@ def also(extra):
     return lambda arms, values: normal(arms, values) + extra()
 
 
+def without_gradients(arms, values):
+    means = torch.tensor([pyro.sample(f"m{i}", dist.Normal(0, 1)).item() for i in range(ARMS)])
+    noise = pyro.sample("noise", dist.HalfNormal(1.0))
+    pyro.sample("y", dist.Normal(means[arms], noise).to_event(1), obs=values)
+    return means
+
+
 def subsampled():
     with pyro.plate("rows", 10, subsample_size=2):
         return 0
@@ -332,6 +355,7 @@ def subsampled():
         (also(lambda: pyro.sample("mu", dist.Normal(0, 1))), "two sites are named 'mu'"),
         (also(random.Random(0).random), "random outside pyro.sample"),
         (also(subsampled), "'rows' subsamples"),
+        (without_gradients, "loses its gradient"),
     ],
 )
 def test_a_model_that_breaks_the_contract_is_told_it(model, cause):

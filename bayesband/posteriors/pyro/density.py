@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from pyro.distributions import Delta, MaskedDistribution
 from pyro.distributions.util import scale_and_mask
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
-from torch.distributions import biject_to
+from torch.distributions import Independent, biject_to
 
 from bayesband.backend.arrays import CPU
 from bayesband.posteriors.pyro.isolation import DrawingFrom
@@ -24,12 +25,19 @@ Read = Callable[[Any, dict[str, Tensor]], Tensor]
 """Picks what is wanted of a model from its return value and its sites' values."""
 
 
+def _is_point_mass(distribution: Any) -> bool:
+    """As at the sites of `pyro.deterministic` and of reparameterisers."""
+    while isinstance(distribution, MaskedDistribution | Independent):
+        distribution = distribution.base_dist
+    return isinstance(distribution, Delta)
+
+
 class Execution(Messenger):
     """Handles one call of a model. Latent values come from `point`, or else from their priors."""
 
     def __init__(self, dtype: torch.dtype, point: Tensor | None = None) -> None:
         self._dtype, self._point = dtype, point
-        self._terms: list[Tensor] = []
+        self.terms: list[Tensor] = []
         self.sites: dict[str, Tensor] = {}
         self.drawn: list[Tensor] = []
         self.observed: list[Any] = []
@@ -38,7 +46,7 @@ class Execution(Messenger):
 
     @property
     def log_density(self) -> Tensor:
-        return torch.stack([term.sum(dtype=torch.float64) for term in self._terms]).sum()
+        return torch.stack([term.sum(dtype=torch.float64) for term in self.terms]).sum()
 
     def _process_message(self, msg: Any) -> None:
         msg["stop"] = True
@@ -53,14 +61,16 @@ class Execution(Messenger):
             return
         if name in self.sites:
             raise ValueError(f"two sites are named {name!r}")
-        is_latent = msg["value"] is None
+        is_latent, is_computed = msg["value"] is None, _is_point_mass(prior)
         if is_latent:
-            msg["value"] = self._latent(name, prior)
+            if shape := msg["args"][0] if msg["args"] else msg["kwargs"].get("sample_shape"):
+                prior = prior.expand((*shape, *prior.batch_shape))
+            msg["value"] = prior.rsample() if is_computed else self._latent(name, prior)
         self.sites[name] = value = msg["value"]
         self.numbers += value.numel()
-        if self._point is not None and not msg["infer"].get("_deterministic"):
-            self.observed += [] if is_latent else [prior]
-            self._terms.append(scale_and_mask(prior.log_prob(value), msg["scale"], msg["mask"]))
+        if self._point is not None:
+            self.observed += [] if is_latent or is_computed else [prior]
+            self.terms.append(scale_and_mask(prior.log_prob(value), msg["scale"], msg["mask"]))
 
     def _latent(self, name: str, prior: Any) -> Tensor:
         if prior.support.is_discrete:
@@ -77,7 +87,7 @@ class Execution(Messenger):
         start, self.size = self.size, self.size + math.prod(shape)
         free = self._point[start : self.size].reshape(shape).to(self._dtype)
         value = transform(free)
-        self._terms.append(transform.log_abs_det_jacobian(free, value))
+        self.terms.append(transform.log_abs_det_jacobian(free, value))
         return value
 
 

@@ -24,6 +24,8 @@ _CONTRACT = (
 )
 _MEAN_SITES = ("means", "mean")
 _DRAWS_FOR_NOISE = 16
+# Each costs a call of the model. The last terms are those of the observations and of their means.
+_TERMS_CHECKED = 12
 # torch's default dtype, then that of the values and latents. torch will not multiply matrices of
 # two dtypes, so the tensors that a model holds decide which pair works.
 _PRECISIONS = (
@@ -136,15 +138,36 @@ class ArmModel:
             raise ValueError(" and ".join(seen) or "it gives no tensor of means")
         self._site = found[0]
         density = self._density(*self._stand_ins())
-        point = torch.zeros(density.size, dtype=torch.float64, device=CPU, requires_grad=True)
+        point = torch.zeros(density.size, dtype=torch.float64, device=CPU)
         (first, means), (second, again) = density.execute(point), density.execute(point)
         if not first.observed:
             raise ValueError("it observes nothing")
         for pair in (means, again), (first.log_density, second.log_density):
             if not torch.allclose(*pair, equal_nan=True):
                 raise ValueError("it is random outside pyro.sample")
-        torch.autograd.grad(first.log_density, point)
+        _check_gradients(density)
         return density.size
+
+
+def _check_gradients(density: Density) -> None:
+    """Raise if a term moves with latents in which it has no slope, since a fit follows slopes."""
+    generator = torch.Generator().manual_seed(0)
+    point, step = torch.rand(2, density.size, generator=generator, dtype=torch.float64, device=CPU)
+    run, _ = density.execute(point.requires_grad_())
+    for place, term in list(enumerate(run.terms))[-_TERMS_CHECKED:]:
+        (slope,) = torch.autograd.grad(term.sum() + 0 * point.sum(), point, retain_graph=True)
+        # A smooth term moves at every step. One that branches on a latent may jump at one of them.
+        steps = (size * step * (slope == 0) for size in (0.01, -0.01))
+        others = (density.execute(point.detach() + it)[0].terms for it in steps)
+        if all(
+            len(terms) == len(run.terms)
+            and not torch.allclose(terms[place].sum(), term.sum(), 1e-6, 1e-6, equal_nan=True)
+            for terms in others
+        ):
+            raise ValueError(
+                "a latent value loses its gradient, as through torch.tensor([...]), item(), "
+                "detach() or NumPy; use torch's operations, such as torch.stack"
+            )
 
 
 def _stated_noise(density: Density, points: np.ndarray, arms: np.ndarray) -> np.ndarray | None:
