@@ -148,6 +148,7 @@ def test_policies_that_a_log_cannot_serve_are_refused(rng):
     for policy, message in (
         (bb.algorithms.oasm(5, bb.CoverageGain(np.eye(5)), 2), "needs a Policy"),
         (bb.algorithms.lin_ts(5, v=1.0), "amounts"),
+        (bb.algorithms.cucb(2, bb.Coverage(bb.Graph([(0, 1), (2, 3)]), 1)), "chooses nodes"),
         (bb.Policy(bb.BetaBernoulli(5), bb.Greedy(), bb.TopK(1), bb.FullInformation()), "all"),
     ):
         with pytest.raises(ValueError, match=message):

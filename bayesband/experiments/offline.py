@@ -107,6 +107,8 @@ def replay(
         raise ValueError(f"replay needs a Policy, not {type(policy).__name__}")
     if policy.oracle.fractional:
         raise ValueError(f"a log has items, but {policy.oracle!r} gives amounts")
+    if policy.oracle.chooses_nodes:
+        raise ValueError(f"a log has arms, but {policy.oracle!r} chooses nodes and sees edges")
     if isinstance(policy.feedback, FullInformation):
         raise ValueError("a row of a log has one item's reward, but FullInformation() needs all")
     level = as_scalar(level, "level")
