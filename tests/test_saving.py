@@ -437,6 +437,40 @@ def test_the_file_is_plain_safetensors_and_is_let_go(path):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+def test_what_is_read_only_is_not_replaced(path, monkeypatch):
+    thompson_ranker(4, 2).save(path)
+    before = path.read_bytes()
+    if os.name == "posix" and os.geteuid() == 0:  # root may write anywhere
+        monkeypatch.setattr(os, "access", lambda place, _: os.stat(place).st_mode & 0o200)
+    for place in (path, path.parent):
+        place.chmod(0o500)
+        with pytest.raises(PermissionError, match=f"{place.name} is read-only"):
+            thompson_ranker(5, 2).save(path)
+        place.chmod(0o700)
+    assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    thompson_ranker(4, 2).save("~/a.bb")
+    assert (tmp_path / "a.bb").exists() and bb.load("~/a.bb").num_arms == 4
+
+
+def test_private_slots_are_saved(path):
+    class Schedule:
+        __slots__ = ("__scale", "_shift")
+
+        def __init__(self, number):
+            self.__scale = self._shift = number
+
+        def __call__(self, t, posterior):
+            return self.__scale * t + self._shift
+
+    bb.Policy(bb.NormalGamma(3), bb.UCB(Schedule(2)), bb.TopK(1)).save(path)
+    assert bb.load(path, beta=Schedule(0)).acquisition.beta(3, None) == 8
+
+
 def test_saving_keeps_permissions_and_links(path):
     policy, plain, link = thompson_ranker(), path.with_name("plain"), path.with_name("link")
     plain.touch()

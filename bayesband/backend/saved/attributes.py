@@ -49,8 +49,9 @@ def members(owner: Any) -> dict[Any, Any]:
     is_plumbing = package in sys.stdlib_module_names and not isinstance(owner, SimpleNamespace)
     if is_plumbing or not (hasattr(owner, "__dict__") or hasattr(owner, "__slots__")):
         raise Unsavable(f"a {type(owner).__name__} cannot be saved")
-    slots = (name for kind in type(owner).__mro__ for name in vars(kind).get("__slots__", ()))
-    held = {name: getattr(owner, name) for name in slots if name[0] != "_" and hasattr(owner, name)}
+    bodies = (vars(kind) for kind in type(owner).__mro__ if "__slots__" in vars(kind))
+    slots = (name for body in bodies for name in body if inspect.ismemberdescriptor(body[name]))
+    held = {name: getattr(owner, name) for name in slots if hasattr(owner, name)}
     return held | getattr(owner, "__dict__", {})
 
 

@@ -35,7 +35,7 @@ class Contents(NamedTuple):
 def as_path(path: PathLike, name: str = "path") -> Path:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise ValueError(f"{name} must be a string or a Path, not {path!r}")
-    return Path(path)
+    return Path(os.path.expanduser(path))
 
 
 def damaged(path: PathLike, cause: object) -> ValueError:
@@ -49,6 +49,10 @@ def write_file(path: PathLike, contents: Contents) -> None:
         raise ValueError(f"cannot save to {path}: it is a folder or a device, not a file")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot save to {path}: there is no folder {target.parent}")
+    # A rename would replace even a file that its owner has made read-only.
+    for place in (target.parent, target):
+        if place.exists() and not os.access(place, os.W_OK):
+            raise PermissionError(f"cannot save to {path}: {place} is read-only")
     text = json.dumps(contents.description)
     metadata = {
         "format": FORMAT,
@@ -77,7 +81,8 @@ def write_file(path: PathLike, contents: Contents) -> None:
 
 def read_file(path: PathLike) -> Contents:
     """The arrays are copies, so the file may change afterwards."""
-    if as_path(path).exists() and not Path(path).is_file():
+    path = as_path(path)
+    if path.exists() and not path.is_file():
         raise ValueError(f"{path} is a folder or a device, not a file saved by bayesband")
     with open(path, "rb") as file:
         start = file.read(9)

@@ -92,9 +92,9 @@ def build(
     _base(kind).__init__(module)
     vars(module).update(data, **{key: _functions()[known] for key, known in functions.items()})
     for key, tensor in data.get("_parameters", {}).items():
-        module._parameters[key] = None if tensor is None else Parameter(tensor, False)
+        module.register_parameter(key, None if tensor is None else Parameter(tensor, False))
     for prior in priors:
         # The closure that tied a prior to its parameter is code; the name tells as much.
         if hasattr(module, target := prior.removesuffix("_prior")):
-            module.register_prior(prior, module._modules[prior], target)
+            module.register_prior(prior, getattr(module, prior), target)
     return module

@@ -109,4 +109,4 @@ def root_of(variance: float | None) -> float | None:
 
 
 def is_ours(kind: type) -> bool:
-    return kind.__module__.startswith("bayesband.")
+    return str(kind.__module__).startswith("bayesband.")  # it is no text in some C classes
