@@ -157,6 +157,20 @@ def test_every_executor_gives_the_same_results(kind, request, monkeypatch):
     assert torch.get_num_threads() == usual
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a safe fork")
+def test_a_pool_may_fork_after_threads_have_run():
+    usual = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        torch.ones(1 << 20).exp()
+        bb.simulate(RANKING, thompson_ranker(8, 2), rounds=2000, records=1)
+        expected = bb.simulate(*whole_batches(), **SETTINGS)
+        with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
+            assert_same(bb.simulate(*whole_batches(), **SETTINGS, executor=pool), expected)
+    finally:
+        torch.set_num_threads(usual)
+
+
 def test_the_number_of_threads_changes_nothing():
     features, theta = CHANCE.normal(size=(200, 60)), CHANCE.normal(size=60)
     studies = [
@@ -301,19 +315,21 @@ def test_code_that_keeps_its_own_state_is_not_resumed_midway(
             return (posterior.mean * 0 + torch.arange(8)).roll(self.calls, -1)
 
     def studies():
-        seen = []
+        seen, asked = [], []
+
+        def in_turn(posterior, **_):
+            asked.append(None)
+            return (posterior.mean * 0 + torch.arange(8)).roll(len(asked), -1)
 
         def grudge(t, previous):
             seen.append(t)
             return np.roll(MEANS[0], len(seen))
 
         adversary = bb.problems.Adversarial(grudge, TOP, num_arms=8)
-        return (RANKING, policy_of(bb.NormalGamma(8), InTurn())), (
-            adversary,
-            policy_of(bb.NormalGamma(8)),
-        )
+        rules = [(RANKING, policy_of(bb.NormalGamma(8), rule)) for rule in (InTurn(), in_turn)]
+        return *rules, (adversary, policy_of(bb.NormalGamma(8)))
 
-    for number in range(2):
+    for number in range(3):
         folder = tmp_path / str(number)
         interrupted(monkeypatch, 1, *studies()[number], **SETTINGS, checkpoint=folder)
         resumed = bb.simulate(*studies()[number], **SETTINGS, checkpoint=folder)
@@ -327,7 +343,7 @@ from bayesband.experiments import dispatch
 
 def build(scale=1.0):
     def rule(posterior, *, t, maximize, generator):
-        if t == 20 and __name__ == "__main__":
+        if t == 20 and sys.argv[0] == "-c":
             os.kill(os.getpid(), signal.SIGKILL)
         return scale * posterior.sample(1, generator)[0]
     problem = bb.problems.Bernoulli([0.2, 0.4, 0.5], bb.TopK(1))

@@ -37,6 +37,8 @@ class Checkpoint:
         for name in {**settings, **written}:
             if (then := written.get(name)) != (now := settings.get(name)):
                 values = f" ({then} then, {now} now)" if isinstance(now, int) else ""
+                if name.startswith(("the problem", "the policy ")):
+                    values = " (its arguments, its state, your code or a value that the code reads)"
                 raise ValueError(
                     f"the checkpoint in {folder} was written for other settings, which differ in "
                     f"{name}{values}; use another folder, or delete this one"
