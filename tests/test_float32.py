@@ -52,7 +52,7 @@ def test_the_error_is_a_tiny_share_of_the_standard_deviation(name, device, rng):
 def test_precise_data_take_a_process_back_to_float64(noise, kept, rng):
     outcomes = rng.normal(0, noise, 150)
     wide, narrow = both(MODELS["process"](noise), lambda arm, t: TRUTH[arm] + outcomes[t])
-    assert narrow._factors.columns.dtype == kept
+    assert narrow._factors.dtype == kept
     assert_alike(wide, narrow, 0.02)
     paths = (each.sample_paths(5, seeded())() for each in (wide, narrow))
     assert_close((next(paths) - next(paths)) / wide.variance.sqrt(), 0, 0.02)
@@ -61,9 +61,9 @@ def test_precise_data_take_a_process_back_to_float64(noise, kept, rng):
 def test_so_do_many_repeats():
     posterior = MODELS["process"](0.1).to(dtype=torch.float32)
     posterior.update(np.zeros(5000, int), np.ones(5000))
-    assert posterior._factors.columns.dtype == torch.float64
+    assert posterior._factors.dtype == torch.float64
     posterior.forget(0.01)
-    assert posterior._factors.columns.dtype == torch.float32
+    assert posterior._factors.dtype == torch.float32
 
 
 @pytest.mark.parametrize(("unit", "offset"), [(1e-60, 0), (1e60, 0), (1, 1e7)])

@@ -139,7 +139,7 @@ def test_a_grown_and_fading_process_is_saved_exactly(kernel, dtype, tmp_path):
     drift(posterior, 0.999, -1, 0.0)
     policy.save(tmp_path / "policy.bb")
     loaded = bb.load(tmp_path / "policy.bb")
-    assert loaded.posterior.dtype == loaded.posterior._factors.columns.dtype == dtype
+    assert loaded.posterior.dtype == loaded.posterior._factors.dtype == dtype
     assert all(map(torch.equal, play(loaded), play(policy)))
 
 

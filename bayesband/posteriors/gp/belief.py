@@ -148,7 +148,7 @@ class PoolBelief(GaussianPosterior):
     def _draw(self, draws: Tensor, stream: Stream) -> None:
         """Fill `draws` [runs, n, L]."""
         data, n, priors = self._data, draws.shape[1], self._priors
-        dtype = self._factors.columns.dtype
+        dtype = self._factors.dtype
         normals = self._normals(stream, n, max(prior.num_normals(dtype) for prior in priors))
         by_prior = (x.flatten(0, 1).chunk(len(priors)) for x in (normals, draws))
         for prior, own_normals, out in zip(priors, *by_prior, strict=True):
@@ -167,12 +167,12 @@ class PoolBelief(GaussianPosterior):
         due = np.zeros(1, bool)
         if self._learns:
             due = (data.counts.sum(1) >= self._refit_due) & new.counts.any(1)
-        dtype = _safe_dtype(factors.columns.dtype, new, self._noise_variance, self._least_noise)
+        dtype = _safe_dtype(factors.dtype, new, self._noise_variance, self._least_noise)
         in_one_go = due.any() or new.size > max(self._data.size // 8, 8)
         is_full = data.size > factors.room
         if (
             in_one_go
-            or dtype != factors.columns.dtype
+            or dtype != factors.dtype
             or (is_full and data.merged().size < 0.9 * data.size)
         ):
             self._recompute(data, due=due)
@@ -180,7 +180,7 @@ class PoolBelief(GaussianPosterior):
         if is_full:
             self._factors = factors = factors.grown(data.size)
         width = new.arms.shape[2]
-        version = width, factors.columns.data_ptr(), factors.cholesky.data_ptr()
+        version = width, factors.whitened.data_ptr(), factors.cholesky.data_ptr()
         moments = self._mean, self._variance, self._noise_variance, self._least_noise
         build = partial(factors.extension, width, lambda: self._priors, *moments)
         self.plans.latest("extend", version, build)(new, self._data.size)
@@ -199,7 +199,7 @@ class PoolBelief(GaussianPosterior):
         keep, priors, noise_variance = keep * self._pending, self._priors, self._noise_variance
         data, refit_due = data.faded(keep).merged(), keep * self._refit_due
         if due is not None and due.any():
-            check_size((self.runs, self.num_arms, data.size), self.device)  # before the long fit
+            check_size((self.runs, data.size, self.num_arms), self.device)  # before the long fit
             priors, noise_variance = refit(
                 priors,
                 self._candidates,
