@@ -50,6 +50,7 @@ def test_ranking_depends_on_the_seed_and_not_on_the_row_order(run, write, rng):
         ("--rounds 0", "--rounds"),
         ("--rouns 5", "--rouns"),
         ("--device tpu", "device"),
+        ("--dtype float16", "float64 or float32"),
         ("--runs 9999999999", "limit"),
         ("--out input.csv", "is a file"),
         ("ranking missing.csv", "missing.csv: No such file"),

@@ -35,6 +35,8 @@ def test_a_plain_model_conforms_and_acts_like_its_built_in_twin(device):
         *(final_regret(problem, p, rounds=80, runs=3, device=device) for p in policies)
     )
     assert not twins[0].mean.any()
+    twins[0].update([1, 1, -1, 3], [0.0] * 4)
+    assert twins[0].counts.tolist() == [0, 2, 0, 1]
     with pytest.raises(ValueError, match="no mean"):
         bb.Posterior.from_model(object())
 

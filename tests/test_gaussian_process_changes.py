@@ -7,9 +7,11 @@ import pytest
 import torch
 from gpytorch.kernels import LinearKernel, MaternKernel, RBFKernel, ScaleKernel
 from helpers import assert_close, assert_draws_have, conditioned, matern, seeded
+from saved_examples import play
 
 import bayesband as bb
 from bayesband.backend.program import Program
+from bayesband.posteriors.gp import belief, factors
 from bayesband.posteriors.gp.paths import _best_of
 from bayesband.posteriors.gp.priors import KernelProcess
 
@@ -48,15 +50,15 @@ def test_a_weight_divides_the_noise(count, device, rng):
 
 def test_forgetting_each_round_is_exact_but_for_one_small_factor(device, rng):
     posterior = bb.GaussianProcess(POINTS, matern(), 0.2).to(device)
-    arms, values, factors = rng.integers(60, size=90), rng.normal(size=90), []
+    arms, values, excess = rng.integers(60, size=90), rng.normal(size=90), []
     for t in range(90):
         drift(posterior, 0.99, arms[t], values[t])
         weights = 0.99 ** np.arange(t, -1, -1)
-        factors.append(1 / posterior._pending)
-        mean, covariance = weighted(arms[: t + 1], values[: t + 1], weights * factors[-1])
+        excess.append(1 / posterior._pending)
+        mean, covariance = weighted(arms[: t + 1], values[: t + 1], weights * excess[-1])
         assert_close(posterior.mean, mean)
         assert_close(posterior.variance, covariance.diagonal())
-    assert max(factors) <= 1 / 0.95 and factors.count(1.0) <= 20
+    assert max(excess) <= 1 / 0.95 and excess.count(1.0) <= 20
     posterior.forget(0.999)
     assert_close(posterior.mean, weighted(arms, values, 0.999 * weights)[0])
     assert_close(posterior.counts, np.bincount(arms, 0.999 * weights, 60))
@@ -125,22 +127,32 @@ def test_arms_that_cannot_be_added_change_nothing():
 @pytest.mark.parametrize("kernel", [None, matern()])
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
 def test_a_grown_and_fading_process_is_saved_exactly(kernel, dtype, tmp_path):
-    def play(policy):
-        for _ in range(12):
-            arm = policy.ask().numpy()
-            drift(policy.posterior, 0.99, arm, TRUTH[arm] + np.sin(len(arms)))
-            arms.append(arm)
-        del arms[:]
-        return policy.posterior.sample(1, seeded()), policy.posterior.counts
-
-    arms, posterior = [], bb.GaussianProcess(POINTS[:30], kernel, 0.3).to(dtype)
-    posterior.add_arms(POINTS[30:])
-    play(policy := bb.Policy(posterior, bb.Thompson(), bb.TopK(1), seed=0))
-    drift(posterior, 0.999, -1, 0.0)
+    posterior = bb.GaussianProcess(POINTS[:30], kernel, 0.3).to(dtype)
+    policy = bb.Policy(posterior, bb.Thompson(), bb.TopK(1), half_life=70, seed=0)
+    policy.add_arms(POINTS[30:])
+    play(policy, 13)
+    assert posterior._pending < 1
     policy.save(tmp_path / "policy.bb")
     loaded = bb.load(tmp_path / "policy.bb")
     assert loaded.posterior.dtype == loaded.posterior._factors.dtype == dtype
-    assert all(map(torch.equal, play(loaded), play(policy)))
+    assert play(loaded, 12) == play(policy, 12)
+    assert torch.equal(loaded.posterior.sample(1, seeded()), posterior.sample(1, seeded()))
+
+
+def test_a_short_memory_is_refitted_steadily_but_rarely(monkeypatch):
+    fits, refit = [], belief.refit
+    monkeypatch.setattr(belief, "refit", lambda *given: fits.append(policy.t) or refit(*given))
+    policy = bb.Policy(bb.GaussianProcess(POINTS, matern()), bb.Greedy(), bb.TopK(20), half_life=1)
+    play(policy, 80)
+    assert set(np.diff(fits[-5:])) == {5}
+
+
+def test_arms_are_extended_in_several_lanes(monkeypatch):
+    monkeypatch.setitem(factors._ARMS_PER_LANE, "cpu", 7)
+    posterior = bb.GaussianProcess(POINTS, matern(), 0.2)
+    for arm in range(11):
+        posterior.update(arm, TRUTH[arm])
+    assert_close(posterior.mean, weighted(range(11), TRUTH[:11], np.ones(11))[0])
 
 
 @pytest.mark.parametrize("nu", [0.5, 1.5, 2.5, None])

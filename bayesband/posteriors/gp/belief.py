@@ -20,9 +20,8 @@ from bayesband.posteriors.gp.data import Observations
 from bayesband.posteriors.gp.factors import Factors
 from bayesband.posteriors.gp.pool import PoolPrior
 from bayesband.posteriors.gp.process import LEAST_NOISE, Conditioned, Process, factorise
-from bayesband.posteriors.gp.refit import refit
+from bayesband.posteriors.gp.refit import next_refit, refit
 from bayesband.posteriors.kalman import count_arms
-from bayesband.posteriors.scales import REFIT_GROWTH
 
 # Forgetting costs O(L n^2), so it waits until the weights should have fallen to this share.
 _LEAST_PENDING = 0.95
@@ -37,7 +36,7 @@ class PoolBelief(GaussianPosterior):
 
     can_forget = True
     _per_run = ("_mean", "_variance", "_counts", "_noise_variance", "_least_noise")
-    _also_saved = ("_learns", "_refit_due", "_pending")
+    _also_saved = ("_learns", "_told", "_refit_due", "_pending")
 
     def __init__(
         self, candidates: Tensor, process: Process, noise_std: float | None, learns: bool
@@ -52,7 +51,7 @@ class PoolBelief(GaussianPosterior):
         self._counts = allocate((1, self.num_arms), self.device)
         self._least_noise = allocate((1,), self.device, fill=LEAST_NOISE * prior.scale)
         self._factors = Factors.empty(1, self.num_arms, 0, self.device, self.dtype)
-        self._data, self._refit_due = Observations.empty(1), np.ones(1)
+        self._data, self._told, self._refit_due = Observations.empty(1), np.zeros(1), np.ones(1)
         self._pending = 1.0
         """The true weights are this times the data's, the newest rows' included."""
         self._process: Process | None = None
@@ -137,7 +136,8 @@ class PoolBelief(GaussianPosterior):
         self._priors = [copy.copy(prior) for prior in self._priors]  # each counts its own reads
         repeat = partial(np.repeat, repeats=self.runs // len(self._refit_due), axis=0)
         self._data = Observations(*map(repeat, self._data))
-        self._factors, self._refit_due, self._process = factors, repeat(self._refit_due), None
+        self._told, self._refit_due = repeat(self._told), repeat(self._refit_due)
+        self._factors, self._process = factors, None
 
     def _normals(self, stream: Stream, n: int, count: int) -> Tensor:
         program = Program(self.runs, self.device)
@@ -164,9 +164,8 @@ class PoolBelief(GaussianPosterior):
             return
         new = new.faded(1 / self._pending)
         data, factors, self._process = self._data.followed_by(new), self._factors, None
-        due = np.zeros(1, bool)
-        if self._learns:
-            due = (data.counts.sum(1) >= self._refit_due) & new.counts.any(1)
+        told = self._told + (new.counts > 0).sum(1)
+        due = (told >= self._refit_due) & (told > self._told) & self._learns
         dtype = _safe_dtype(factors.dtype, new, self._noise_variance, self._least_noise)
         in_one_go = due.any() or new.size > max(self._data.size // 8, 8)
         is_full = data.size > factors.room
@@ -175,7 +174,7 @@ class PoolBelief(GaussianPosterior):
             or dtype != factors.dtype
             or (is_full and data.merged().size < 0.9 * data.size)
         ):
-            self._recompute(data, due=due)
+            self._recompute(data, told=told, due=due)
             return
         if is_full:
             self._factors = factors = factors.grown(data.size)
@@ -184,20 +183,22 @@ class PoolBelief(GaussianPosterior):
         moments = self._mean, self._variance, self._noise_variance, self._least_noise
         build = partial(factors.extension, width, lambda: self._priors, *moments)
         self.plans.latest("extend", version, build)(new, self._data.size)
-        self._data = data
+        self._data, self._told = data, told
 
     def _recompute(
         self,
         data: Observations,
         keep: float = 1.0,
         *,
+        told: np.ndarray | None = None,
         due: np.ndarray | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         """Fade and merge `data`, refit the runs that are `due`, and compute the whole state, which
         also clears any rounding drift. What can fail comes before the first change."""
         keep, priors, noise_variance = keep * self._pending, self._priors, self._noise_variance
-        data, refit_due = data.faded(keep).merged(), keep * self._refit_due
+        data, told = data.faded(keep).merged(), self._told if told is None else told
+        refit_due = next_refit(self._refit_due, due, told, data.counts.sum(1))
         if due is not None and due.any():
             check_size((self.runs, data.size, self.num_arms), self.device)  # before the long fit
             priors, noise_variance = refit(
@@ -208,7 +209,6 @@ class PoolBelief(GaussianPosterior):
                 noise_variance,
                 self._given_noise,
             )
-            refit_due = np.where(due, data.counts.sum(1) * REFIT_GROWTH, refit_due)
         each = priors * (self.runs // len(priors))
         least_noise = noise_variance.new_tensor([LEAST_NOISE * prior.scale for prior in each])
         worth = np.maximum(data.counts, _sharpness(data, noise_variance, least_noise))
@@ -222,7 +222,7 @@ class PoolBelief(GaussianPosterior):
         cholesky = factorise(gram, data.noise(noise_variance, least_noise))
 
         self._priors, self._data, self._factors, self._process = priors, data, factors, None
-        self._refit_due, self._pending = refit_due, 1.0
+        self._told, self._refit_due, self._pending = told, refit_due, 1.0
         self._noise_variance.copy_(noise_variance)
         self._least_noise.copy_(least_noise)
         factors.fill(cholesky, priors, data, self._mean, self._variance)

@@ -10,10 +10,22 @@ from bayesband.backend.arrays import as_tensor
 from bayesband.posteriors.gp.data import Observations, Outcomes
 from bayesband.posteriors.gp.matern import MaternProcess
 from bayesband.posteriors.gp.pool import PoolPrior
-from bayesband.posteriors.scales import fit_scales
+from bayesband.posteriors.scales import REFIT_GROWTH, fit_scales
 
 # Lighter rows would tell a fit next to nothing, and take the places of recent ones.
 _LEAST_WEIGHT = 0.01
+# However little is remembered, a fit is too costly for every few observations.
+_LEAST_WAIT = 100
+
+
+def next_refit(
+    planned: np.ndarray, due: np.ndarray | None, told: np.ndarray, weight: np.ndarray
+) -> np.ndarray:
+    """At how many observations each run is refitted: once the `weight` that it remembers of those
+    `told` has grown by a fifth, or has been renewed by as much. The runs `due` are fitted now."""
+    planned = planned if due is None else np.where(due, told * REFIT_GROWTH, planned)
+    wait = np.maximum((REFIT_GROWTH - 1) * weight, _LEAST_WAIT)
+    return np.where(weight < told - 0.5, np.minimum(planned, told + wait), planned)
 
 
 def refit(
