@@ -11,6 +11,7 @@ from saved_examples import play
 
 import bayesband as bb
 from bayesband.backend.program import Program
+from bayesband.experiments.player import Player
 from bayesband.posteriors.gp import belief, factors
 from bayesband.posteriors.gp.paths import _best_of
 from bayesband.posteriors.gp.priors import KernelProcess
@@ -184,3 +185,16 @@ def test_paths_of_an_updated_botorch_model_have_its_moments():
     errors = (posterior.sample_paths(2000, seeded())() - posterior.mean) / posterior.variance.sqrt()
     assert_close(errors.mean(0), 0, 0.1)
     assert_close(errors.std(0), 1, 0.1)
+
+
+@pytest.mark.parametrize("kernel", [None, matern()])
+def test_a_fading_study_in_float32_resumes_from_a_snapshot(kernel):
+    posterior = bb.GaussianProcess(POINTS, kernel, 0.3)
+    policy = bb.Policy(posterior, bb.Thompson(), bb.TopK(1), half_life=70)
+    problem = bb.problems.Gaussian(TRUTH, bb.TopK(1), 0.3)
+    player = Player(problem, policy, [3, 9, 14, 20], 0, torch.device("cpu"), torch.float32)
+    *pauses, end = map(copy.deepcopy, player.legs(range(2), None, 0.0, int))
+    assert len(pauses) >= 3
+    for pause in pauses[-2:]:
+        (resumed,) = player.legs(range(2), pause, np.inf, int)
+        assert np.array_equal(resumed.regret, end.regret)
