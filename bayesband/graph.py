@@ -48,7 +48,9 @@ class Adjacency(NamedTuple):
 
 def _pairs_as_array(edges: Any) -> np.ndarray:
     """[E, 2] labels."""
-    if hasattr(edges, "to_numpy"):
+    if hasattr(edges, "is_directed"):  # going through it would give its nodes
+        raise ValueError("for a NetworkX graph, use Graph.from_networkx(graph)")
+    if hasattr(edges, "columns"):
         edges = edges.to_numpy(dtype=None if edges.dtypes.nunique() == 1 else object)
     if isinstance(edges, Tensor):
         edges = edges.numpy(force=True)
@@ -56,6 +58,8 @@ def _pairs_as_array(edges: Any) -> np.ndarray:
         if edges.ndim != 2 or edges.shape[1] != 2:
             raise ValueError(f"edges must be [E, 2] node labels, but has shape {edges.shape}")
         return edges
+    if not isinstance(edges, Iterable):
+        raise ValueError(f"edges must be pairs of nodes, not {edges!r}")
     labels: list[Hashable] = []
     for number, pair in enumerate(edges):
         if isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2:
@@ -223,7 +227,8 @@ class Graph(Frozen):
 
 def as_graph(graph: object) -> Graph:
     if not isinstance(graph, Graph):
-        raise ValueError(f"graph must be a bayesband Graph, not {type(graph).__name__}")
+        hint = "; use Graph.from_networkx(graph)" if hasattr(graph, "is_directed") else ""
+        raise ValueError(f"graph must be a bayesband Graph, not {type(graph).__name__}{hint}")
     return graph
 
 

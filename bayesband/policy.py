@@ -109,7 +109,7 @@ class Policy(Learner):
             posterior.check_forgetting()
         accepted = accepted.meet(feedback.outcome_range)
         super().__init__(posterior, oracle, feedback, accepted, seed, self._rule.memory_size)
-        self._check_parts()
+        self._check_parts(oracle, posterior.num_arms)
 
     @property
     def posterior(self) -> Posterior:
@@ -191,8 +191,11 @@ class Policy(Learner):
             if (weights is None) != (self.weights is None):
                 raise ValueError("give the new arms' weights exactly if the others have weights")
             if self.weights is not None:
+                weights = new.in_order(weights, "weights")
                 weights = torch.cat([self.weights, cast(Tensor, as_weights(weights, new.number))])
             oracle = _grown_oracle(self.oracle, oracle, size)
+            self._check_parts(oracle, size)
+            prior = {name: new.in_order(values, name) for name, values in prior.items()}
             self.posterior.add_arms(new.described, **prior)
             vars(self).update(weights=weights, oracle=oracle, _labels=new.labels, _arms_known=size)
             self._outcome_width = self.feedback.outcome_width(size)
@@ -316,8 +319,8 @@ class Policy(Learner):
             return action
         return named_action(self._labels, self.oracle, action)
 
-    def _check_parts(self) -> None:
-        feedback, oracle, posterior = self.feedback, self.oracle, self.posterior
+    def _check_parts(self, oracle: Oracle, num_arms: int) -> None:
+        feedback, posterior = self.feedback, self.posterior
         if self._rule.only_ranks and (oracle.adds_scores or self.weights is not None):
             raise ValueError(
                 f"{self.acquisition!r} only ranks the arms; its scores cannot be weighted, or "
@@ -336,7 +339,7 @@ class Policy(Learner):
             )
         if self.weights is not None:
             raise ValueError("under Total(), fold the weights into the features")
-        if not oracle.combines(posterior.num_arms):
+        if not oracle.combines(num_arms):
             return
         posterior.check_totals()
         if self._rule.bonus_per_arm:

@@ -189,3 +189,33 @@ def test_contextual_regret_is_each_rounds_shortfall():
     assert regret.tolist() == pytest.approx([1.5, 1.0], abs=0.15)
     with pytest.raises(ValueError, match="3 features"):
         final_regret(problem, bb.algorithms.comb_lin_ts(OWN[:2], bb.TopK(1)), rounds=1, runs=2)
+
+
+def test_a_users_function_serves_one_user_at_a_time():
+    def explore(posterior, *, t, maximize, generator):
+        return posterior.mean + torch.rand(9, generator=generator)
+
+    assert len(policy(rule=explore).ask(users=16).unique(dim=0)) > 12
+
+
+def test_groups_of_users_fit_the_memory():
+    wide = policy(features=np.eye(9, 600))
+    assert wide.ask(users=1024).shape == (1024, 3)
+    with pytest.raises(ValueError, match="above the limit"):
+        wide.ask(users=10**10)
+
+
+def test_an_infinite_feature_is_no_certain_click():
+    features = OWN.copy()
+    features[2, 1] = np.inf
+    with pytest.raises(ValueError, match="features must be finite"):
+        policy("logistic").ask(features=features)
+
+
+@pytest.mark.parametrize("edges", [5, 4])
+def test_seen_edges_may_bring_only_their_own_rows(edges):
+    graph = bb.Graph([(0, n + 1) for n in range(edges)])
+    own, told = (bb.algorithms.im_lin_ts(graph, 1, OWN[:edges]) for _ in range(2))
+    own.tell([3, 0], [1, 0])
+    told.tell([3, 0], [1, 0], OWN[[3, 0]])
+    assert_close(told.posterior.mean, own.posterior.mean)

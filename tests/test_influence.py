@@ -281,3 +281,56 @@ def test_edge_features_tell_communities_apart(size):
     assert np.linalg.norm(features, axis=1).max() == pytest.approx(1)
     assert ((features[:, 3] > 0) == inside).mean() > 0.95
     assert [bb.edge_features(LINE, d).shape[1] for d in (1, 2, 9)] == [1, 2, 9]
+
+
+@pytest.mark.parametrize("epsilon", [0.1, 0.5])
+@pytest.mark.parametrize("part", [nx.complete_graph(50), nx.cycle_graph(500, nx.DiGraph)])
+def test_the_certificate_is_reached_among_many_equal_components(part, epsilon):
+    graph = bb.Graph.from_networkx(nx.disjoint_union_all([part] * 40))
+    oracle = bb.InfluenceMaximization(graph, 1, epsilon)
+    seeds = oracle.solve(1.0)
+    assert seeds.least_spread <= len(part) <= seeds.most_possible
+    assert seeds.ratio >= oracle.guarantee
+
+
+def test_as_many_workers_as_on_a_card_have_room_for_large_sets(monkeypatch):
+    graph = bb.Graph.from_networkx(nx.gnm_random_graph(300, 1500, seed=0))
+    alone = bb.InfluenceMaximization(graph, 2).solve(0.2)
+    monkeypatch.setattr(influence, "count_workers", lambda *_: 8192)
+    crowded = bb.InfluenceMaximization(graph, 2).solve(0.2)
+    assert_close(crowded.most_possible, alone.most_possible)
+    assert crowded.nodes.tolist() == alone.nodes.tolist()
+
+
+def test_batches_of_new_sizes_replace_each_other():
+    oracle = bb.InfluenceMaximization(LINE, 1)
+    for size in range(1, 4):
+        assert oracle(np.ones((size, 3))) == [["a"]] * size
+    assert len(oracle._plans._plans) == 1
+
+
+@pytest.mark.parametrize("kind", [bb.InfluenceMaximization, bb.Coverage])
+def test_a_value_needs_probabilities(kind):
+    for bad in (-0.5, 1.5):
+        with pytest.raises(ValueError, match=r"in \[0, 1\]"):
+            kind(LINE, 1).value(["a"], [0.5, bad, 0.5])
+    with pytest.raises(ValueError, match="shape"):
+        kind(LINE, 1).value(["a"], np.zeros((0, 3)))
+
+
+def test_what_only_looks_like_nodes_or_edges_is_refused():
+    with pytest.raises(ValueError, match="boolean mask"):
+        bb.expected_spread(bb.Graph([(0, 1), (1, 2)]), 0.5, np.array([False, False, True]))
+    with pytest.raises(ValueError, match="from_networkx"):
+        bb.Graph(nx.grid_2d_graph(2, 2))
+    with pytest.raises(ValueError, match="from_networkx"):
+        bb.expected_spread(nx.path_graph(3), 0.5, [0])
+    assert bb.Graph(pd.Series([(0, 1), (1, 2)])).endpoints([1]) == [(1, 2)]
+
+
+def test_a_policy_must_choose_among_the_problems_own_nodes():
+    wider = bb.Graph(LINE.endpoints(range(3)), nodes="efg")
+    for oracle in (bb.InfluenceMaximization(wider, 1), bb.Oracle.from_function(lambda _: [2])):
+        policy = bb.Policy(bb.BetaBernoulli(3), bb.Thompson(), oracle)
+        with pytest.raises(ValueError, match="but the problem uses"):
+            bb.simulate(bb.problems.Influence(LINE, 0.5, 1), {"p": policy}, rounds=1)

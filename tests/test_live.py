@@ -337,3 +337,65 @@ def test_every_kind_of_action_can_be_explained():
     assert policy(oracle=bb.Polytope(np.ones((1, 6)), [3])).explain(
         draws=9
     ).amount.sum() == pytest.approx(3)
+
+
+@pytest.mark.parametrize("index", [None, [1, 2, 0], ["u", "v", "u"]])
+def test_columns_of_one_table_are_paired_by_row(index):
+    rows = pd.DataFrame({"item": [2, 0, 1], "click": [1, 0, 0]}, index)
+    learner = policy(labels=range(6))
+    learner.tell(rows["item"], rows["click"])
+    assert_close(learner.posterior.mean[:3], [2 / 6, 2 / 6, 3 / 6])
+
+
+def test_a_default_index_holds_row_numbers():
+    table = pd.DataFrame({"item": [2, 0, 1], "price": [5.0, 6.0, 7.0]})
+    assert policy(size=3, labels=table["item"], weights=table["price"]).weights.tolist() == [
+        5,
+        6,
+        7,
+    ]
+    by_label = table.set_index("item")["price"].sort_index()
+    assert policy(size=3, labels=table["item"], weights=by_label).weights.tolist() == [5, 6, 7]
+
+
+def test_a_label_may_repeat_in_a_series_of_outcomes():
+    learner, clicks = policy(labels=NAMES), pd.Series([1, 1, 0], ["a", "a", "a"])
+    learner.tell(clicks.index, clicks)
+    assert_close(learner.posterior.mean[0], 4 / 8)
+    with pytest.raises(ValueError, match="several entries"):
+        learner.tell(["a"], clicks)
+
+
+def test_tables_of_rounds_or_users_have_a_column_for_each_label():
+    learner = policy(feedback=bb.FullInformation(), labels=NAMES)
+    only_f = pd.DataFrame([[1, 0, 0, 0, 0, 0]] * 2, columns=NAMES[::-1])
+    learner.tell([["a"], ["b"]], only_f)
+    assert_close(learner.posterior.mean, [2 / 7] * 5 + [4 / 7])
+    assert learner.ask(only_f == 1) == [["f"], ["f"]]
+
+
+def test_new_arms_are_described_by_label():
+    learner = policy("linear", labels=NAMES, weights=np.ones(6))
+    table = pd.DataFrame([[1.0, 2.0], [3.0, 4.0]], ["y", "x"])
+    with pytest.raises(KeyError, match="'y'"):
+        learner.add_arms(["x", "z"], features=table, weights=[1, 1])
+    with pytest.raises(ValueError, match="order"):
+        learner.add_arms(labels={"x", "y"}, features=table.to_numpy(), weights=[1, 1])
+    learner.add_arms(["x", "y"], features=table, weights=table[0])
+    assert learner.weights[6:].tolist() == [3, 1]
+    assert_close(learner.posterior.inputs[6:], [[3, 4], [1, 2]])
+    learner = policy(labels=NAMES)
+    learner.add_arms(["x", "y"], alpha={"y": 1, "x": 3})
+    assert_close(learner.posterior.mean[6:], [3 / 6, 1 / 4])
+
+
+def test_a_new_oracle_must_fit_the_other_parts():
+    learner = bb.Policy(POSTERIORS["linear"](6), bb.UCB(1), bb.TopK(1), bb.Total())
+    with pytest.raises(ValueError, match="whole action"):
+        learner.add_arms(FEATURES, oracle=bb.TopK(2))
+    assert learner.num_arms == 6
+
+
+def test_numpy_dates_stay_dates():
+    days = pd.date_range("2020", periods=6, unit="ns")
+    assert policy(labels=days.to_numpy()).labels == tuple(days)

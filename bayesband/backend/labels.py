@@ -22,6 +22,10 @@ def as_list(values: Iterable[Any]) -> list[Any]:
     """With Python's own numbers and strings in place of those of NumPy, pandas and torch."""
     if hasattr(values, "columns"):
         values = np.asarray(values)
+    if isinstance(values, np.ndarray) and values.dtype.kind == "M" and values.ndim == 1:
+        import pandas as pd
+
+        values = pd.Index(values)  # NumPy would list nanoseconds as whole numbers
     return values.tolist() if hasattr(values, "tolist") else list(map(as_label, values))
 
 
@@ -54,6 +58,8 @@ class Labels:
             array = labels.numpy(force=True) if isinstance(labels, Tensor) else labels
             return self.indices(array.reshape(-1)).reshape(array.shape or 1)
         labels = as_list(labels)
+        if labels and type(labels[0]) is bool and bool not in map(type, self.names):
+            raise ValueError("labels are needed here, not a boolean mask")
         try:
             return np.fromiter(map(self._places.__getitem__, labels), np.int64, len(labels))
         except (KeyError, TypeError):
@@ -78,33 +84,50 @@ class Labels:
 
     def in_order(self, values: Any, name: str) -> Any:
         """A dict, Series or DataFrame by label, in the labels' order; anything else as it is."""
+        if isinstance(values, Mapping):
+            keys = list(values)
+        elif hasattr(values, "iloc") and self._is_by_label(values):
+            keys = as_list(values.index)
+        else:
+            return values
+        order: Any = range(len(keys))
+        if tuple(keys) != self.names:
+            self.indices(keys)
+            places = {as_label(key): place for place, key in enumerate(keys)}
+            if len(places) < len(keys):
+                raise ValueError(f"{name} has several entries for one label")
+            if absent := [label for label in self.names if label not in places]:
+                raise KeyError(f"{name} has no entry for {absent[0]!r}")
+            order = [places[label] for label in self.names]
+        if isinstance(values, Mapping):
+            return [values[keys[place]] for place in order]
+        return values.iloc[order].to_numpy()
+
+    def across(self, values: Any, name: str) -> Any:
+        """As `in_order`, but a DataFrame has a column for each label."""
         if hasattr(values, "columns"):
-            has_labels = len(values) == len(self.names) and set(values.index) == self._places.keys()
-            return (
-                values.iloc[np.argsort(self.indices(list(values.index)))] if has_labels else values
-            )
-        if not (isinstance(values, Mapping) or hasattr(values, "iloc")):
-            return values
-        by_label = dict(values.items())
-        # A column cut from a larger table has row numbers, not labels.
-        is_by_position = hasattr(values, "iloc") and values.index.dtype.kind == "i"
-        if is_by_position and by_label.keys() != self._places.keys():
-            return values
-        self.indices(list(by_label))
-        if absent := [label for label in self.names if label not in by_label]:
-            raise KeyError(f"{name} has no entry for {absent[0]!r}")
-        return [by_label[label] for label in self.names]
+            return self.in_order(values.T, name).T
+        return self.in_order(values, name)
 
     def mask(self, chosen: Any, name: str) -> np.ndarray:
         """Booleans [..., L], from such a mask or from the labels that it would allow."""
         is_listing = hasattr(chosen, "iloc") and chosen.ndim == 1 and not self._is_mask(chosen)
-        chosen = chosen if is_listing else self.in_order(chosen, name)
+        chosen = chosen if is_listing else self.across(chosen, name)
         if self._is_mask(chosen):
             return as_numbers(chosen, name)
         indices = self.indices(chosen)
         mask = np.zeros((*indices.shape[:-1], len(self.names) + 1), bool)
         np.put_along_axis(mask, indices, True, -1)
         return mask[..., :-1]
+
+    def _is_by_label(self, table: Any) -> bool:
+        """A default pandas index, or what a filter leaves of it, holds row numbers."""
+        index = table.index
+        if hasattr(index, "step") and index.name is None:
+            return False
+        if index.dtype.kind in "iu":
+            return set(index) == self._places.keys()
+        return table.ndim == 1 or not self._places.keys().isdisjoint(index)
 
     def _is_mask(self, values: Any) -> bool:
         try:
@@ -114,7 +137,7 @@ class Labels:
         # No list of labels repeats 0 and 1.
         is_wide = array.dtype.kind in "iuf" and array.shape[-1:] == (len(self.names),)
         are_bits = is_wide and bool(((array == 0) | (array == 1)).all())
-        return array.dtype.kind == "b" or (are_bits and set(self.names) != {0, 1})
+        return array.dtype.kind == "b" or (are_bits and not self._places.keys() <= {0, 1})
 
     def _pads(self, label: Any) -> bool:
         is_minus_one = isinstance(label, int | float) and label == -1 and -1 not in self._places

@@ -19,6 +19,7 @@ from bayesband.posteriors.context import Context
 
 # Users are served in groups whose scores stay in the cache, or that fill the card.
 _SCORES_PER_GROUP = {"cpu": 1 << 18, "cuda": 1 << 25}
+_NUMBERS_PER_GROUP = {"cpu": 1 << 24, "cuda": 1 << 28}
 
 
 class _Call:
@@ -35,6 +36,10 @@ class _Call:
         self.context = Context(stand_in, self.scales.tensor, is_shared=model.runs == 1)
         self.twin = policy.viewing(program, model.plan_view(program, self.context), is_crowd)
         self.action = self.twin.plan_ask(program, self.mask.tensor)
+        kind, numbers = policy.device.type, program.numbers + model.num_features**2
+        most = min(_SCORES_PER_GROUP[kind] // policy.num_arms, _NUMBERS_PER_GROUP[kind] // numbers)
+        # A user's function was written for one posterior, and might give all users one random draw.
+        self.most_users = 1 if program.needs_host else max(most, 1)
 
     def __call__(self, mask: np.ndarray | None, given: Given, rows: slice) -> Tensor:
         for port, table in ((self.mask, mask), (self.scales, given.scales)):
@@ -101,17 +106,15 @@ def _in_groups(
     given: Given,
     users: int,
 ) -> Tensor:
-    most, first, out = max(_SCORES_PER_GROUP[policy.device.type] // policy.num_arms, 1), 0, None
+    alone = planned(1)
+    most, first, out = alone.most_users, 0, _room_for(users, alone.action)
     starts = owned(policy.stream.take_starts(users), policy.device)
     while first < users:
         # Powers of two, so that calls for any numbers of users share a few plans.
         rows = slice(first, first := first + (1 << (min(most, users - first).bit_length() - 1)))
         call = planned(rows.stop - rows.start)
         call.twin.stream.counters.copy_(starts[rows])
-        action = call(mask, given, rows)
-        out = _room_for(users, action) if out is None else out
-        out[rows] = action
-    assert out is not None
+        out[rows] = call(mask, given, rows)
     return out
 
 

@@ -134,16 +134,21 @@ def _rows_told(
         listed = table.shape[-2] if table.ndim > 1 else -1
         if listed == 0 and (arms < 0).all():
             return np.zeros((*arms.shape, size))
-        if listed not in (model.num_arms, slots) or table.shape[-1] != size:
+        is_by_slot = listed != model.num_arms
+        if is_by_slot and 0 < listed < slots and (arms[..., listed:] < 0).all():
+            # Padding needs no rows.
+            table = np.pad(table, [*[(0, 0)] * (table.ndim - 2), (0, slots - listed), (0, 0)])
+            listed = slots
+        if (is_by_slot and listed != slots) or table.shape[-1] != size:
             raise ValueError(
-                f"features has shape {table.shape}, but {size} numbers are needed for each of the "
-                f"{model.num_arms} arms, or for each arm of the action"
+                f"features has shape {np.shape(features)}, but {size} numbers are needed for each "
+                f"of the {model.num_arms} arms, or for each arm of the action"
             )
-        if table.ndim == 2 and listed == model.num_arms:
+        if table.ndim == 2 and not is_by_slot:
             rows = table[arms]
         else:
             table = broadcast(table, (rounds, *batch, listed, size), "features")
-            if listed == model.num_arms:
+            if not is_by_slot:
                 *places, _ = np.indices((rounds, *batch, 1), sparse=True)
                 table = table[(*places, arms.swapaxes(0, 1).reshape(rounds, *batch, slots))]
             rows = by_run(table)

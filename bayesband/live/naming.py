@@ -20,10 +20,14 @@ from bayesband.posteriors.coefficients import CoefficientPosterior
 from bayesband.posteriors.gaussian import GaussianPosterior
 
 
-def as_labels(labels: Iterable[Any], num_arms: int) -> Labels:
+def _as_ordered(labels: Iterable[Any]) -> list[Any]:
     if isinstance(labels, str | set | frozenset) or not isinstance(labels, Iterable):
         raise ValueError(f"labels must be a list in the arms' order, not {type(labels).__name__}")
-    names = tuple(as_list(labels))
+    return as_list(labels)
+
+
+def as_labels(labels: Iterable[Any], num_arms: int) -> Labels:
+    names = tuple(_as_ordered(labels))
     if len(names) != num_arms:
         raise ValueError(f"there are {len(names):,} labels, for {num_arms:,} arms")
     try:
@@ -50,20 +54,27 @@ def numbered_round(
     labels: Labels, oracle: Oracle, feedback: Feedback, action: Any, outcome: Any, features: Any
 ) -> tuple[ArrayLike, ArrayLike, ArrayLike]:
     """The action is by label. The other two are by position, or else dicts or tables by label."""
-    features = labels.in_order(features, "features")
     if oracle.fractional:
         is_log = isinstance(action, list) and all(isinstance(row, Mapping) for row in action)
-        rows = [labels.in_order(row, "action") for row in (action if is_log else [action])]
-        return rows if is_log else rows[0], labels.in_order(outcome, "outcome"), features
-    arms = labels.indices(action)
+        rows = [labels.across(row, "action") for row in (action if is_log else [action])]
+        outcome = labels.across(outcome, "outcome")
+        return rows if is_log else rows[0], outcome, labels.in_order(features, "features")
+    arms, played = labels.indices(action), labels
     if isinstance(feedback, FullInformation):
-        return arms, labels.in_order(outcome, "outcome"), features
+        return arms, labels.across(outcome, "outcome"), labels.in_order(features, "features")
     if arms.ndim == 1 and (hasattr(outcome, "items") or hasattr(features, "items")):
         played = Labels(tuple(labels.listed(torch.from_numpy(arms))), "the action has no arm")
-        if len(played.names) < len(labels.names):
-            features = played.in_order(features, "features")
-        outcome = played.in_order(outcome, "outcome")
+        if not _are_from_one_table(action, outcome):
+            outcome = played.in_order(outcome, "outcome")
+    if hasattr(features, "items") and len(features) == len(labels.names):
+        features = labels.in_order(features, "features")
+    elif not _are_from_one_table(action, features):
+        features = played.in_order(features, "features")
     return arms, outcome, features
+
+
+def _are_from_one_table(action: Any, values: Any) -> bool:
+    return hasattr(action, "iloc") and hasattr(values, "iloc") and action.index.equals(values.index)
 
 
 class NewArms(NamedTuple):
@@ -74,6 +85,10 @@ class NewArms(NamedTuple):
     """As the posterior takes them: their number, or their features."""
     labels: Labels | None
     """Of the old and the new arms."""
+    own_labels: Labels | None
+
+    def in_order(self, values: Any, name: str) -> Any:
+        return values if self.own_labels is None else self.own_labels.in_order(values, name)
 
     @classmethod
     def check(
@@ -93,8 +108,11 @@ class NewArms(NamedTuple):
             raise ValueError(f"new arms of {kind} {'need' if has_features else 'take no'} features")
         if (old is None) != (labels is None):
             raise ValueError("give the new arms' labels exactly if the others have labels")
+        own = None
         if labels is not None:
-            labels = [labels] if isinstance(labels, str) else as_list(labels)
+            labels = [labels] if isinstance(labels, str | Integral) else _as_ordered(labels)
+            own = as_labels(labels, len(labels))
+            features = own.in_order(features, "features")
         counts = {count, None if labels is None else len(labels)}
         if has_features:
             features = np.atleast_1d(as_numbers(features, "features"))
@@ -103,4 +121,4 @@ class NewArms(NamedTuple):
             raise ValueError(f"one number of new arms is needed, but the arguments give {known}")
         size = posterior.num_arms + known[0]
         merged = None if old is None else as_labels([*old.names, *labels], size)
-        return cls(known[0], features if has_features else known[0], merged)
+        return cls(known[0], features if has_features else known[0], merged, own)

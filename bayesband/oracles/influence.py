@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import MOST_NUMBERS, ArrayLike, as_count, as_scalar, device_of
-from bayesband.backend.program import Program
+from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine
 from bayesband.backend.streams import Stream
 from bayesband.graph import Graph, as_graph
@@ -32,7 +32,8 @@ _SAMPLES_FOR_A_VALUE = 4000
 # done for each node and edge. Both are for epsilon = 0.1, and grow with 1 / epsilon^2.
 _COVERED, _COVERED_PER_SEED = 1700, 35
 _WORK, _LEAST_WORK = 22, 1 << 18
-_ENTRIES_PER_NODE, _MOST_ENTRIES = 4, 1 << 26
+_ENTRIES_PER_NODE, _LEAST_ENTRIES_PER_NODE, _MOST_ENTRIES = 4, 400, 1 << 26
+_SPARE_SETS, _WHOLE_SETS_PER_WORKER = 4096, 8
 
 
 class Seeds(NamedTuple):
@@ -92,8 +93,9 @@ class InfluenceMaximization(NodeOracle):
     def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
         size, goal = self.graph.num_nodes, self._goal()
         weighted = plan_weighted(program, self.graph.incoming, scores, are_fixed=False)
-        workers = count_workers(program, 2 * size + 64)
-        scratch, pools = plan_scratch(program, workers, size), self._plan_pools(program, workers)
+        pools = self._plan_pools(program)
+        workers = pools[0].shape[1]
+        scratch = plan_scratch(program, workers, size)
         search = program.buffer(reverse_sets.COLUMNS, dtype=torch.int64)
         tallies = program.buffer(workers, reverse_sets.COLUMNS, dtype=torch.int64)
         gains = program.buffer(size)
@@ -102,8 +104,7 @@ class InfluenceMaximization(NodeOracle):
         sample, answer = (gains, pools, tallies), (action, is_seed, self._certificate(program))
         roots, by_worker = program.constant(self._roots), partial(program.launch, lanes=workers)
 
-        program.launch(seed_search.begin, scores, self.seed % 2**63, search, tallies)
-        program.launch(seed_search.empty_pools, pools, lanes=size)
+        program.launch(seed_search.begin, scores, self.seed % 2**63, search)
         # The stages are all planned, and do nothing once the search is done, so no host decides.
         for stage in range(seed_search.STAGES):
             by_worker(reverse_sets.draw_sets, weighted, roots, search, scratch, pools, tallies)
@@ -116,6 +117,13 @@ class InfluenceMaximization(NodeOracle):
 
     def plan_value(self, program: Program, action: Tensor, means: Tensor) -> Tensor:
         return _plan_estimate(program, self.graph, means, action, _SAMPLES_FOR_A_VALUE, self.seed)
+
+    def _build_call(
+        self, shape: tuple[int, ...], device: torch.device, masked: bool
+    ) -> tuple[Program, Port, Port, Port]:
+        if len(shape) > 1:  # a batch's sets take far more memory than its scores, so one is kept
+            self._plans.clear()
+        return super()._build_call(shape, device, masked)
 
     def _certificate(self, program: Program) -> Tensor:
         return program.once(self, partial(program.buffer, 2))
@@ -130,14 +138,18 @@ class InfluenceMaximization(NodeOracle):
             effort * max(_WORK * (self.graph.num_nodes + self.graph.num_edges), _LEAST_WORK),
         )
 
-    def _plan_pools(self, program: Program, workers: int) -> tuple[Tensor, ...]:
+    def _plan_pools(self, program: Program) -> tuple[Tensor, ...]:
         size, (*_, covered, work) = self.graph.num_nodes, self._goal()
         # An entry takes two units of work, and no node has more entries than the seeds cover sets.
         # The certificate can need more, if all nodes are alike.
-        wanted = min(covered * size, work / 2) + _ENTRIES_PER_NODE * size / self.epsilon**2
-        entries = min(wanted + _LEAST_WORK, _MOST_ENTRIES)
+        per_node = max(_ENTRIES_PER_NODE / self.epsilon**2, _LEAST_ENTRIES_PER_NODE)
+        wanted = min(covered * size, work / 2) + per_node * size
+        entries = min(wanted + min(_SPARE_SETS * size, _LEAST_WORK), _MOST_ENTRIES)
         entries = min(entries, MOST_NUMBERS[program.device.type] // (3 * program.runs))
-        each = int(entries) // workers
+        workers = count_workers(program, _WHOLE_SETS_PER_WORKER * size + 64)
+        workers = max(min(workers, int(entries) // size), 1)
+        # Workers cannot lend each other room, and any of them may draw sets of all the nodes.
+        each = max(int(entries) // workers, _WHOLE_SETS_PER_WORKER * size * (workers > 1))
         return (
             program.buffer(workers, size, dtype=torch.uint32),
             program.buffer(workers, size),

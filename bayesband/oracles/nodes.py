@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import ArrayLike, as_count, as_finite
+from bayesband.backend.arrays import ArrayLike, as_count, as_finite, as_tensor, device_of
 from bayesband.backend.intake import UNIT
 from bayesband.backend.program import Port, Program
 from bayesband.graph import Graph, as_graph
@@ -39,7 +39,7 @@ def as_probabilities(graph: Graph, probabilities: ArrayLike | str) -> ArrayLike:
 
 def checked_probabilities(graph: Graph, probabilities: ArrayLike | str) -> np.ndarray:
     chances = as_finite(as_probabilities(graph, probabilities), "probabilities", 0, 1)
-    if chances.shape[-1:] != (graph.num_edges,):
+    if chances.shape[-1:] != (graph.num_edges,) or chances.size == 0:
         raise ValueError(f"probabilities has shape {chances.shape}, for {graph.num_edges} edges")
     return chances
 
@@ -61,7 +61,8 @@ class NodeOracle(Oracle):
             raise ValueError(f"k={k} is above the number of {self._chosen_from}, {count}")
 
     def value(self, action: ArrayLike, means: ArrayLike | str) -> Tensor:
-        return super().value(action, as_probabilities(self.graph, means))
+        chances = as_tensor(checked_probabilities(self.graph, means))
+        return super().value(action, chances.to(device_of(means, action)))
 
     def num_choices(self, num_arms: int) -> int:
         return self.graph.num_nodes
@@ -77,6 +78,9 @@ class NodeOracle(Oracle):
     def read_action(self, action: Port) -> Any:
         return self.graph.labels.named(super().read_action(action))
 
+    def same_choices(self, other: Oracle) -> bool:
+        return other.chooses_nodes and super().same_choices(other)
+
     def new_action(self, program: Program, num_arms: int) -> Tensor:
         return program.buffer(self.k, dtype=torch.int64, fill=-1)
 
@@ -87,4 +91,5 @@ class NodeOracle(Oracle):
         return super()._run(as_probabilities(self.graph, scores), available)
 
     def _constraints(self) -> tuple[ArrayLike, ...]:
-        return self.k, self.graph.directed, self.graph.tails, self.graph.heads
+        graph = self.graph
+        return self.k, graph.num_nodes, graph.directed, graph.tails, graph.heads

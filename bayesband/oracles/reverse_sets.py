@@ -50,6 +50,14 @@ def _store(queue: Array, size: Bits, weight: float, pool: tuple[Array, ...], tal
 
 
 @routine
+def _empty(pool: tuple[Array, ...], tally: Array) -> None:
+    for node in range(pool[0].shape[0]):
+        pool[0][node], pool[1][node], pool[2][node] = 0, 0.0, 0.0
+    for column in range(tally.shape[0]):
+        tally[column] = 0
+
+
+@routine
 def draw_sets(
     run: int,
     worker: int,
@@ -60,7 +68,10 @@ def draw_sets(
     pools: tuple[Array, ...],
     tallies: Array,
 ) -> None:
-    """Draw the sets FIRST to DRAWN. Their roots go round the shuffled nodes, `roots`."""
+    """Draw the sets FIRST to DRAWN. Their roots go round the shuffled nodes, `roots`.
+
+    Where FIRST is 0, they replace all earlier ones.
+    """
     if search[run, DONE]:
         return
     graph, tally, key = graph_of(run, weighted), tallies[run, worker], np.uint64(search[run, KEY])
@@ -74,6 +85,8 @@ def draw_sets(
         ends[run, worker],
         weights[run, worker],
     )
+    if search[run, FIRST] == 0:
+        _empty(pool, tally)
     for number in range(tally[SETS]):  # open the sets that the previous choice covered
         weights[run, worker, number] = abs(weights[run, worker, number])
     allowance, offset = search[run, ALLOWANCE], np.int64(mix(key) >> np.uint64(32))
@@ -108,6 +121,7 @@ def check_seeds(
     graph, seeds, hits = graph_of(run, weighted), is_seed[run], 0
     queue, seen = scratch[0][run, worker], scratch[1][run, worker]
     key = mix(branch(~np.uint64(search[run, KEY]), search[run, DRAWN]))
+    key = mix(branch(key, search[run, ALLOWANCE]))
     for number in range(worker, search[run, CHECKS], tallies.shape[1]):
         share, state = next_uniform(branch(key, number))
         dice, done, tested = start_dice(state), np.uint64(0), np.uint64(0)

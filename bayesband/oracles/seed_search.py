@@ -35,7 +35,8 @@ STAGES = 16
 _GRID = 2.0**0.25
 GRID_POINTS = 160
 _FIRST_SETS = 256
-_FIRST_ALLOWANCE = 256
+_FIRST_ALLOWANCE, _ALLOWANCE_GROWTH = 256, 8
+_MOST_LARGE_PER_HIT = 0.2
 _MOST_GROWTH, _RELIABLE_COUNT = 64.0, 400.0
 _LEAST_CHECKS = 48
 _TIE_NOISE = 1e-3
@@ -45,23 +46,13 @@ LOWER, UPPER = 0, 1
 
 
 @routine
-def begin(run: int, chances: Array, seed: int, search: Array, tallies: Array) -> None:
+def begin(run: int, chances: Array, seed: int, search: Array) -> None:
     """The key comes from the input: a call is repeatable, and a policy's rounds still differ."""
     key, size = np.uint64(seed), chances.shape[1]
     for edge in range(0, size, max(size // _SCORES_IN_THE_KEY, 1)):
         key = mix(branch(key, int(chances[run, edge] * 2.0**62) + 1))
     search[run, KEY], search[run, FIRST], search[run, DRAWN] = np.int64(key), 0, _FIRST_SETS
     search[run, ALLOWANCE], search[run, DONE] = _FIRST_ALLOWANCE, 0
-    for worker in range(tallies.shape[1]):
-        for column in range(tallies.shape[2]):
-            tallies[run, worker, column] = 0
-
-
-@routine
-def empty_pools(run: int, node: int, pools: tuple[Array, ...]) -> None:
-    for worker in range(pools[0].shape[1]):
-        pools[0][run, worker, node] = 0
-        pools[1][run, worker, node], pools[2][run, worker, node] = 0.0, 0.0
 
 
 @routine
@@ -135,7 +126,7 @@ def _choose_greedily(
 
 @routine
 def _grow(run: int, factor: float, search: Array) -> None:
-    wanted = search[run, DRAWN] * min(factor, _MOST_GROWTH)
+    wanted = max(search[run, DRAWN] * min(factor, _MOST_GROWTH), _FIRST_SETS)
     search[run, FIRST] = search[run, DRAWN]
     search[run, DRAWN] = np.int64(_GRID ** math.ceil(math.log(wanted) / math.log(_GRID) - 1e-6))
 
@@ -175,6 +166,8 @@ def choose(
     # Any large set may have been hit. So may a set for which there was no room.
     best = 1.0 if is_full else min((most + large) / sets, 1.0)
     upper = min(kl_upper_bound(best, upper_surprise / sets), 1.0)
+    if stage:
+        upper = min(upper, certificate[run, UPPER] / is_seed.shape[1])
     certificate[run, UPPER] = upper * is_seed.shape[1]
     # A certificate alone comes early, with seeds that are still a few percent short.
     short = min(enough_covered / max(count, 0.5), enough_work / _tallied(run, tallies, WORK))
@@ -210,7 +203,11 @@ def judge(
     if certificate[run, LOWER] >= goal[0] * certificate[run, UPPER] or search[run, FIRST] < 0:
         search[run, DONE] = 1
         return
-    # If large sets make up much of the upper bound, only seeing them whole can lower it.
-    if _tallied(run, tallies, LARGE) / search[run, DRAWN] > 0.5 * share:
-        search[run, ALLOWANCE] *= 4
-    _grow(run, 2.0, search)
+    # If large sets make up much of the upper bound, only seeing them whole can lower it. The
+    # same sets are drawn again, so the bound still holds at every number of them.
+    if _tallied(run, tallies, LARGE) / search[run, DRAWN] > _MOST_LARGE_PER_HIT * share:
+        _grow(run, 1.0 / _ALLOWANCE_GROWTH, search)
+        search[run, FIRST] = 0
+        search[run, ALLOWANCE] *= _ALLOWANCE_GROWTH
+    else:
+        _grow(run, 2.0, search)

@@ -110,7 +110,7 @@ class BetaBernoulli(IndependentPosterior):
         *,
         guess: ArrayLike | None = None,
     ) -> None:
-        device, num_arms = device_of(alpha, beta), as_count(num_arms, "num_arms")
+        device, num_arms = device_of(alpha, beta, guess), as_count(num_arms, "num_arms")
         self._learns_prior = alpha is None
         if (beta is None) != self._learns_prior:
             raise ValueError("give both alpha and beta, or leave both None to learn the prior")

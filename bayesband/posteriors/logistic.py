@@ -120,7 +120,9 @@ def _moments(
 
 @routine
 def _to_chance(run: int, lane: int, log_odds: Array, out: Array) -> None:
-    out[run, lane] = _sigmoid(log_odds[run, lane])
+    """Infinite log-odds come from a bad feature, which must show in the score."""
+    z = log_odds[run, lane]
+    out[run, lane] = _sigmoid(z) if abs(z) < math.inf else math.nan
 
 
 class BayesianLogistic(CoefficientPosterior):
