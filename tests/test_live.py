@@ -399,3 +399,8 @@ def test_a_new_oracle_must_fit_the_other_parts():
 def test_numpy_dates_stay_dates():
     days = pd.date_range("2020", periods=6, unit="ns")
     assert policy(labels=days.to_numpy()).labels == tuple(days)
+
+
+def test_a_period_must_fit_a_counter():
+    with pytest.raises(ValueError, match="period"):
+        bb.problems.Drifting([[0.1, 0.2]], bb.TopK(1), 10**30)

@@ -135,6 +135,7 @@ class Drifting(_Changing):
         super().__init__(phases.shape[1:], oracle, noise_std, feedback, features)
         self.phases, self.gradual = owned(phases, CPU), bool(gradual)
         self.period = as_count(period, "period")
+        as_scalar(self.period, "period", 1, 1e18)
 
     def _plan_means(self, program: Program) -> Tensor:
         phases, played = program.constant(self.phases), program.memory(dtype=torch.int64)
