@@ -1,4 +1,10 @@
+import gc
+import os
 import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 
 import matplotlib
@@ -9,6 +15,8 @@ import torch
 from bayesband.cli.main import main
 
 matplotlib.use("Agg")
+# At its usual pace the collector spends a seventh of the time on the objects of imports and Numba.
+gc.set_threshold(100_000)
 
 
 def pytest_addoption(parser):
@@ -41,6 +49,26 @@ def pytest_make_collect_report(collector):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     return _skipped_if_lacking((yield), item)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def portability_checks(request):
+    """Starts the processes that `test_portability.py` needs, so they run beside the other tests."""
+    is_wanted = any("reports" in item.fixturenames for item in request.session.items)
+    if not is_wanted or find_spec("numba_cuda") is None:
+        yield {}
+        return
+    from portability import CHECKS
+
+    def start(check):
+        command = [sys.executable, Path(__file__).with_name("portability.py"), check]
+        environment = {**os.environ, "NUMBA_ENABLE_CUDASIM": str(int(check == "simulator"))}
+        options = {"env": environment, "cwd": Path.cwd(), "capture_output": True, "text": True}
+        return pool.submit(subprocess.run, command, **options)
+
+    pool = ThreadPoolExecutor(1)
+    yield {check: start(check) for check in CHECKS}
+    pool.shutdown(cancel_futures=True)
 
 
 @pytest.fixture(params=["cpu", "cuda"])

@@ -8,6 +8,7 @@ The last line printed is JSON: the failures by scenario, and the routines that w
 """
 
 import copy
+import gc
 import json
 import os
 import sys
@@ -29,6 +30,7 @@ from bayesband.backend.arrays import CPU
 from bayesband.backend.cpu import Tape, numba_type
 from bayesband.backend.program import Program
 
+CHECKS = ("ptx", "simulator", "pretend")
 _REPLAYS = 3
 """Of each routine in each scenario: the first, and the last ones."""
 reached = set()
@@ -157,4 +159,5 @@ def main(check, *names):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)  # compilers make many objects, and few cycles
     main(*sys.argv[1:])

@@ -4,43 +4,28 @@ import ast
 import importlib.util
 import json
 import os
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import torch
 from mistakes import MISTAKES
-from portability import assert_same
+from portability import CHECKS, assert_same
 from scenarios import SCENARIOS
 
 import bayesband as bb
 from bayesband.backend import arrays
 
 PACKAGE = Path(bb.__file__).parent
-CHECKS = ("ptx", "simulator", "pretend")
-
-
-def _report(check):
-    done = subprocess.run(
-        [sys.executable, Path(__file__).with_name("portability.py"), check],
-        env={**os.environ, "NUMBA_ENABLE_CUDASIM": str(int(check == "simulator"))},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout.splitlines()[-1])
 
 
 @pytest.fixture(scope="module")
-def reports():
-    if importlib.util.find_spec("numba_cuda") is None:
+def reports(portability_checks):
+    if not portability_checks:
         pytest.skip("needs numba-cuda")
-    for scenario in SCENARIOS.values():  # compiled for the CPU once, and not by each process
-        scenario(arrays.CPU)
-    with ThreadPoolExecutor(2) as pool:
-        return dict(zip(CHECKS, pool.map(_report, CHECKS), strict=True))
+    done = {check: future.result() for check, future in portability_checks.items()}
+    for process in done.values():
+        assert process.returncode == 0, process.stderr
+    return {check: json.loads(process.stdout.splitlines()[-1]) for check, process in done.items()}
 
 
 @pytest.mark.parametrize("check", CHECKS)
