@@ -40,6 +40,13 @@ class Tuning(NamedTuple):
 
 
 @routine
+def _count_routes(
+    run: int, network: tuple[Array, ...], gains: Array, total: Array, turns: Array
+) -> None:
+    weigh_turns(network, gains[run], 0.0, total[run], turns[run])
+
+
+@routine
 def _refresh(
     run: int, graph: tuple[Array, ...], state: tuple[Array, ...], rate: float, gamma: float
 ) -> None:
@@ -210,10 +217,3 @@ class AdversarialPath(Learner):
 
     def __repr__(self) -> str:
         return f"AdversarialPath({self.oracle!r}, horizon={self.horizon}, t={self.t})"
-
-
-@routine
-def _count_routes(
-    run: int, network: tuple[Array, ...], gains: Array, total: Array, turns: Array
-) -> None:
-    weigh_turns(network, gains[run], 0.0, total[run], turns[run])

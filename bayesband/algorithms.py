@@ -184,14 +184,10 @@ def lin_ts(
     if v is None:
         if horizon is None:
             raise ValueError("give horizon= for the paper's spread of the draws, or the spread, v=")
-        d = (
-            actions
-            if isinstance(actions, Integral)
-            else np.atleast_2d(as_numbers(actions, "actions")).shape[-1]
-        )
-        logs = math.log(max(as_count(horizon, "horizon"), 3)) * -math.log(
-            as_scalar(delta, "delta", 1e-100, 0.99)
-        )
+        is_ball = isinstance(actions, Integral)
+        d = actions if is_ball else np.atleast_2d(as_numbers(actions, "actions")).shape[-1]
+        horizon, delta = as_count(horizon, "horizon"), as_scalar(delta, "delta", 1e-100, 0.99)
+        logs = math.log(max(horizon, 3)) * -math.log(delta)
         v = as_scale(noise_std, "noise_std") * math.sqrt(24 * as_count(d, "the dimension") * logs)
     posterior, oracle = _linear_bandit(actions, as_scale(v, "v"), v)
     return Policy(posterior, Thompson(), oracle, Total(), seed=seed)

@@ -455,6 +455,8 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(tmp_path))
     thompson_ranker(4, 2).save("~/a.bb")
     assert (tmp_path / "a.bb").exists() and bb.load("~/a.bb").num_arms == 4
+    (tmp_path / "log.csv").write_text("item,reward\n0,1\n")
+    assert len(bb.read_log("~/log.csv")) == 1
 
 
 def test_private_slots_are_saved(path):

@@ -72,8 +72,6 @@ class BoundedNorm(_Schedule):
         self.information_gain = information_gain
 
     def __call__(self, t: int, posterior: Any) -> float:
-        gain = (
-            self.information_gain(t) if callable(self.information_gain) else self.information_gain
-        )
-        gain = as_scalar(gain, "information_gain", low=0)
+        gain = self.information_gain
+        gain = as_scalar(gain(t) if callable(gain) else gain, "information_gain", low=0)
         return self.scale * (2 * self.squared_norm + 300 * gain * math.log(t / self.delta) ** 3)

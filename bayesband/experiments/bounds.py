@@ -45,9 +45,8 @@ def cascade_kl_ucb(rounds: ArrayLike, attraction: ArrayLike, k: int) -> Tensor:
 def dcm_kl_ucb(rounds: ArrayLike, attraction: ArrayLike, k: int, stop: ArrayLike) -> Tensor:
     """Katariya et al. (2016), with the same terms as `cascade_kl_ucb`."""
     ranked = _ranked(attraction, k)
-    drops = np.diff(np.sort(broadcast(as_finite(stop, "stop", 0, 1), (k,), "stop")), prepend=0)[
-        ::-1
-    ]
+    stop = broadcast(as_finite(stop, "stop", 0, 1), (k,), "stop")
+    drops = np.diff(np.sort(stop), prepend=0)[::-1]
     total = sum(drop * _cascade_kl(rounds, ranked, i + 1) for i, drop in enumerate(drops))
     return _tensor(total) / (1 - ranked[0]) ** (k - 1)
 

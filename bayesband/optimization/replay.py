@@ -14,9 +14,8 @@ def averaged(inputs: pd.DataFrame, outcomes: pd.Series) -> tuple[pd.DataFrame, n
     """The distinct designs that have an outcome, and the mean of each one's replicates."""
     inputs, outcomes = inputs[outcomes.notna()], outcomes.dropna()
     groups = inputs.groupby(list(inputs.columns), observed=True, dropna=False, sort=False).ngroup()
-    return inputs[~groups.duplicated()].reset_index(drop=True), outcomes.groupby(
-        groups
-    ).mean().to_numpy()
+    designs = inputs[~groups.duplicated()].reset_index(drop=True)
+    return designs, outcomes.groupby(groups).mean().to_numpy()
 
 
 def replay(
@@ -46,6 +45,5 @@ def replay(
 
 def shortfall(values: np.ndarray, tried: np.ndarray) -> np.ndarray:
     """After each try, (best possible - best so far) / (best possible - the pool's mean)."""
-    return (values.max() - np.maximum.accumulate(values[tried])) / (
-        values.max() - values.mean() or 1.0
-    )
+    best = values.max()
+    return (best - np.maximum.accumulate(values[tried])) / (best - values.mean() or 1.0)

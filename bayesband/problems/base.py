@@ -78,11 +78,8 @@ class Problem(Frozen, ABC):
         as_oracle(oracle).check_num_arms(self.num_arms)
         if oracle.chooses_nodes and not self.chooses_nodes:
             raise ValueError("to choose nodes, use problems.Influence or problems.Coverage")
-        self.oracle, self.feedback, self.outcome_range = (
-            oracle,
-            as_feedback(feedback),
-            outcome_range,
-        )
+        self.oracle, self.feedback = oracle, as_feedback(feedback)
+        self.outcome_range = outcome_range
         self.features = None if features is None else self._as_features(features)
 
     def check_learner(self, learner: Learner) -> None:

@@ -24,7 +24,7 @@ def read_text(path: str | os.PathLike[str]) -> str:
     """A UTF-8 file, which may be gzipped."""
     opener: Any = gzip.open if Path(path).suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
+        with opener(os.path.expanduser(path), "rt", encoding="utf-8-sig") as file:
             blocks = list(islice(iter(lambda: file.read(1 << 20), ""), (MOST_CHARACTERS >> 20) + 1))
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from None
@@ -46,7 +46,7 @@ def read_sheet_or_text(
             raise ValueError(f"{path} is no xlsx file, so it has no sheet {sheet!r}")
         return read_text(path)
     # The warnings are about styles and extensions that we skip.
-    with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
+    with open(os.path.expanduser(path), "rb") as file, warnings.catch_warnings(action="ignore"):
         try:
             sheets = _sheet_texts(file, sheet)
         except Exception as error:  # a damaged workbook can make openpyxl raise any kind
