@@ -155,6 +155,13 @@ def test_policies_that_a_log_cannot_serve_are_refused(rng):
             bb.replay(policy, uniform_log(rng, 100))
 
 
+def test_a_log_saved_from_booleans_and_ids_that_are_digits(rng, tmp_path):
+    log = uniform_log(rng, 500)
+    log.astype({"item": str, "reward": bool}).to_csv(tmp_path / "log.csv")
+    policy = bb.Policy(bb.BetaBernoulli(5), bb.Thompson(), bb.TopK(1), labels=list("01234"))
+    assert bb.replay(policy, tmp_path / "log.csv").rewards.equal(bb.replay(thompson(), log).rewards)
+
+
 def test_read_log_finds_columns_by_name(write):
     path = write(
         ",when,Age,Product ID,Click,rank,pscore,size\n"

@@ -44,6 +44,8 @@ def as_logged(log: Any, policy: Policy) -> Logged:
     most = policy.oracle.most_arms(size)
     items = pd.RangeIndex(size) if labels is None else pd.Index(labels, tupleize_cols=False)
     arms = items.get_indexer(columns["item"]).astype(np.int64)
+    if (arms < 0).all() and items.inferred_type == "string":  # a file gives the id "7" as 7
+        arms = items.get_indexer(columns["item"].astype(str)).astype(np.int64)
     if (arms < 0).any():
         own = f"arms 0 to {size - 1}; give it labels=" if labels is None else "labels"
         unknown = columns["item"][arms < 0].tolist()[0]

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bayesband.readers.files import read_text
@@ -68,6 +69,7 @@ def read_log(
 
     codes, ids = table.labels(roles.pop("item"))
     log: dict[str, Any] = {"item": pd.Categorical.from_codes(codes[:, 0], ids)}
+    log["reward"] = _rewards(table, roles.pop("reward"))
     log |= {role: table.numbers(column) for role, column in roles.items()}
     if "position" in log and (log["position"] == log["position"].clip(0, 2**53) // 1).all():
         log["position"] = log["position"].astype(int)
@@ -80,3 +82,13 @@ def read_log(
         except ValueError:  # a column that replay does not need must not stop it
             log[name] = table.cells[column]
     return pd.DataFrame(log)
+
+
+def _rewards(table: Table, column: int) -> np.ndarray:
+    """Numbers, or the True and False with which pandas, R and spreadsheets save clicks."""
+    if column not in table.layout.numeric_columns:
+        cells = table.cells[column]
+        words = cells.categories.str.casefold()
+        if words.isin(["true", "false"]).all() and (cells.codes >= 0).all():
+            return (words == "true")[cells.codes].astype(np.float64)
+    return table.numbers(column)
