@@ -447,6 +447,8 @@ def test_what_is_read_only_is_not_replaced(path, monkeypatch):
         with pytest.raises(PermissionError, match=f"{place.name} is read-only"):
             thompson_ranker(5, 2).save(path)
         place.chmod(0o700)
+    with pytest.raises(ValueError, match="it is a folder"):
+        thompson_ranker(5, 2).save(f"{path}/")
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
 
 
@@ -459,12 +461,15 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     assert len(bb.read_log("~/log.csv")) == 1
 
 
-def test_private_slots_are_saved(path):
+def test_an_object_with_private_slots_and_a_length_is_restored(path):
     class Schedule:
         __slots__ = ("__scale", "_shift")
 
         def __init__(self, number):
             self.__scale = self._shift = number
+
+        def __len__(self):
+            return 2
 
         def __call__(self, t, posterior):
             return self.__scale * t + self._shift

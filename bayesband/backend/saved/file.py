@@ -45,7 +45,7 @@ def damaged(path: PathLike, cause: object) -> ValueError:
 def write_file(path: PathLike, contents: Contents) -> None:
     """Whenever the process dies, `path` holds either the whole old file or the whole new one."""
     target = Path(os.path.realpath(as_path(path)))
-    if target.exists() and not target.is_file():
+    if os.fspath(path).endswith(("/", os.sep)) or (target.exists() and not target.is_file()):
         raise ValueError(f"cannot save to {path}: it is a folder or a device, not a file")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot save to {path}: there is no folder {target.parent}")

@@ -6,7 +6,7 @@ only a user's code can provide becomes a "given" entry, which notes the argument
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import bayesband
@@ -95,7 +95,7 @@ class Writer(Encoder):
             return {**entry, "given": "function", "name": getattr(value, "__name__", "partial")}
         if isinstance(value, Savable):
             return {**entry, "given": "subclass", "state": self.encode(value._saved_state())}
-        if hasattr(value, "__len__") and not isinstance(value, modules.KINDS):
+        if isinstance(value, Collection) and not callable(value):
             return {**entry, "given": "collection", "length": len(value)}
         given = "module" if isinstance(value, modules.KINDS) else "object"
         return {**entry, "given": given, "state": self._attributes(value)}
