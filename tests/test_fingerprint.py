@@ -36,6 +36,8 @@ SCRIPTS = [
     "d = pd.DataFrame({'b': [#]})\ndef beta(t, p): return d.b[0]",
     "d = torch.tensor(#).bfloat16()\ndef beta(t, p): return float(d)",
     "d = np.ma.array([#])\ndef beta(t, p): return d[0]",
+    "d = torch.tensor([#]).to_sparse()\ndef beta(t, p): return d.sum()",
+    "class P:\n __getattr__ = lambda s, n: 1 / 0\nd = P()\ndef beta(t, p): return d and #",
     "d = scipy.stats.norm(#)\ndef beta(t, p): return d.mean()",
     "d = [#]; d += [d, d]\ndef beta(t, p): return d[0]",
     "r = np.random.default_rng(#)\ndef beta(t, p): return 1 if t else r.random()",

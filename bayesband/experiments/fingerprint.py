@@ -62,7 +62,9 @@ class _Describer(Encoder):
         for it in self.objects:
             kind = type(it)
             code = kind if _is_users(kind.__module__) else kind.__name__
-            description.append(self.encode([code, _inside(it)]))
+            description.append(self.encode(code))
+            with suppress(Exception):  # a proxy may refuse to be looked at, and still be of use
+                description.append(self.encode(_inside(it)))
         return description
 
     def encode(self, value: Any) -> Any:
@@ -113,7 +115,7 @@ def _inside(value: Any) -> Any:
     if is_code(value) or "__wrapped__" in getattr(value, "__dict__", ()):
         names = "__name__", "__func__", "__self__", "__wrapped__"
         return [getattr(value, name, None) for name in names]
-    if isinstance(value, Tensor) and not value.is_meta:  # a sparse one, or bfloat16
+    if isinstance(value, Tensor) and (value.layout != torch.strided or value.element_size() < 4):
         return value.to_dense().double()
     if is_ours(type(value)) and isinstance(value, Savable):
         with suppress(TypeError):
