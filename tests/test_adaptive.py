@@ -318,3 +318,10 @@ def test_movielens(data):
     learners = bb.default_policy(problem), bb.algorithms.oasm(19, problem.gain, 2)
     default, oasm = (final_regret(problem, x, rounds=5000, runs=10).mean() for x in learners)
     assert 0 < default < oasm / 2
+
+
+def test_a_logged_episode_without_picks_is_not_counted():
+    learner = bb.algorithms.oasm(3, bb.CoverageGain(np.eye(3)), 2)
+    learner.tell([[-1, -1]], [[0, 0]])
+    learner.tell([[0, -1], [-1, -1], [1, 2]], [[1, 0], [0, 0], [0, 1]])
+    assert learner.t == 3 and learner.posterior.counts.tolist() == [1, 1, 1]

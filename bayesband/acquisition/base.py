@@ -124,3 +124,12 @@ class FromFunction(Acquisition):
 
         program.host(score)
         return out
+
+
+def as_acquisition(acquisition: Acquisition | Callable[..., Any], posterior: object) -> Acquisition:
+    """A learner's rule, once both it and the posterior are checked."""
+    if not isinstance(posterior, Posterior):
+        raise ValueError(f"posterior must be an object such as NormalGamma(9), not {posterior!r}")
+    rule = acquisition if isinstance(acquisition, Acquisition) else FromFunction(acquisition)
+    rule.check_posterior(posterior)
+    return rule

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.acquisition.base import Acquisition, FromFunction, Round
+from bayesband.acquisition.base import Acquisition, Round, as_acquisition
 from bayesband.adaptive.episode import OpenEpisode, StepByStep
 from bayesband.adaptive.gains import Gain, GainFunction, Picks, as_gain
 from bayesband.backend.arrays import (
@@ -66,12 +66,7 @@ class AdaptiveSubmodular(Learner):
         *,
         seed: int | None = None,
     ) -> None:
-        if not isinstance(posterior, Posterior):
-            raise ValueError(
-                f"posterior must be an object such as BetaBernoulli(9), not {posterior!r}"
-            )
-        rule = acquisition if isinstance(acquisition, Acquisition) else FromFunction(acquisition)
-        rule.check_posterior(posterior)
+        rule = as_acquisition(acquisition, posterior)
         if rule.only_ranks:
             raise ValueError(f"{rule!r} only ranks the items; its scores cannot weigh a gain")
         accepted = posterior.outcome_range.meet(rule.outcome_range)
@@ -203,7 +198,8 @@ class AdaptiveSubmodular(Learner):
         if repeats.any():
             row, slot = np.argwhere(repeats)[0]
             raise ValueError(f"episode {row} has the item {ordered[row, slot]} twice")
-        super().tell(items, states)
+        has_picks = (items != -1).any(1)
+        super().tell(items[has_picks], states[has_picks])
 
     def _finish(self, episode: OpenEpisode, items: np.ndarray, states: np.ndarray) -> None:
         if items[0] >= 0:
