@@ -117,7 +117,8 @@ class Dispatch:
 @contextmanager
 def _bar(name: object, rounds: int, wanted: bool) -> Iterator[Advance]:
     # A bar would only clutter a log file; a notebook shows one although it is no terminal.
-    if not wanted or not (sys.stderr.isatty() or "ipykernel" in sys.modules):
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if not wanted or not (sys.stderr.isatty() or hasattr(shell, "kernel")):
         yield lambda count: None
         return
     with warnings.catch_warnings():
