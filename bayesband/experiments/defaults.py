@@ -28,7 +28,7 @@ from bayesband.problems.adversarial import Adversarial
 from bayesband.problems.base import Problem, as_problem
 from bayesband.problems.changing import Contextual, Drifting
 
-_HALF_LIFE_IN_PERIODS = 0.25
+_HALF_LIFE_IN_PERIODS = 0.15
 _SPREAD_OF_LOG_ODDS = 2.0
 
 

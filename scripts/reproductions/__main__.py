@@ -4,6 +4,7 @@ import argparse
 
 from reproductions import (
     adaptive,
+    changing,
     clicks,
     defaults,
     influence,
@@ -23,6 +24,7 @@ EXPERIMENTS = {
     "thompson-failure": paths.thompson_failure,
     "stars-and-rays": influence.stars_and_rays,
     "influence": influence.networks,
+    "drift": changing.drift,
     "adaptive": adaptive.coverage,
     "open-bandit": adaptive.open_bandit,
     "gp-ucb": optimization.gp_ucb,
