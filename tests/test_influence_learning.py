@@ -188,3 +188,14 @@ def test_the_influence_command(run, write, tmp_path):
     status, out, _ = run("run", "influence", write(PEOPLE), "--rounds", 5, "--runs", 2)
     assert status == 0 and all(name in out for name in ("CUCB", "IMLinUCB", "Default"))
     assert (tmp_path / "bayesband-results/regret.png").exists()
+
+
+def test_regret_grows_faster_on_rays_than_on_stars():
+    def regret(graph):
+        policy = bb.algorithms.im_lin_ucb(graph, 1, np.eye(graph.num_edges), c=1.0, epsilon=0.2)
+        return final_regret(bb.problems.Influence(graph, 0.8, 1), policy, rounds=400, runs=6).mean()
+
+    star, ray = (
+        [regret(shape(n)) for n in (8, 32)] for shape in (bb.problems.star, bb.problems.ray)
+    )
+    assert ray[1] > star[1] and ray[1] / ray[0] > star[1] / star[0] > 2

@@ -1,5 +1,7 @@
 """IMLinUCB on stars and rays, and the learners of influence on whole networks."""
 
+from itertools import product
+
 import numpy as np
 from benchmarks.harness import DATA
 from benchmarks.influence import power_law_graph
@@ -7,22 +9,26 @@ from benchmarks.influence import power_law_graph
 import bayesband as bb
 from reproductions.report import final_regret, table, with_error
 
-_SIZES = 8, 12, 16, 24, 32
-_PUBLISHED = {("star", 0.8): 2.040, ("star", 0.7): 2.056, ("ray", 0.8): 2.488, ("ray", 0.7): 2.467}
+_SIZES = 8, 16, 32
+_PUBLISHED = {("star", 0.8): 2.040, ("ray", 0.8): 2.488, ("star", 0.7): 2.056, ("ray", 0.7): 2.467}
+
+
+def _tree_regret(shape, size, p, share):
+    graph = getattr(bb.problems, shape)(size)
+    parts = graph, 1, np.eye(graph.num_edges)
+    c = bb.algorithms.im_lin_ucb(*parts, horizon=10_000).acquisition.beta ** 0.5
+    policy = bb.algorithms.im_lin_ucb(*parts, c=share * c)
+    return final_regret(bb.problems.Influence(graph, p, 1), policy, 10_000, 3)
 
 
 def stars_and_rays():
     def rows():
-        for (shape, p), published in _PUBLISHED.items():
-            regrets = []
-            for size in _SIZES:
-                graph = getattr(bb.problems, shape)(size)
-                policy = bb.algorithms.im_lin_ucb(graph, 1, np.eye(graph.num_edges), horizon=10_000)
-                regrets.append(final_regret(bb.problems.Influence(graph, p, 1), policy, 10_000, 2))
+        for share, ((shape, p), published) in product((1, 0.1), _PUBLISHED.items()):
+            regrets = [_tree_regret(shape, size, p, share) for size in _SIZES]
             exponent = np.polyfit(np.log(_SIZES), np.log([r.mean() for r in regrets]), 1)[0]
-            yield shape, p, *map(with_error, regrets), f"{published} → {exponent:.2f}"
+            yield share, shape, p, *map(with_error, regrets), f"{published} → {exponent:.2f}"
 
-    header = "Graph", "p", *(f"{size} nodes" for size in _SIZES), "Exponent"
+    header = "Share of c", "Graph", "p", *(f"{size} nodes" for size in _SIZES), "Exponent"
     table("IMLinUCB on stars and rays", header, rows())
 
 
