@@ -12,6 +12,7 @@ from benchmarks import (
     bandits,
     gaussian_processes,
     gpu,
+    growth,
     influence,
     linear,
     oracles,
@@ -43,14 +44,17 @@ GROUPS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
-    parser.add_argument("groups", nargs="*", help=f"any of: {', '.join(GROUPS)}")
+    parser.add_argument("groups", nargs="*", help=f"any of: {', '.join(GROUPS)}; or growth")
     parser.add_argument("--threads", type=int, default=1, help="for both sides (default: 1)")
     arguments = parser.parse_args()
-    if unknown := set(arguments.groups) - set(GROUPS):
+    if arguments.groups != ["growth"] and (unknown := set(arguments.groups) - set(GROUPS)):
         parser.error(f"unknown group {unknown.pop()!r}")
     names = arguments.groups or [n for n in GROUPS if n != "cuda" or torch.cuda.is_available()]
     warnings.simplefilter("ignore")
     torch.set_num_threads(arguments.threads)
+    if names == ["growth"]:
+        with threadpool_limits(arguments.threads):
+            return growth.print_table()
     print("| Work | bayesband | Peer | Peer's time | Ratio | Target |\n|---|--:|---|--:|--:|--:|")
     for name in names:
         for row in GROUPS[name]():
