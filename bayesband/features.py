@@ -9,6 +9,8 @@ from bayesband.backend.arrays import CPU, as_count, as_tensor, check_size
 from bayesband.graph import Graph, adjacency, as_graph
 
 _LARGEST_DENSE_GRAPH = 500
+# Where eigenvalues are closer than this, no community stands behind their order.
+_TOLERANCE = 0.02
 
 
 def edge_features(graph: Graph, dimensions: int = 10) -> Tensor:
@@ -45,6 +47,6 @@ def _leading_eigenvectors(graph: Graph, count: int) -> np.ndarray:
         values, vectors = np.linalg.eigh(matrix.toarray())
     else:
         start = np.random.default_rng(0).random(graph.num_nodes)
-        values, vectors = eigsh(matrix, count, which="LA", v0=start, tol=1e-4)
+        values, vectors = eigsh(matrix, count, which="LA", v0=start, tol=_TOLERANCE)
     vectors = vectors[:, np.argsort(-values)[:count]]
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-6)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.acquisition.base import Acquisition, FromFunction, Round
+from bayesband.acquisition.base import Acquisition, Round, as_acquisition
 from bayesband.backend.arrays import (
     CPU,
     LARGEST,
@@ -88,16 +88,9 @@ class Policy(Learner):
         half_life: float | None = None,
         seed: int | None = None,
     ) -> None:
-        if not isinstance(posterior, Posterior):
-            raise ValueError(
-                f"posterior must be an object such as NormalGamma(9), not {posterior!r}"
-            )
+        self._rule = as_acquisition(acquisition, posterior)
         oracle, feedback = as_oracle(oracle), as_feedback(feedback)
         self.acquisition = acquisition
-        self._rule = (
-            acquisition if isinstance(acquisition, Acquisition) else FromFunction(acquisition)
-        )
-        self._rule.check_posterior(posterior)
         oracle.check_num_arms(posterior.num_arms)
         accepted = posterior.outcome_range.meet(self._rule.outcome_range)
         if feedback.outcome_range.ends_only and not accepted.covers(feedback.outcome_range):
@@ -254,7 +247,8 @@ class Policy(Learner):
     ) -> Axes:
         """The means and intervals of the `top` arms that are chosen most."""
         table = self.explain(level=level, draws=draws)
-        return plot_beliefs(table, self.oracle.sign, level, top, ax)
+        weights = 1.0 if self.weights is None else self.weights.numpy()
+        return plot_beliefs(table, self.oracle.sign * weights, level, top, ax)
 
     def plan_ask(self, program: Program, available: Tensor) -> Tensor:
         now = Round(self._t, self.oracle.maximize, self._stream, self._memory)

@@ -199,3 +199,9 @@ def test_regret_grows_faster_on_rays_than_on_stars():
         [regret(shape(n)) for n in (8, 32)] for shape in (bb.problems.star, bb.problems.ray)
     )
     assert ray[1] > star[1] and ray[1] / ray[0] > star[1] / star[0] > 2
+
+
+def test_seeds_are_not_taken_for_arms():
+    problem = bb.problems.Bernoulli([0.5] * 4, bb.Oracle.from_function(lambda _: [0]))
+    with pytest.raises(ValueError, match="does not fit"):
+        final_regret(problem, bb.algorithms.cucb(4, bb.Coverage(LINE, 1)), rounds=1)

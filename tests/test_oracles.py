@@ -315,3 +315,8 @@ def test_the_unit_ball(device):
 def test_bad_constraints_name_their_cause(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+def test_an_empty_batch_has_no_value():
+    with pytest.raises(ValueError, match="empty batch"):
+        bb.TopK(1).value([0], np.zeros((0, 3)))

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import as_count, as_scalar
+from bayesband.backend.arrays import ArrayLike, as_count, as_scalar
 from bayesband.backend.figures import axes_or_new
 from bayesband.oracles.base import Oracle
 from bayesband.posteriors.base import Posterior
@@ -70,11 +70,13 @@ def belief_table(
     return table.rename_axis("arm")
 
 
-def plot_beliefs(table: pd.DataFrame, sign: float, level: float, top: int, ax: Axes | None) -> Axes:
-    """The `top` arms of a `belief_table` that are chosen most, with the best mean first."""
+def plot_beliefs(
+    table: pd.DataFrame, worth: ArrayLike, level: float, top: int, ax: Axes | None
+) -> Axes:
+    """The `top` arms of a `belief_table` that are chosen most, by their mean times `worth`."""
     ax, used = axes_or_new(ax), table.columns[4]
-    worth = table.assign(worth=sign * table["mean"])
-    shown = worth.nlargest(as_count(top, "top"), [used, "worth"]).sort_values("worth")
+    valued = table.assign(worth=worth * table["mean"])
+    shown = valued.nlargest(as_count(top, "top"), [used, "worth"]).sort_values("worth")
     places, names = np.arange(len(shown)), shown.index.map(str)
     if "source" in shown and table.index.dtype.kind == "i":
         names = shown["source"].map(str) + " → " + shown["target"].map(str)

@@ -154,7 +154,7 @@ class Oracle(Frozen, ABC):
 
     def same_choices(self, other: Oracle) -> bool:
         """False if the two are known to choose from different sets, or in different directions."""
-        if (self.maximize, self.fractional) != (other.maximize, other.fractional):
+        if len({(it.maximize, it.fractional, it.chooses_nodes) for it in (self, other)}) > 1:
             return False
         mine, theirs = self._constraints(), other._constraints()
         if not mine or not theirs:
@@ -235,6 +235,9 @@ def evaluate_pairs(
         raise ValueError(
             f"action has shape {action.shape}, but means has shape {means.shape}"
         ) from None
+
+    if 0 in batch:
+        raise ValueError(f"action and means make an empty batch, of shape {batch}")
 
     def per_run(array: np.ndarray) -> Tensor:
         check_size((*batch, array.shape[-1]), device)

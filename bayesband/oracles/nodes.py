@@ -78,9 +78,6 @@ class NodeOracle(Oracle):
     def read_action(self, action: Port) -> Any:
         return self.graph.labels.named(super().read_action(action))
 
-    def same_choices(self, other: Oracle) -> bool:
-        return other.chooses_nodes and super().same_choices(other)
-
     def new_action(self, program: Program, num_arms: int) -> Tensor:
         return program.buffer(self.k, dtype=torch.int64, fill=-1)
 

@@ -107,6 +107,9 @@ def _live(problem, policy):
             action = np.arange(policy.t % 50, problem.num_arms, 50)
         policy.tell(action, outcomes[policy.t % 101, : len(action)], **given)
 
+    # Past the first rounds, in which a model is refitted nearly every time.
+    for _ in range(0 if problem.chooses_nodes or problem.oracle.fractional else 300):
+        play()
     return Work(play, calls_per_turn=30)
 
 
@@ -207,7 +210,7 @@ def _command_seconds(table_of, command, options, size):
         table_of(size).to_csv(Path(folder, "input.csv"), index=False)
         words = [sys.executable, "-m", "bayesband", *command.split(), "input.csv", *options]
         start = perf_counter()
-        subprocess.run(words, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(words, cwd=folder, check=True, capture_output=True)
         return perf_counter() - start
 
 
