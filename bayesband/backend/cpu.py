@@ -11,7 +11,7 @@ import os
 import struct
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from time import perf_counter
 from typing import Any
@@ -206,8 +206,14 @@ class Tape:
         ]
         self._tape = np.array(rows, dtype=np.int64)
         widths = [each.width * (_LANES_WORTH_THREADS if each.coarse else 1) for each in launches]
-        self._wide = [width >= _LANES_WORTH_THREADS for width in widths]
-        self._divisible = runs > 1 or any(self._wide)
+        self._coarse = {place for place, each in enumerate(launches) if each.coarse}
+        self._wide = {
+            place: width * _SECONDS_PER_ITEM_GUESS
+            for place, width in enumerate(widths)
+            if width >= _LANES_WORTH_THREADS
+        }
+        """The seconds that each launch with many lanes takes, by its place."""
+        self._divisible = runs > 1 or bool(self._wide)
         self._seconds = runs * sum(widths) * _SECONDS_PER_ITEM_GUESS
 
     def __call__(self, repeats: int = 1) -> None:
@@ -224,15 +230,20 @@ class Tape:
             _in_parallel(lambda *runs: _replay(self._tape, *runs, repeats), self._runs, threads)
         else:
             for _ in range(repeats):
-                for row, is_wide in zip(self._tape, self._wide, strict=True):
-                    self._share_lanes(row, threads if is_wide else 1)
+                self._share_lanes(threads)
         self._seconds = (perf_counter() - start) * threads / repeats
 
-    @staticmethod
-    def _share_lanes(row: np.ndarray, threads: int) -> None:
-        address, _, lanes, table = row
+    def _share_lanes(self, threads: int) -> None:
+        """Split the wide launches of a single run, each only if it is long enough by itself."""
+        done = 0
+        for place, seconds in self._wide.items():
+            _replay(self._tape[done:place], 0, 1, 1)
+            is_long = seconds > _SECONDS_WORTH_THREADS or place in self._coarse
+            own_threads, start = threads if is_long else 1, perf_counter()
+            _in_parallel(partial(self._replay_lanes, place), self._tape[place, 2], own_threads)
+            self._wide[place], done = (perf_counter() - start) * own_threads, place + 1
+        _replay(self._tape[done:], 0, 1, 1)
 
-        def work(first: int, last: int) -> None:
-            _replay(np.array([[address, first, last, table]], dtype=np.int64), 0, 1, 1)
-
-        _in_parallel(work, lanes, threads)
+    def _replay_lanes(self, place: int, first: int, last: int) -> None:
+        address, _, _, table = self._tape[place]
+        _replay(np.array([[address, first, last, table]], dtype=np.int64), 0, 1, 1)

@@ -17,8 +17,8 @@ from bayesband.live.contexts import Given
 from bayesband.posteriors.coefficients import CoefficientPosterior
 from bayesband.posteriors.context import Context
 
-# Users are served in groups whose scores stay in the cache, or that fill the card.
-_SCORES_PER_GROUP = {"cpu": 1 << 18, "cuda": 1 << 25}
+# Users are served in groups that are large enough for a quick product, or that fill the card.
+_SCORES_PER_GROUP = {"cpu": 1 << 20, "cuda": 1 << 25}
 _NUMBERS_PER_GROUP = {"cpu": 1 << 24, "cuda": 1 << 28}
 
 

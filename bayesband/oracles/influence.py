@@ -32,7 +32,8 @@ _SAMPLES_FOR_A_VALUE = 4000
 # done for each node and edge. Both are for epsilon = 0.1, and grow with 1 / epsilon^2.
 _COVERED, _COVERED_PER_SEED = 1700, 35
 _WORK, _LEAST_WORK = 22, 1 << 18
-_ENTRIES_PER_NODE, _LEAST_ENTRIES_PER_NODE, _MOST_ENTRIES = 4, 400, 1 << 26
+_ENTRIES_PER_NODE, _LEAST_ENTRIES_PER_NODE, _MOST_ENTRIES = 4, 400, 88_000_000
+_EDGES_WORTH_THREADS = 1 << 21
 _SPARE_SETS, _WHOLE_SETS_PER_WORKER = 4096, 8
 
 
@@ -102,7 +103,8 @@ class InfluenceMaximization(NodeOracle):
         heap = program.buffer(size), program.buffer(size, dtype=torch.int64)
         action, is_seed = self.new_action(program, size), program.buffer(size, dtype=torch.bool)
         sample, answer = (gains, pools, tallies), (action, is_seed, self._certificate(program))
-        roots, by_worker = program.constant(self._roots), partial(program.launch, lanes=workers)
+        roots = program.constant(self._roots)
+        by_worker = partial(program.launch, lanes=workers, coarse=workers > 1)
 
         program.launch(seed_search.begin, scores, self.seed % 2**63, search)
         # The stages are all planned, and do nothing once the search is done, so no host decides.
@@ -146,7 +148,8 @@ class InfluenceMaximization(NodeOracle):
         wanted = min(covered * size, work / 2) + per_node * size
         entries = min(wanted + min(_SPARE_SETS * size, _LEAST_WORK), _MOST_ENTRIES)
         entries = min(entries, MOST_NUMBERS[program.device.type] // (3 * program.runs))
-        workers = count_workers(program, _WHOLE_SETS_PER_WORKER * size + 64)
+        threads = torch.get_num_threads() if self.graph.num_edges >= _EDGES_WORTH_THREADS else 1
+        workers = count_workers(program, _WHOLE_SETS_PER_WORKER * size + 64, threads)
         workers = max(min(workers, int(entries) // size), 1)
         # Workers cannot lend each other room, and any of them may draw sets of all the nodes.
         each = max(int(entries) // workers, _WHOLE_SETS_PER_WORKER * size * (workers > 1))

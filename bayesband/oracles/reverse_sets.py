@@ -19,8 +19,9 @@ from bayesband.oracles.cascades import fire, forget, graph_of, reach, start_dice
 # What a run's search has decided, by column.
 KEY, FIRST, DRAWN, ALLOWANCE, CHECKS, DONE = range(6)
 # What a worker has counted, by column. A set is large if its work passed the allowance.
-ENTRIES, SETS, LARGE, WORK, FULL, HITS = range(6)
-COLUMNS = 8
+ENTRIES, SETS, LARGE, WORK, FULL, HITS, LARGE_KEPT = range(7)
+# Two cache lines, so that one thread's counts stay clear of the next one's.
+COLUMNS = 16
 # An entry says that a node is in a set, and links to the node's previous entry. 0 is no entry.
 _NODE, _SET, _EARLIER = range(3)
 
@@ -91,6 +92,8 @@ def draw_sets(
         weights[run, worker, number] = abs(weights[run, worker, number])
     allowance, offset = search[run, ALLOWANCE], np.int64(mix(key) >> np.uint64(32))
     for number in range(search[run, FIRST] + worker, search[run, DRAWN], tallies.shape[1]):
+        if tally[FULL]:
+            return
         # Unmixed, the lanes' states are evenly spread, so that the survivors' number varies little.
         luck = to_uniform(branch(key, number + 1))
         dice, done, work = start_dice(mix(branch(key, number + 1))), np.uint64(0), 0
@@ -102,6 +105,7 @@ def draw_sets(
         tally[WORK] += work
         tally[LARGE] += work > allowance
         if work * luck <= allowance:
+            tally[LARGE_KEPT] += work > allowance
             _store(queue, size, max(work / allowance, 1.0), pool, tally)
 
 

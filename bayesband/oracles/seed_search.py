@@ -26,17 +26,18 @@ from bayesband.oracles.reverse_sets import (
     HITS,
     KEY,
     LARGE,
+    LARGE_KEPT,
     WORK,
     cover,
 )
 
-STAGES = 16
+STAGES = 20
 # The number of sets is a power of this, so that the upper bound can hold at all of them at once.
 _GRID = 2.0**0.25
 GRID_POINTS = 160
 _FIRST_SETS = 256
 _FIRST_ALLOWANCE, _ALLOWANCE_GROWTH = 256, 8
-_MOST_LARGE_PER_HIT = 0.2
+_MOST_LARGE_PER_HIT, _MOST_MISSED_PER_HIT = 0.2, 1.5
 _MOST_GROWTH, _RELIABLE_COUNT = 64.0, 400.0
 _LEAST_CHECKS = 48
 _TIE_NOISE = 1e-3
@@ -125,10 +126,16 @@ def _choose_greedily(
 
 
 @routine
-def _grow(run: int, factor: float, search: Array) -> None:
+def _grow(run: int, factor: float, allowance_factor: int, search: Array) -> None:
+    """Ask for `factor` times the sets.
+
+    If large sets make up much of the upper bound, only a greater allowance can lower it. The same
+    sets are then drawn again, so the bound still holds at every number of them.
+    """
     wanted = max(search[run, DRAWN] * min(factor, _MOST_GROWTH), _FIRST_SETS)
-    search[run, FIRST] = search[run, DRAWN]
+    search[run, FIRST] = search[run, DRAWN] if allowance_factor == 1 else 0
     search[run, DRAWN] = np.int64(_GRID ** math.ceil(math.log(wanted) / math.log(_GRID) - 1e-6))
+    search[run, ALLOWANCE] = min(search[run, ALLOWANCE] * allowance_factor, 1 << 40)
 
 
 @routine
@@ -172,15 +179,26 @@ def choose(
     # A certificate alone comes early, with seeds that are still a few percent short.
     short = min(enough_covered / max(count, 0.5), enough_work / _tallied(run, tallies, WORK))
     is_last = is_full or stage == STAGES - 1 or action[run, 0] < 0
+    covered_share = (count - small) / max(_tallied(run, tallies, LARGE_KEPT), 1)
+    missed, hit = (1.0 - covered_share) * large, small + covered_share * large
+    if large > _RELIABLE_COUNT and missed > _MOST_MISSED_PER_HIT * hit and not is_last:
+        search[run, CHECKS] = 0
+        _grow(run, 1.0, _ALLOWANCE_GROWTH, search)
+        return
     if short > _GRID and not is_last:
         search[run, CHECKS] = 0
         # A small count says little of how many sets are needed, so it must not settle that.
         _grow(
-            run, min(short / math.sqrt(_GRID), max(_RELIABLE_COUNT / max(count, 0.5), 8.0)), search
+            run,
+            min(short / math.sqrt(_GRID), max(_RELIABLE_COUNT / max(count, 0.5), 8.0)),
+            1,
+            search,
         )
         return
     # Seeds hit fewer fresh sets than those from which they were chosen, and the count varies.
-    expected, checks = 0.8 * min((small + large) / sets, 1.0), max(sets >> 4, _LEAST_CHECKS)
+    expected, checks = 0.88 * min((small + large) / sets, 1.0), max(sets >> 4, _LEAST_CHECKS)
+    if search[run, FIRST] == sets:  # the same seeds get a second, longer check
+        checks = sets
     while checks < sets and _lower_bound(expected, checks, lower_surprise) < ratio * upper:
         checks += checks >> 2
     search[run, CHECKS] = checks
@@ -203,11 +221,12 @@ def judge(
     if certificate[run, LOWER] >= goal[0] * certificate[run, UPPER] or search[run, FIRST] < 0:
         search[run, DONE] = 1
         return
-    # If large sets make up much of the upper bound, only seeing them whole can lower it. The
-    # same sets are drawn again, so the bound still holds at every number of them.
-    if _tallied(run, tallies, LARGE) / search[run, DRAWN] > _MOST_LARGE_PER_HIT * share:
-        _grow(run, 1.0 / _ALLOWANCE_GROWTH, search)
-        search[run, FIRST] = 0
-        search[run, ALLOWANCE] *= _ALLOWANCE_GROWTH
+    is_near = share * is_seed.shape[1] > 1.15 * goal[0] * certificate[run, UPPER]
+    if is_near and checks < search[run, DRAWN]:
+        return
+    excess = _tallied(run, tallies, LARGE) / search[run, DRAWN] / _MOST_LARGE_PER_HIT
+    if excess > share:
+        steps = 2 if excess > _ALLOWANCE_GROWTH * share else 1
+        _grow(run, 1.0 / _ALLOWANCE_GROWTH, _ALLOWANCE_GROWTH**steps, search)
     else:
-        _grow(run, 2.0, search)
+        _grow(run, 2.0, 1, search)

@@ -4,6 +4,7 @@ import array
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 import bayesband as bb
 from benchmarks.harness import DATA, Row, Work
@@ -50,8 +51,9 @@ def _cynetdiff(graph, p, seeds):
 def _pynetim(graph, p, seeds):
     from pynetim import IMGraph, IndependentCascadeModel
 
-    pairs = list(zip(graph.tails.tolist(), graph.heads.tolist(), strict=True))
-    network = IMGraph(pairs, p.tolist(), renumber=False)
+    # It keeps one of several parallel edges, so they are merged into one that fires as often.
+    missed = pd.Series(1 - p).groupby([graph.tails, graph.heads]).prod()
+    network = IMGraph(missed.index.tolist(), (1 - missed).tolist(), renumber=False)
     model = IndependentCascadeModel(network, set(seeds))
     return lambda count, network=network: model.run_monte_carlo_diffusion(count)
 
