@@ -200,6 +200,10 @@ class Oracle(Frozen, ABC):
         """The numbers that decide what is feasible; none if a user's code decides."""
         return ()
 
+    def _plan_call(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
+        """As `plan`, for a direct call."""
+        return self.plan(program, scores, available)
+
     def _build_call(
         self, shape: tuple[int, ...], device: torch.device, masked: bool
     ) -> tuple[Program, Port, Port, Port]:
@@ -217,7 +221,7 @@ class Oracle(Frozen, ABC):
             return self.score_range.error(f"scores for {type(self).__name__}", float(outside[0]))
 
         checked = program.map(_check_score, num_arms, scores, low, high, program.flag(error))
-        action = self.plan(program, checked, available)
+        action = self._plan_call(program, checked, available)
         mask = available.view(*batch, available.shape[1])
         return program, Port(scores.view(shape)), Port(mask), Port(action.view(*batch, -1))
 

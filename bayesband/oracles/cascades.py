@@ -99,7 +99,7 @@ def fire(
     for place in range(slot, slot + np.uint64(coins)):
         coin, state = next_uniform(state)
         size = reach(neighbours[heavy[place]], coin < marks[heavy[place]], queue, seen, size)
-    work = 1 + (coins >> 2)
+    work = 1 + (coins >> 1)
     while step * pace < np.int64(end - slot):
         slot, fires, step = slot + np.uint64(np.int64(step * pace)), True, spare
         spare, state = next_exponential(state)

@@ -32,6 +32,8 @@ _SAMPLES_FOR_A_VALUE = 4000
 # done for each node and edge. Both are for epsilon = 0.1, and grow with 1 / epsilon^2.
 _COVERED, _COVERED_PER_SEED = 1700, 35
 _WORK, _LEAST_WORK = 22, 1 << 18
+# A direct call is one decision and not one of many rounds, so it may take a little longer.
+_MORE_WORK_IN_A_CALL, _MOST_MORE_WORK = 30, 6_000_000
 _ENTRIES_PER_NODE, _LEAST_ENTRIES_PER_NODE, _MOST_ENTRIES = 4, 400, 88_000_000
 _EDGES_WORTH_THREADS = 1 << 21
 _SPARE_SETS, _WHOLE_SETS_PER_WORKER = 4096, 8
@@ -92,9 +94,21 @@ class InfluenceMaximization(NodeOracle):
         return seeds
 
     def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
-        size, goal = self.graph.num_nodes, self._goal()
+        return self._plan_search(program, scores, available, self._goal(0))
+
+    def plan_value(self, program: Program, action: Tensor, means: Tensor) -> Tensor:
+        return _plan_estimate(program, self.graph, means, action, _SAMPLES_FOR_A_VALUE, self.seed)
+
+    def _plan_call(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
+        more_work = min(_MORE_WORK_IN_A_CALL * self.graph.num_edges, _MOST_MORE_WORK)
+        return self._plan_search(program, scores, available, self._goal(more_work))
+
+    def _plan_search(
+        self, program: Program, scores: Tensor, available: Tensor, goal: tuple[float, ...]
+    ) -> Tensor:
+        size = self.graph.num_nodes
         weighted = plan_weighted(program, self.graph.incoming, scores, are_fixed=False)
-        pools = self._plan_pools(program)
+        pools = self._plan_pools(program, *goal[-2:])
         workers = pools[0].shape[1]
         scratch = plan_scratch(program, workers, size)
         search = program.buffer(reverse_sets.COLUMNS, dtype=torch.int64)
@@ -117,9 +131,6 @@ class InfluenceMaximization(NodeOracle):
         program.launch(_require_a_seed, action, program.flag(NO_NODE_AVAILABLE))
         return action
 
-    def plan_value(self, program: Program, action: Tensor, means: Tensor) -> Tensor:
-        return _plan_estimate(program, self.graph, means, action, _SAMPLES_FOR_A_VALUE, self.seed)
-
     def _build_call(
         self, shape: tuple[int, ...], device: torch.device, masked: bool
     ) -> tuple[Program, Port, Port, Port]:
@@ -130,18 +141,19 @@ class InfluenceMaximization(NodeOracle):
     def _certificate(self, program: Program) -> Tensor:
         return program.once(self, partial(program.buffer, 2))
 
-    def _goal(self) -> tuple[float, ...]:
+    def _goal(self, more_work: int) -> tuple[float, ...]:
         effort = (0.1 / self.epsilon) ** 2
         return (
             self.guarantee,
             math.log(2 * seed_search.GRID_POINTS / self.failure_chance),
             math.log(2 * seed_search.STAGES / self.failure_chance),
             effort * (_COVERED + _COVERED_PER_SEED * self.k),
-            effort * max(_WORK * (self.graph.num_nodes + self.graph.num_edges), _LEAST_WORK),
+            effort
+            * max(_WORK * (self.graph.num_nodes + self.graph.num_edges) + more_work, _LEAST_WORK),
         )
 
-    def _plan_pools(self, program: Program) -> tuple[Tensor, ...]:
-        size, (*_, covered, work) = self.graph.num_nodes, self._goal()
+    def _plan_pools(self, program: Program, covered: float, work: float) -> tuple[Tensor, ...]:
+        size = self.graph.num_nodes
         # An entry takes two units of work, and no node has more entries than the seeds cover sets.
         # The certificate can need more, if all nodes are alike.
         per_node = max(_ENTRIES_PER_NODE / self.epsilon**2, _LEAST_ENTRIES_PER_NODE)

@@ -2,13 +2,15 @@
 
 Seeds hit such a set with the chance spread / nodes. Where cascades take off, most sets are huge and
 nearly equal. So a set whose work passes an allowance survives only with the chance allowance /
-work, and then weighs the inverse of that. Totals stay unbiased, and a set costs on average the
-allowance times a logarithm, in time and in memory, whatever the probabilities.
+work, or 1/48 if that is more, and then weighs the inverse of that chance. Totals stay unbiased, and
+far more roots are tried for the same time and memory.
 
 Each worker keeps its own sets, as a linked list of entries for each node.
 """
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 
@@ -25,6 +27,8 @@ COLUMNS = 16
 # An entry says that a node is in a set, and links to the node's previous entry. 0 is no entry.
 _NODE, _SET, _EARLIER = range(3)
 
+# With fewer of the huge sets, seeds would be chosen that only happen to hit them all.
+_HEAVIEST = 48.0
 _ONE = np.uint64(1)
 
 
@@ -96,17 +100,18 @@ def draw_sets(
             return
         # Unmixed, the lanes' states are evenly spread, so that the survivors' number varies little.
         luck = to_uniform(branch(key, number + 1))
+        limit = allowance / luck if luck * _HEAVIEST > 1.0 else math.inf
         dice, done, work = start_dice(mix(branch(key, number + 1))), np.uint64(0), 0
         size = reach(roots[(offset + number) % roots.shape[0]], True, queue, seen, done)
-        while done < size and work * luck <= allowance:
+        while done < size and work <= limit:
             size, cost, dice = fire(queue[done], dice, graph, queue, seen, size)
             done, work = done + _ONE, work + cost
         forget(queue, seen, size)
         tally[WORK] += work
         tally[LARGE] += work > allowance
-        if work * luck <= allowance:
+        if work <= limit:
             tally[LARGE_KEPT] += work > allowance
-            _store(queue, size, max(work / allowance, 1.0), pool, tally)
+            _store(queue, size, min(max(work / allowance, 1.0), _HEAVIEST), pool, tally)
 
 
 @routine

@@ -13,6 +13,7 @@ from __future__ import annotations
 import math
 
 from bayesband.backend.routine import Array, reordering_routine, routine, row_of
+from bayesband.backend.special import vector_log
 from bayesband.posteriors.fading import weight_of
 
 # Subtraction leaves an error near 1e-16 of the value it started from, or 1e-7 in float32. So a
@@ -70,16 +71,16 @@ def absorb(
     `gain` receives the vector g with new covariance = old covariance - g g'.
     """
     size, root = theta.shape[0], math.sqrt(variance + noise)
-    shrink = 1.0 / (root + math.sqrt(noise))
+    shrink, inverse = 1.0 / (root + math.sqrt(noise)), 1.0 / root
     for i in range(size):
         g = 0.0
         for j in range(size):
             g += factor[i, j] * f[j]
-        g /= root
+        g *= inverse
         for j in range(size):
             factor[i, j] -= g * shrink * f[j]
         gain[i] = g
-        theta[i] += g * (error / root)
+        theta[i] += g * (error * inverse)
 
 
 @routine
@@ -109,7 +110,7 @@ def observe(
         weight = sum_features(run, slot, sums, design, x)
         if weight > 0.0:
             (mean, variance), noise = project(x, theta, factor, f), noise_variance[run] / weight
-            information[run] += 0.5 * math.log((variance + noise) / noise)
+            information[run] += 0.5 * vector_log((variance + noise) / noise)
             absorb(theta, factor, f, values[run, slot] - mean, variance, noise, gain)
 
 
