@@ -1,74 +1,37 @@
-"""A policy: a posterior, an acquisition, an oracle and a kind of feedback."""
+"""The calls of a policy. `composition.py` has how its parts work together."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.acquisition.base import Acquisition, Round, as_acquisition
+from bayesband.acquisition.base import Acquisition
 from bayesband.backend.arrays import (
-    CPU,
-    LARGEST,
     ArrayLike,
     as_count,
-    as_finite,
     as_numbers,
-    as_scale,
-    owned,
 )
-from bayesband.backend.program import Port, Program
-from bayesband.backend.routine import Array, routine
-from bayesband.backend.streams import lane_state, next_uniform
-from bayesband.feedback import ClickFeedback, Feedback, Played, Total, as_feedback
+from bayesband.backend.program import Port
+from bayesband.composition import Composition, as_weights
+from bayesband.feedback import Feedback
 from bayesband.learner import Learner
 from bayesband.live.asking import count_users, decide
 from bayesband.live.contexts import Given, tell_in_context
 from bayesband.live.explaining import Decision, belief_table, inclusion, plot_beliefs, propensities
 from bayesband.live.naming import NewArms, as_labels, named_action, numbered_round
-from bayesband.oracles.base import Oracle, as_oracle
+from bayesband.oracles.base import Oracle
 from bayesband.oracles.nodes import NodeOracle
 from bayesband.posteriors.base import Posterior
-from bayesband.posteriors.fading import FORGOTTEN
-from bayesband.posteriors.gaussian import GaussianPosterior
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-# Scores move by up to this share of their size: enough to survive the rounding of a long path's
-# sum, and far below any difference that data could establish.
-_TIE_NOISE = 2.0**-40
-_SIZE_OF_ZERO = 1e-150
 
-
-@routine
-def _prepare_score(
-    run: int,
-    arm: int,
-    scores: Array,
-    weights: Array,
-    low: float,
-    high: float,
-    keys: Array,
-    flag: Array,
-    out: Array,
-) -> None:
-    """Weigh a score, clip it to what the oracle accepts, and break its ties at random."""
-    score = scores[run, arm] * weights[arm]
-    if not abs(score) <= LARGEST:
-        flag[0] = 1
-        score = 0.0
-    clipped = min(max(score, low), high)
-    size = abs(clipped if clipped != 0.0 else score) + _SIZE_OF_ZERO
-    noise = _TIE_NOISE * size * next_uniform(lane_state(keys, run, arm))[0]
-    out[run, arm] = clipped + noise if clipped + noise <= high else clipped - noise
-
-
-class Policy(Learner):
+class Policy(Composition):
     """Scores the arms with `acquisition` over `posterior`, and lets `oracle` choose.
 
     `feedback` is `SemiBandit()` by default. `weights` [L] are known multipliers of the arms' means,
@@ -88,25 +51,10 @@ class Policy(Learner):
         half_life: float | None = None,
         seed: int | None = None,
     ) -> None:
-        self._rule = as_acquisition(acquisition, posterior)
-        oracle, feedback = as_oracle(oracle), as_feedback(feedback)
-        self.acquisition = acquisition
-        oracle.check_num_arms(posterior.num_arms)
-        accepted = posterior.outcome_range.meet(self._rule.outcome_range)
-        if feedback.outcome_range.ends_only and not accepted.covers(feedback.outcome_range):
-            raise ValueError(f"{feedback!r} gives 0 or 1, but outcomes must be {accepted}")
-        self._labels = None if labels is None else as_labels(labels, posterior.num_arms)
-        self.weights = as_weights(self._in_order(weights, "weights"), posterior.num_arms)
-        self.half_life = None if half_life is None else as_scale(half_life, "half_life")
-        if half_life is not None:
-            posterior.check_forgetting()
-        accepted = accepted.meet(feedback.outcome_range)
-        super().__init__(posterior, oracle, feedback, accepted, seed, self._rule.memory_size)
-        self._check_parts(oracle, posterior.num_arms)
-
-    @property
-    def posterior(self) -> Posterior:
-        return cast(Posterior, self._state)
+        super().__init__(posterior, acquisition, oracle, feedback, half_life, seed)
+        self._labels = None if labels is None else as_labels(labels, self.num_arms)
+        self.weights = as_weights(self._in_order(weights, "weights"), self.num_arms)
+        self._check_parts(self.oracle, self.num_arms)
 
     @property
     def labels(self) -> tuple[Hashable, ...] | None:
@@ -186,8 +134,7 @@ class Policy(Learner):
             if self.weights is not None:
                 weights = new.in_order(weights, "weights")
                 weights = torch.cat([self.weights, cast(Tensor, as_weights(weights, new.number))])
-            oracle = _grown_oracle(self.oracle, oracle, size)
-            self._check_parts(oracle, size)
+            oracle = self._grown_oracle(oracle, size)
             prior = {name: new.in_order(values, name) for name, values in prior.items()}
             self.posterior.add_arms(new.described, **prior)
             vars(self).update(weights=weights, oracle=oracle, _labels=new.labels, _arms_known=size)
@@ -250,41 +197,6 @@ class Policy(Learner):
         weights = 1.0 if self.weights is None else self.weights.numpy()
         return plot_beliefs(table, self.oracle.sign * weights, level, top, ax)
 
-    def plan_ask(self, program: Program, available: Tensor) -> Tensor:
-        now = Round(self._t, self.oracle.maximize, self._stream, self._memory)
-        scores = self._rule.plan(program, self.posterior, now)
-        weights = program.constant(np.ones(self.num_arms) if self.weights is None else self.weights)
-        low, high, _ = self.oracle.score_range
-        keys = self._stream.plan_keys(program)
-        flag = program.flag("the acquisition gave a score that is NaN, infinite or above 1e100")
-        scores = program.map(_prepare_score, self.num_arms, scores, weights, low, high, keys, flag)
-        return self.oracle.plan(program, scores, available)
-
-    def _plan_learning(self, program: Program, played: Played, outcome: Tensor) -> None:
-        posterior: Any = self.posterior
-        rounds, extras = outcome.shape[1], () if played.rows is None else (played.rows,)
-        keep = 0.5 ** (1 / self.half_life) if self.half_life else 1.0
-
-        def weights(each: int) -> Tensor | None:
-            if keep == 1.0 or rounds == 1:
-                return None
-            ages = (keep ** np.arange(rounds)[::-1]).repeat(each)
-            return program.constant(np.where(ages >= FORGOTTEN, ages, 0.0))
-
-        if keep < 1.0:
-            posterior.plan_forget(program, keep**rounds)
-        if isinstance(self.feedback, Total):
-            sums = played.arms, played.amounts, outcome[:, :, 0]
-            posterior.plan_update_sums(program, *sums, weights(1), *extras)
-            return
-        arms, values = self.feedback.plan_observed(program, played.arms, outcome)
-        seen, ages = (arms.flatten(1), values.flatten(1)), weights(arms.shape[2])
-        if ages is None and not extras:
-            posterior.plan_update(program, *seen)
-        else:
-            posterior.plan_weighted_update(program, *seen, ages, *extras)
-        self._rule.plan_remember(program, posterior, arms, values, self._memory)
-
     def _in_order(self, values: ArrayLike, name: str) -> ArrayLike:
         return values if self._labels is None else self._labels.in_order(values, name)
 
@@ -313,35 +225,6 @@ class Policy(Learner):
             return action
         return named_action(self._labels, self.oracle, action)
 
-    def _check_parts(self, oracle: Oracle, num_arms: int) -> None:
-        feedback, posterior = self.feedback, self.posterior
-        if self._rule.only_ranks and (oracle.adds_scores or self.weights is not None):
-            raise ValueError(
-                f"{self.acquisition!r} only ranks the arms; its scores cannot be weighted, or "
-                "added up over an action"
-            )
-        if isinstance(feedback, ClickFeedback) and oracle.fractional:
-            raise ValueError(f"{feedback!r} needs a list of items, but {oracle!r} gives amounts")
-        if oracle.chooses_nodes and isinstance(feedback, ClickFeedback | Total):
-            raise ValueError(f"{oracle!r} learns from single edges, so it cannot use {feedback!r}")
-        if not isinstance(feedback, Total):
-            return
-        if not isinstance(posterior, GaussianPosterior):
-            raise ValueError(
-                f"{type(posterior).__name__} cannot learn from Total(); "
-                "use BayesianLinear or GaussianProcess"
-            )
-        if self.weights is not None:
-            raise ValueError("under Total(), fold the weights into the features")
-        if not oracle.combines(num_arms):
-            return
-        posterior.check_totals()
-        if self._rule.bonus_per_arm:
-            raise ValueError(
-                f"{self.acquisition!r} gives each arm a bonus, but under Total() the bonus belongs "
-                "to the whole action; use Thompson(), or algorithms.lin_ucb on action vectors"
-            )
-
     def _saved_arguments(self) -> dict[str, Any]:
         return super()._saved_arguments() | {"labels": self.labels}
 
@@ -356,23 +239,3 @@ class Policy(Learner):
         if self.half_life is not None:
             parts.append(f"half_life={self.half_life:g}")
         return f"Policy({', '.join(parts)}, t={self.t})"
-
-
-def _grown_oracle(old: Oracle, new: Oracle | None, num_arms: int) -> Oracle:
-    if new is None and old.num_arms is not None:
-        raise ValueError(f"{old!r} is for {old.num_arms} arms; give oracle= one for all {num_arms}")
-    new = old if new is None else as_oracle(new)
-    if type(new) is not type(old) or new.maximize != old.maximize:
-        raise ValueError(f"{new!r} is of another kind or direction than {old!r}")
-    new.check_num_arms(num_arms)
-    return new
-
-
-def as_weights(weights: ArrayLike | None, num_arms: int) -> Tensor | None:
-    """Known multipliers [L], checked. A negative one would turn optimism into pessimism."""
-    if weights is None:
-        return None
-    weights = as_finite(weights, "weights", low=0)
-    if weights.shape != (num_arms,):
-        raise ValueError(f"weights has shape {weights.shape}, for {num_arms} arms")
-    return owned(weights, CPU)

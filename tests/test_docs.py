@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+import bayesband as bb
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -25,3 +27,9 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_reference_names_everything_public():
+    text = (ROOT / "docs/reference.md").read_text("utf-8")
+    names = [*bb.__all__, *bb.problems.__all__]
+    assert [name for name in names if not re.search(rf"\b{name}\b", text)] == []

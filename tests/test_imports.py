@@ -17,7 +17,7 @@ FLOORS = [
     ["posteriors", "oracles", "feedback", "features"],
     ["acquisition"],
     ["learner"],
-    ["live"],
+    ["live", "composition"],
     ["policy", "adversarial", "adaptive"],
     ["algorithms", "problems", "readers"],
     ["experiments", "optimization", "loading"],

@@ -31,9 +31,9 @@ _SAMPLES_FOR_A_VALUE = 4000
 # Sampling goes on past the certificate until the seeds cover this many sets, or this much work is
 # done for each node and edge. Both are for epsilon = 0.1, and grow with 1 / epsilon^2.
 _COVERED, _COVERED_PER_SEED = 1700, 35
-_WORK, _LEAST_WORK = 22, 1 << 18
+_WORK, _LEAST_WORK = 16, 1 << 18
 # A direct call is one decision and not one of many rounds, so it may take a little longer.
-_MORE_WORK_IN_A_CALL, _MOST_MORE_WORK = 30, 6_000_000
+_MORE_WORK_IN_A_CALL, _MOST_MORE_WORK = 36, 8_000_000
 _ENTRIES_PER_NODE, _LEAST_ENTRIES_PER_NODE, _MOST_ENTRIES = 4, 400, 88_000_000
 _EDGES_WORTH_THREADS = 1 << 21
 _SPARE_SETS, _WHOLE_SETS_PER_WORKER = 4096, 8

@@ -14,9 +14,9 @@ from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine, row_of
 from bayesband.backend.samplers import next_normal
 from bayesband.backend.streams import lane_state, next_uniform, numpy_generators
+from bayesband.composition import as_weights
 from bayesband.feedback import ClickFeedback, Feedback
 from bayesband.oracles.base import Oracle
-from bayesband.policy import as_weights
 from bayesband.posteriors.base import Posterior
 from bayesband.problems.base import Problem, Turn, as_table, plan_pick
 
