@@ -32,8 +32,8 @@ _SAMPLES_FOR_A_VALUE = 4000
 # done for each node and edge. Both are for epsilon = 0.1, and grow with 1 / epsilon^2.
 _COVERED, _COVERED_PER_SEED = 1700, 35
 _WORK, _LEAST_WORK = 16, 1 << 18
-# A direct call is one decision and not one of many rounds, so it may take a little longer.
-_MORE_WORK_IN_A_CALL, _MOST_MORE_WORK = 36, 8_000_000
+# A direct call is one decision and not one of many rounds, so it gets more time and memory.
+_MORE_WORK_IN_A_CALL, _MOST_MORE_WORK, _ROOM_IN_A_CALL = 36, 8_000_000, 8
 _ENTRIES_PER_NODE, _LEAST_ENTRIES_PER_NODE, _MOST_ENTRIES = 4, 400, 88_000_000
 _EDGES_WORTH_THREADS = 1 << 21
 _SPARE_SETS, _WHOLE_SETS_PER_WORKER = 4096, 8
@@ -94,21 +94,26 @@ class InfluenceMaximization(NodeOracle):
         return seeds
 
     def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
-        return self._plan_search(program, scores, available, self._goal(0))
+        return self._plan_search(program, scores, available, self._goal(0), 1)
 
     def plan_value(self, program: Program, action: Tensor, means: Tensor) -> Tensor:
         return _plan_estimate(program, self.graph, means, action, _SAMPLES_FOR_A_VALUE, self.seed)
 
     def _plan_call(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
         more_work = min(_MORE_WORK_IN_A_CALL * self.graph.num_edges, _MOST_MORE_WORK)
-        return self._plan_search(program, scores, available, self._goal(more_work))
+        return self._plan_search(program, scores, available, self._goal(more_work), _ROOM_IN_A_CALL)
 
     def _plan_search(
-        self, program: Program, scores: Tensor, available: Tensor, goal: tuple[float, ...]
+        self,
+        program: Program,
+        scores: Tensor,
+        available: Tensor,
+        goal: tuple[float, ...],
+        room: int,
     ) -> Tensor:
         size = self.graph.num_nodes
         weighted = plan_weighted(program, self.graph.incoming, scores, are_fixed=False)
-        pools = self._plan_pools(program, *goal[-2:])
+        pools = self._plan_pools(program, goal, room)
         workers = pools[0].shape[1]
         scratch = plan_scratch(program, workers, size)
         search = program.buffer(reverse_sets.COLUMNS, dtype=torch.int64)
@@ -152,12 +157,14 @@ class InfluenceMaximization(NodeOracle):
             * max(_WORK * (self.graph.num_nodes + self.graph.num_edges) + more_work, _LEAST_WORK),
         )
 
-    def _plan_pools(self, program: Program, covered: float, work: float) -> tuple[Tensor, ...]:
-        size = self.graph.num_nodes
+    def _plan_pools(
+        self, program: Program, goal: tuple[float, ...], room: int
+    ) -> tuple[Tensor, ...]:
+        size, (*_, covered, work) = self.graph.num_nodes, goal
         # An entry takes two units of work, and no node has more entries than the seeds cover sets.
         # The certificate can need more, if all nodes are alike.
         per_node = max(_ENTRIES_PER_NODE / self.epsilon**2, _LEAST_ENTRIES_PER_NODE)
-        wanted = min(covered * size, work / 2) + per_node * size
+        wanted = min(covered * size, work / 2) + room * per_node * size
         entries = min(wanted + min(_SPARE_SETS * size, _LEAST_WORK), _MOST_ENTRIES)
         entries = min(entries, MOST_NUMBERS[program.device.type] // (3 * program.runs))
         threads = torch.get_num_threads() if self.graph.num_edges >= _EDGES_WORTH_THREADS else 1

@@ -39,7 +39,7 @@ _FIRST_SETS = 256
 _FIRST_ALLOWANCE, _ALLOWANCE_GROWTH = 256, 8
 _MOST_LARGE_PER_HIT, _MOST_MISSED_PER_HIT = 0.2, 1.5
 _MOST_GROWTH, _RELIABLE_COUNT = 64.0, 400.0
-_LEAST_CHECKS = 48
+_LEAST_CHECKS, _MOST_CHECKS_PER_SET = 48, 8
 _TIE_NOISE = 1e-3
 _SCORES_IN_THE_KEY = 64
 # The columns of a certificate.
@@ -188,17 +188,15 @@ def choose(
     if short > _GRID and not is_last:
         search[run, CHECKS] = 0
         # A small count says little of how many sets are needed, so it must not settle that.
-        _grow(
-            run,
-            min(short / math.sqrt(_GRID), max(_RELIABLE_COUNT / max(count, 0.5), 8.0)),
-            1,
-            search,
-        )
+        most_growth = max(_RELIABLE_COUNT / max(count, 0.5), 8.0)
+        _grow(run, min(short / math.sqrt(_GRID), most_growth), 1, search)
         return
     # Seeds hit fewer fresh sets than those from which they were chosen, and the count varies.
     expected, checks = 0.88 * min((small + large) / sets, 1.0), max(sets >> 4, _LEAST_CHECKS)
-    if search[run, FIRST] == sets:  # the same seeds get a second, longer check
-        checks = sets
+    if is_last or search[run, FIRST] == sets:  # no more sets will come, and checks need no memory
+        checks = int(
+            min(max(enough_covered / max(expected, 1e-9), sets), _MOST_CHECKS_PER_SET * sets)
+        )
     while checks < sets and _lower_bound(expected, checks, lower_surprise) < ratio * upper:
         checks += checks >> 2
     search[run, CHECKS] = checks
