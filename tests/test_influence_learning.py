@@ -192,8 +192,10 @@ def test_the_influence_command(run, write, tmp_path):
 
 def test_regret_grows_faster_on_rays_than_on_stars():
     def regret(graph):
-        policy = bb.algorithms.im_lin_ucb(graph, 1, np.eye(graph.num_edges), c=1.0, epsilon=0.2)
-        return final_regret(bb.problems.Influence(graph, 0.8, 1), policy, rounds=400, runs=6).mean()
+        policy = bb.algorithms.im_lin_ucb(graph, 1, np.eye(graph.num_edges), c=2.0, epsilon=0.2)
+        return final_regret(
+            bb.problems.Influence(graph, 0.8, 1), policy, rounds=600, runs=10
+        ).mean()
 
     star, ray = (
         [regret(shape(n)) for n in (8, 32)] for shape in (bb.problems.star, bb.problems.ray)
