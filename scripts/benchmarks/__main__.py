@@ -1,6 +1,7 @@
 """Prints a Markdown table of our time, the peer's and their ratio."""
 
 import argparse
+import os
 import warnings
 
 import torch
@@ -51,6 +52,7 @@ def main() -> None:
         parser.error(f"unknown group {unknown.pop()!r}")
     names = arguments.groups or [n for n in GROUPS if n != "cuda" or torch.cuda.is_available()]
     warnings.simplefilter("ignore")
+    os.environ["RAYON_NUM_THREADS"] = str(arguments.threads)  # for the peers written in Rust
     torch.set_num_threads(arguments.threads)
     if names == ["growth"]:
         with threadpool_limits(arguments.threads):

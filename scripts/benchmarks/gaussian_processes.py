@@ -75,3 +75,5 @@ def with_fitting():
     yield Row(
         label, runs(optimizers.with_bayesband), runs(optimizers.with_botorch), "BoTorch", 10, 2
     )
+    in_rust = partial(optimizers.with_botorch, package="botorch_rs")
+    yield Row(label, runs(optimizers.with_bayesband), runs(in_rust), "botorch-rust", 2, 5)

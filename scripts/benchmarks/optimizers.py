@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -91,28 +92,29 @@ def with_optuna(function, dimensions, noise, steps, seed):
     return points
 
 
-def botorch_improvement(points, values):
-    """LogEI for a maximum under a freshly fitted SingleTaskGP, for inputs in the unit cube."""
-    from botorch.acquisition import LogExpectedImprovement
-    from botorch.fit import fit_gpytorch_mll
-    from botorch.models import SingleTaskGP
-    from gpytorch.mlls import ExactMarginalLogLikelihood
+def botorch_improvement(points, values, package="botorch"):
+    """LogEI for a maximum under a freshly fitted SingleTaskGP, for inputs in the unit cube.
 
+    botorch-rust, whose package is "botorch_rs", has the same calls.
+    """
+    acquisition, fit, models = (
+        import_module(f"{package}.{name}") for name in ("acquisition", "fit", "models")
+    )
+    mlls = import_module("gpytorch.mlls" if package == "botorch" else f"{package}.mlls")
     values = torch.tensor(np.array(values))[:, None]
-    model = SingleTaskGP(torch.tensor(np.array(points)), values)
-    fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
-    return LogExpectedImprovement(model, values.max())
+    model = models.SingleTaskGP(torch.tensor(np.array(points)), values)
+    fit.fit_gpytorch_mll(mlls.ExactMarginalLogLikelihood(model.likelihood, model))
+    return acquisition.LogExpectedImprovement(model, values.max())
 
 
-def with_botorch(function, dimensions, noise, steps, seed):
-    from botorch.optim import optimize_acqf
-
+def with_botorch(function, dimensions, noise, steps, seed, package="botorch"):
+    optimize_acqf = import_module(f"{package}.optim").optimize_acqf
     points, values, measure = _start(function, dimensions, noise, seed)
     cube = torch.tensor([[0.0], [1.0]], dtype=torch.float64).expand(2, dimensions)
     torch.manual_seed(seed)
     for _ in range(steps):
         with warnings.catch_warnings(action="ignore"):
-            merit = botorch_improvement(points, -np.array(values))
+            merit = botorch_improvement(points, -np.array(values), package)
             points.append(
                 optimize_acqf(merit, cube, 1, num_restarts=10, raw_samples=512)[0][0].numpy()
             )
