@@ -32,7 +32,7 @@ from bayesband.oracles.base import Oracle
 
 
 @routine
-def _advance(run: int, t: Array, rounds: float) -> None:
+def advance(run: int, t: Array, rounds: float) -> None:
     t[run] += rounds
 
 
@@ -165,7 +165,7 @@ class Learner(Frozen, ABC):
     def plan_tell(self, program: Program, played: Played, outcome: Tensor) -> None:
         """Learn from N checked rounds, whose `outcome` is [runs, N, M]."""
         self._plan_learning(program, played, outcome)
-        program.launch(_advance, self._t, float(outcome.shape[1]))
+        program.launch(advance, self._t, float(outcome.shape[1]))
 
     @abstractmethod
     def _plan_learning(self, program: Program, played: Played, outcome: Tensor) -> None: ...

@@ -150,6 +150,12 @@ def as_table(values: np.ndarray) -> Tensor:
     return owned(np.atleast_2d(values), CPU)
 
 
+def refuse_clicks(feedback: Feedback | None) -> None:
+    """For a problem in which an action is worth the sum of its arms."""
+    if isinstance(feedback, ClickFeedback):
+        raise ValueError("the value of a list under clicks is not a sum; use problems.Ranking")
+
+
 def as_problem(problem: object) -> Problem:
     if not isinstance(problem, Problem):
         raise ValueError(f"problem must come from bayesband.problems, not be {problem!r}")

@@ -23,12 +23,12 @@ from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine, row_of
 from bayesband.backend.samplers import next_normal
 from bayesband.backend.streams import Stream, lane_state, next_uniform
-from bayesband.feedback import ClickFeedback, Feedback
-from bayesband.learner import Learner
+from bayesband.feedback import Feedback
+from bayesband.learner import Learner, advance
 from bayesband.oracles.base import Oracle
 from bayesband.posteriors.coefficients import CoefficientPosterior
 from bayesband.posteriors.context import Context
-from bayesband.problems.base import Problem, Turn, add_shortfall, as_table
+from bayesband.problems.base import Problem, Turn, add_shortfall, as_table, refuse_clicks
 from bayesband.problems.fixed_means import draw_bernoulli, draw_gaussian
 
 
@@ -44,11 +44,6 @@ def _drift(
     phase, share = played[run] // period, gradual * (played[run] % period) / period
     now, then = phases[phase % len(phases), arm], phases[(phase + 1) % len(phases), arm]
     out[run, arm] = now + share * (then - now)
-
-
-@routine
-def _count_round(run: int, played: Array) -> None:
-    played[run] += 1
 
 
 @routine
@@ -90,8 +85,7 @@ class _Changing(Problem):
         feedback: Feedback | None,
         features: ArrayLike | None,
     ) -> None:
-        if isinstance(feedback, ClickFeedback):
-            raise ValueError("the value of a list under clicks is not a sum; use problems.Ranking")
+        refuse_clicks(feedback)
         super().__init__(shape, oracle, feedback, BINARY if noise_std is None else REAL, features)
         self.noise_std = None if noise_std is None else as_scalar(noise_std, "noise_std", low=0)
 
@@ -140,7 +134,7 @@ class Drifting(_Changing):
     def _plan_means(self, program: Program) -> Tensor:
         phases, played = program.constant(self.phases), program.memory(dtype=torch.int64)
         means = program.map(_drift, self.num_arms, phases, played, self.period, self.gradual)
-        program.launch(_count_round, played)
+        program.launch(advance, played, 1)
         return means
 
 
@@ -165,10 +159,8 @@ class Contextual(_Changing):
         theta = as_finite(theta, "theta")
         if theta.ndim not in (1, 2) or theta.size == 0:
             raise ValueError(f"theta must be [d] or [runs, d], but has shape {theta.shape}")
-        size, contexts = (
-            theta.shape[-1],
-            getattr(oracle, "num_arms", None) if contexts is None else contexts,
-        )
+        size = theta.shape[-1]
+        contexts = getattr(oracle, "num_arms", None) if contexts is None else contexts
         if contexts is None:
             raise ValueError("give contexts= a table [T, L, d] or the number of arms")
         if np.isscalar(contexts):

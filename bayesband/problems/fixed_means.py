@@ -15,10 +15,10 @@ from bayesband.backend.routine import Array, routine, row_of
 from bayesband.backend.samplers import next_normal
 from bayesband.backend.streams import lane_state, next_uniform, numpy_generators
 from bayesband.composition import as_weights
-from bayesband.feedback import ClickFeedback, Feedback
+from bayesband.feedback import Feedback
 from bayesband.oracles.base import Oracle
 from bayesband.posteriors.base import Posterior
-from bayesband.problems.base import Problem, Turn, as_table, plan_pick
+from bayesband.problems.base import Problem, Turn, as_table, plan_pick, refuse_clicks
 
 # An outcome's lane is its arm, not its slot, so policies that choose the same arm see the same.
 
@@ -65,8 +65,7 @@ class FixedMeans(Problem):
         weights: ArrayLike | None,
         feedback: Feedback | None,
     ) -> None:
-        if isinstance(feedback, ClickFeedback):
-            raise ValueError("the value of a list under clicks is not a sum; use problems.Ranking")
+        refuse_clicks(feedback)
         super().__init__(means.shape, oracle, feedback, outcome_range, features)
         self.means = owned(means, CPU)
         self.weights = as_weights(weights, self.num_arms)
