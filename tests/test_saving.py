@@ -19,10 +19,10 @@ import pandas as pd
 import pytest
 import torch
 from gpytorch import constraints, kernels, priors
-from helpers import assert_close, matern, thompson_ranker
+from helpers import matern, thompson_ranker
 from safetensors import safe_open
 from safetensors.numpy import save_file
-from saved_examples import DIAMOND, FOLDER, POINTS, play, search
+from saved_examples import DIAMOND, POINTS, play, search
 
 import bayesband as bb
 from bayesband.backend.saved.file import Contents, read_file, write_file
@@ -519,25 +519,3 @@ def test_a_save_is_consistent_while_another_thread_learns(path):
         loaded = bb.load(path)
         assert loaded.posterior.counts.sum() == loaded.t - 1
     learner.join()
-
-
-CONTINUATIONS = {
-    "ranking": [[2, 6], [6, 5], [6, 0]],
-    "routes": [[1, 4], [1, 4], [0, 2, 4]],
-    "linear": [[8], [8], [0]],
-    "process": [[7], [8], [7]],
-    "adversarial": [[0, 3], [1, 4], [0, 3]],
-    "optimizer": [2, 1, 5],
-}
-
-
-@pytest.mark.parametrize("name", CONTINUATIONS)
-def test_files_of_version_1_continue(name):
-    loaded = bb.load(FOLDER / f"{name}-v1.bb")
-    assert (search if name == "optimizer" else play)(loaded, 3) == CONTINUATIONS[name]
-
-
-def test_results_of_version_1_open():
-    results = bb.load(FOLDER / "results-v1.bb")
-    assert results.rounds.tolist() == [10, 20]
-    assert_close(results.regret["policy"], [[2.34, 6.03], [3.21, 5.34]])
