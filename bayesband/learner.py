@@ -39,8 +39,6 @@ def advance(run: int, t: Array, rounds: float) -> None:
 class Learner(Frozen, ABC):
     """Chooses actions from those of `oracle`, and learns from `feedback` on them."""
 
-    _also_saved = ("_state", "_t", "_memory", "_stream")
-
     def __init__(
         self,
         state: BatchedState,

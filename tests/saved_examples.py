@@ -179,6 +179,11 @@ def results():
     return bb.simulate(problem, thompson_ranker(8, 2), rounds=20, runs=2, records=2)
 
 
+def joinable_results(**settings):
+    problem = bb.problems.Ranking([0.5, 0.25] + [0.125] * 6, 2)
+    return bb.simulate(problem, bb.default_policy(problem), rounds=20, runs=2, **settings)
+
+
 def first_optimizer():
     optimizer = bb.Optimizer(pd.DataFrame({"x": range(12)}, list("abcdefghijkl")), seed=0)
     search(optimizer, 6)
@@ -198,6 +203,7 @@ EXAMPLES = {
     "adversarial": lambda: bb.AdversarialPath(bb.Graph(DIAMOND), "s", "t", seed=0),
     "optimizer": first_optimizer,
     "results": results,
+    "joinable-results": joinable_results,
     "horizon": lambda: bb.AdversarialPath(GRAPH, "s", "t", horizon=100, seed=0),
     "learned-prior": lambda: policy(Beta(9, None, None), bb.GuardedThompson(), bb.TopK(4)),
     "guess": lambda: policy(Beta(9, None, None, guess=POINTS), bb.UCBV(), feedback=bb.Cascade()),

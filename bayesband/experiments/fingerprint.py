@@ -22,7 +22,8 @@ from torch import Tensor
 from bayesband.backend.program import Plans
 from bayesband.backend.saved.attributes import is_code, members
 from bayesband.backend.saved.file import Contents
-from bayesband.backend.saved.savable import AttributesOf, Savable, StateOf, arguments_of, is_ours
+from bayesband.backend.saved.layouts import is_ours
+from bayesband.backend.saved.savable import AttributesOf, Savable, StateOf, arguments_of
 from bayesband.backend.saved.values import Encoder, Unsavable
 from bayesband.backend.streams import Stream
 

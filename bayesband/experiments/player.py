@@ -16,8 +16,9 @@ from torch import Tensor
 from bayesband.backend.blas import single_threaded_torch
 from bayesband.backend.program import Port, Program
 from bayesband.backend.saved.file import Contents
+from bayesband.backend.saved.layouts import is_ours
 from bayesband.backend.saved.reader import blaming, unpack
-from bayesband.backend.saved.savable import checked_like, is_ours
+from bayesband.backend.saved.savable import checked_like
 from bayesband.backend.saved.values import Unsavable
 from bayesband.backend.saved.writer import Writer
 from bayesband.backend.streams import WORLD, ShareSeed, Stream

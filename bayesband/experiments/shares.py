@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from bayesband.backend.saved.savable import is_ours
+from bayesband.backend.saved.layouts import is_ours
 from bayesband.experiments.player import Player
 
 _NUMBERS_PER_SHARE = {"cpu": 1 << 25, "cuda": 1 << 29}

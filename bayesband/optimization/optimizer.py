@@ -58,8 +58,6 @@ class Optimizer(Savable):
     A call that raises changes nothing.
     """
 
-    _also_saved = ("_asks", "_fitted_at")
-
     def __init__(
         self,
         space: pd.DataFrame | Mapping[Any, Any],

@@ -51,7 +51,6 @@ class CoefficientPosterior(Posterior):
     """The tensors that decide a round in a context."""
     _per_arm: ClassVar[tuple[str, ...]] = ("_variance", "_variance_start", "_counts")
     _by_member: ClassVar[tuple[str, ...]] = ("_features", "_centre")
-    _also_saved: ClassVar[tuple[str, ...]] = ("_features", "_centre", "_unread")
     _context: Context | None = None
     _refits: bool
     _told: Tensor

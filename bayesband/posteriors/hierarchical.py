@@ -27,7 +27,7 @@ class HierarchicalBernoulli(BetaBernoulli):
     Pyro whenever the data have grown by the factor `refit_growth`; with `None`, only on `refit()`.
     """
 
-    _per_run = (*BetaBernoulli._per_run, "_alpha", "_beta", "_clock", "_guide")  # type: ignore[assignment]
+    _per_run = ("_alpha", "_beta", "_clock", "_guide")  # type: ignore[assignment]
 
     def __init__(
         self, num_arms: int, groups: Any = None, *, refit_growth: float | None = 1.5, seed: int = 0

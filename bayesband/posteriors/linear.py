@@ -31,7 +31,6 @@ class BayesianLinear(CoefficientPosterior, GaussianPosterior):
     _for_refits = ("_gram", "_origin", "_weight", "_told", "_in_context", "_refit_due")
     _per_run = (*_belief, *CoefficientPosterior._per_arm, *_for_refits)
     _by_member = (*CoefficientPosterior._by_member, "_signal")
-    _also_saved = ("_signal",)
 
     def __init__(
         self, features: ArrayLike, prior_std: float | None = None, noise_std: float | None = None

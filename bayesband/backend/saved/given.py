@@ -6,8 +6,9 @@ import copy
 from typing import Any
 
 from bayesband.backend.saved.attributes import with_attributes
+from bayesband.backend.saved.layouts import is_ours, name_in_files, parameters_by_key
 from bayesband.backend.saved.modules import name_of
-from bayesband.backend.saved.savable import arguments_of, is_ours
+from bayesband.backend.saved.savable import arguments_of
 
 Entry = dict[str, Any]
 
@@ -63,8 +64,8 @@ class Given:
         keyword = names[depth]
         given = value = self._passed[keyword]
         for kind, name in entry["route"][depth + 1 :]:
-            if type(value).__name__ == kind:
-                value = arguments_of(value)[name]
+            if name_in_files(type(value)) == kind:
+                value = arguments_of(value)[parameters_by_key(kind)[name]]
         if value is given and depth < len(names) - 1 and self._keyword(entry) != keyword:
             others = (e for e in self._entries if e is not entry and keyword in _keywords(e))
             if any(others):

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from typing import Any
 
 import torch
 
-import bayesband
 from bayesband.backend.saved import modules
 from bayesband.backend.saved.file import Contents, PathLike, damaged, read_file
 from bayesband.backend.saved.given import Given, NotAsSaved
+from bayesband.backend.saved.layouts import class_named, parameters_by_key
 from bayesband.backend.saved.savable import Savable
 from bayesband.backend.saved.values import Decoder
 
@@ -58,8 +57,8 @@ class _Reader(Decoder):
         elif "module" in entry:
             part = modules.build(*self.decode(entry["module"]))
         else:
-            kind = _find_class(entry["class"], entry["in"])
-            arguments = {name: self.decode(node) for name, node in entry["with"].items()}
+            kind, parameters = class_named(entry["class"]), parameters_by_key(entry["class"])
+            arguments = {parameters[key]: self.decode(node) for key, node in entry["with"].items()}
             part = kind._rebuild(arguments) if issubclass(kind, Savable) else kind(**arguments)
             if isinstance(part, Savable):
                 part._restore(state)
@@ -67,18 +66,3 @@ class _Reader(Decoder):
 
     def _tagged(self, tag: str, content: Any) -> Any:
         return self._built[content] if tag == "part" else super()._tagged(tag, content)
-
-
-def _find_class(name: str, module: str) -> Any:
-    """A public class is found by its name alone, so it may move within the package."""
-    if name in dir(bayesband) and isinstance(kind := getattr(bayesband, name), type):
-        return kind
-    package, *inner = module.split(".")
-    if package == "bayesband" and all(word.isidentifier() and word[0] != "_" for word in inner):
-        try:
-            kind = vars(import_module(module)).get(name)
-        except ModuleNotFoundError:
-            kind = None
-        if isinstance(kind, type) and issubclass(kind, Savable):
-            return kind
-    raise ValueError(f"{name} is no part of bayesband {bayesband.__version__}")

@@ -9,6 +9,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from torch import Tensor
 
+from bayesband.backend.saved.layouts import attributes_by_key
+
 
 class StateOf(NamedTuple):
     """In a state: that of another part, which the constructor builds or is given."""
@@ -26,12 +28,21 @@ class Savable:
     """A part that is loaded by calling its constructor and then copying its state in.
 
     Each argument is read from the attribute of its name, with or without a leading underscore.
+    The keys of a built-in part's state are in `layouts.py`.
     """
 
     _per_run: ClassVar[tuple[str, ...]] = ()
-    """The tensors that change. Any other tensor is a constant, which copies may share."""
+    """The tensors that change. Subclasses add to these."""
     _also_saved: ClassVar[tuple[str, ...]] = ()
-    """Other attributes that the constructor does not bring back. Subclasses add to these."""
+    """In a user's subclass: other attributes that the constructor does not bring back."""
+
+    def __init_subclass__(cls, **settings: Any) -> None:
+        super().__init_subclass__(**settings)
+        for field in ("_per_run", "_also_saved"):
+            declared = (vars(kind).get(field, ()) for kind in reversed(cls.__mro__))
+            every = tuple(dict.fromkeys(name for own in declared for name in own))
+            if set(every) != set(getattr(cls, field)):
+                setattr(cls, field, every)
 
     def _saved_arguments(self) -> dict[str, Any]:
         """The arguments that are not kept as attributes, or not as they were given."""
@@ -42,26 +53,29 @@ class Savable:
         return cls(**arguments)
 
     def _saved_state(self) -> dict[str, Any]:
-        values = {name.lstrip("_"): vars(self)[name] for name in _state_names(self)}
+        values = {key: vars(self)[name] for key, name in _state_attributes(self).items()}
         return {k: StateOf(v) if isinstance(v, Savable) else v for k, v in values.items()}
 
     def _restore(self, state: dict[str, Any]) -> None:
         """Take on a saved state. It comes from a file, and routines trust every shape."""
-        for name in _state_names(self):
-            own, saved = vars(self)[name], state[name.lstrip("_")]
+        for key, name in _state_attributes(self).items():
+            own, saved = vars(self)[name], state[key]
             if isinstance(own, Savable):
                 if saved is not None:  # an argument, which was loaded with its state
                     own._restore(saved)
             elif isinstance(own, Tensor) and name in self._per_run:
-                own.copy_(checked_like(own, saved, name))
+                own.copy_(checked_like(own, saved, key))
             else:
-                saved = checked_like(own, saved, name)
+                saved = checked_like(own, saved, key)
                 vars(self)[name] = saved.to(own.device) if isinstance(own, Tensor) else saved
 
 
-def _state_names(part: Savable) -> list[str]:
-    added = (name for kind in type(part).__mro__ for name in vars(kind).get("_also_saved", ()))
-    return [name for name in dict.fromkeys((*part._per_run, *added)) if name in vars(part)]
+def _state_attributes(part: Savable) -> dict[str, str]:
+    """By their keys in a file. Those that a user's subclass declares go by their own names."""
+    known = attributes_by_key(type(part))
+    declared = (name for name in (*part._per_run, *part._also_saved) if name not in known.values())
+    every = known | {name.lstrip("_"): name for name in declared}
+    return {key: name for key, name in every.items() if name in vars(part)}
 
 
 def checked_like(own: Any, saved: Any, name: str) -> Any:
@@ -73,7 +87,7 @@ def checked_like(own: Any, saved: Any, name: str) -> Any:
         return type(value).__name__
 
     if own is not None and form(own) != form(saved):
-        raise ValueError(f"{name.lstrip('_')} is {form(saved)}, but {form(own)} is needed")
+        raise ValueError(f"{name} is {form(saved)}, but {form(own)} is needed")
     return saved
 
 
@@ -106,7 +120,3 @@ def shape_only(*shape: int) -> np.ndarray:
 def root_of(variance: float | None) -> float | None:
     """The scale that was given. In floating point the root of a square is exact."""
     return float(np.sqrt(variance)) if variance else None
-
-
-def is_ours(kind: type) -> bool:
-    return str(kind.__module__).startswith("bayesband.")  # it is no text in some C classes

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from typing import Any
 
-import bayesband
 from bayesband.backend.saved import attributes, modules
 from bayesband.backend.saved.file import Contents, PathLike, write_file
-from bayesband.backend.saved.savable import AttributesOf, Savable, StateOf, arguments_of, is_ours
+from bayesband.backend.saved.layouts import is_ours, name_in_files, parameters_by_key
+from bayesband.backend.saved.savable import AttributesOf, Savable, StateOf, arguments_of
 from bayesband.backend.saved.values import Encoder, Unsavable
 
 
@@ -52,7 +52,7 @@ class Writer(Encoder):
         if isinstance(value, AttributesOf):
             return self._attributes(value.owner)
         kind = type(value)
-        if is_ours(kind) and (isinstance(value, Savable) or kind.__name__ in dir(bayesband)):
+        if name_in_files(kind) or (is_ours(kind) and isinstance(value, Savable)):
             return self._enter(value, self._part)
         if isinstance(value, modules.KINDS):
             return self._enter(value, lambda it: {"module": self.encode(modules.describe(it))})
@@ -75,19 +75,23 @@ class Writer(Encoder):
         return {"part": self._entered[id(value)][1]}
 
     def _part(self, part: Any) -> dict[str, Any]:
-        kind, arguments = type(part), {}
+        kind, given, arguments = type(part), arguments_of(part), {}
+        if (name := name_in_files(kind)) is None:
+            raise TypeError(f"{kind.__name__} cannot be saved: the format has no layout for it")
+        keys = {parameter: key for key, parameter in parameters_by_key(name).items()}
         kept, self.keeps_types = self.keeps_types, False
         try:
-            for name, value in arguments_of(part).items():
-                self._route.append([kind.__name__, name])
+            for parameter, value in given.items():
+                self._route.append([name, keys[parameter]])
                 try:
-                    arguments[name] = self.argument(value)
+                    arguments[keys[parameter]] = self.argument(value)
                 finally:
                     self._route.pop()
             state = self.encode(part._saved_state()) if isinstance(part, Savable) else None
         finally:
             self.keeps_types = kept
-        return {"class": kind.__name__, "in": kind.__module__, "with": arguments, "state": state}
+        # Only version 0.2.0 reads where the class is.
+        return {"class": name, "in": kind.__module__, "with": arguments, "state": state}
 
     def _given(self, value: Any) -> dict[str, Any]:
         entry: dict[str, Any] = {"route": list(self._route), "name": modules.name_of(value)}

@@ -36,7 +36,6 @@ class PoolBelief(GaussianPosterior):
 
     can_forget = True
     _per_run = ("_mean", "_variance", "_counts", "_noise_variance", "_least_noise")
-    _also_saved = ("_learns", "_told", "_refit_due", "_pending")
 
     def __init__(
         self, candidates: Tensor, process: Process, noise_std: float | None, learns: bool
