@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -20,8 +18,11 @@ from bayesband.backend.arrays import (
     owned,
     padded,
 )
+from bayesband.backend.copying import own_attributes, shallow_copy
 from bayesband.backend.intake import Intake, Range, as_rounds
-from bayesband.backend.program import Frozen, Plans, Port, Program
+from bayesband.backend.interrupts import Uninterrupted
+from bayesband.backend.plans import Plans
+from bayesband.backend.program import Frozen, Port, Program
 from bayesband.backend.routine import Array, routine
 from bayesband.backend.saved.file import PathLike
 from bayesband.backend.saved.writer import save
@@ -38,6 +39,9 @@ def advance(run: int, t: Array, rounds: float) -> None:
 
 class Learner(Frozen, ABC):
     """Chooses actions from those of `oracle`, and learns from `feedback` on them."""
+
+    _changes = True
+    _under_same_lock = ("_state", "_stream")
 
     def __init__(
         self,
@@ -90,17 +94,20 @@ class Learner(Frozen, ABC):
         """
         state, masked = self._state, available is not None
         with state.plans.lock:
-            program, mask, action, rewind = state.plans.get((self, masked), self._build_ask, masked)
+            program, mask, action, counters = state.plans.get(
+                (self, masked), self._build_ask, masked
+            )
             if masked:
                 mask.write(
                     self.oracle.as_available(available, (*state.batch_shape, state.num_arms))
                 )
+            position = counters.noted()
             try:
                 program.run()
-            except Exception:
-                rewind()
+                return self.oracle.read_action(action)
+            except BaseException:
+                counters.write(position)
                 raise
-            return self.oracle.read_action(action)
 
     def tell(self, action: ArrayLike, outcome: ArrayLike) -> None:
         """Learn from one round, or from a log of N rounds along one more leading axis.
@@ -131,10 +138,14 @@ class Learner(Frozen, ABC):
             save(self, path)
 
     def replicate(self, runs: int, device: torch.device, seed: int) -> Self:
-        """An independent copy with the batch shape (runs,) and a new stream for each run."""
-        twin = copy.copy(self)
+        """An independent copy with the batch shape (runs,) and a new stream for each run.
+
+        It has copies of the objects that a user wrote, too.
+        """
         with self.plans.lock:
             self._follow_state()
+            twin = shallow_copy(self)
+            vars(twin).update(own_attributes(self, {}, self._under_same_lock))
             rows = self._state.rows_for(runs, seed)
             twin._state = self._state.select(rows).replicate(runs, device)
             twin._t, twin._memory = (owned(x[rows], device, runs) for x in (self._t, self._memory))
@@ -144,7 +155,7 @@ class Learner(Frozen, ABC):
     def viewing(self, program: Program, view: BatchedState, own_stream: bool = False) -> Self:
         """A copy that decides from `view`, a view of the state for all the program's runs."""
         self._follow_state()
-        twin = copy.copy(self)
+        twin = shallow_copy(self)
         twin._state = view
         if own_stream:
             twin._stream = Stream(0, program.runs, program.device)
@@ -152,8 +163,8 @@ class Learner(Frozen, ABC):
             program.dense(lambda: (twin._t.copy_(self._t), twin._memory.copy_(self._memory)))
         return twin
 
-    def planned_ask(self, masked: bool) -> tuple[Program, Port, Port, Callable[[], object]]:
-        """The program of `ask`, its mask and action, and what rewinds its stream."""
+    def planned_ask(self, masked: bool) -> tuple[Program, Port, Port, Port]:
+        """The program of `ask`, its mask and action, and its stream's counters."""
         return self.plans.get((self, masked), self._build_ask, masked)
 
     @abstractmethod
@@ -225,19 +236,25 @@ class Learner(Frozen, ABC):
                 f"the posterior now has {self.num_arms} arms, but its policy has "
                 f"{self._arms_known}; add arms through the policy's add_arms"
             )
-        self._t, self._memory = self._t.to(self.device), self._memory.to(self.device)
-        self._stream.counters = self._stream.counters.to(self.device)
+        if self._t.device != self.device:
+            with Uninterrupted():
+                tables = self._t, self._memory, self._stream.counters
+                self._t, self._memory, self._stream.counters = (
+                    owned(x, self.device) for x in tables
+                )
 
-    def _build_ask(self, masked: bool) -> tuple[Program, Port, Port, Callable[[], object]]:
+    def _guard_of_state(self) -> Plans:
+        return self.plans
+
+    def _build_ask(self, masked: bool) -> tuple[Program, Port, Port, Port]:
         self._follow_state()
         batch_shape = self._state.batch_shape
         program = Program(math.prod(batch_shape), self.device)
         width = self.oracle.num_choices(self.num_arms) if masked else 0
         available = program.buffer(width, dtype=torch.bool)
-        rewind = self._stream.plan_rewind(program)
         action = self.plan_ask(program, available)
         mask = available.view(*batch_shape, available.shape[1])
-        return program, Port(mask), Port(action.view(*batch_shape, -1)), rewind
+        return program, Port(mask), Port(action.view(*batch_shape, -1)), Port(self._stream.counters)
 
     def build_tell(self, shape: tuple[int, ...], rows: Tensor | None = None) -> Intake:
         """What takes in actions of this `shape`. `rows` is as in `Played`."""
@@ -247,5 +264,4 @@ class Learner(Frozen, ABC):
 
         self._follow_state()
         plan_arms = self.oracle.plan_arms if self.oracle.fractional else None
-        checks = self.num_arms, self.outcome_range
-        return Intake(self.device, shape, *checks, plan, self._outcome_width, plan_arms)
+        return Intake(self._state, shape, self.outcome_range, plan, self._outcome_width, plan_arms)

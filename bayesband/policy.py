@@ -15,6 +15,7 @@ from bayesband.backend.arrays import (
     as_numbers,
 )
 from bayesband.backend.program import Port
+from bayesband.backend.state import Change
 from bayesband.composition import Composition, as_weights
 from bayesband.feedback import Feedback
 from bayesband.learner import Learner
@@ -125,7 +126,7 @@ class Policy(Composition):
         may be given by name instead. An oracle that was built for L arms must be replaced by an
         `oracle` for L + N. `prior` is what the posterior's `add_arms` takes, such as `alpha=`.
         """
-        with self.plans.lock:
+        with self.plans.lock, Change(self._state):
             self._follow_state()
             new = NewArms.check(self.posterior, self._labels, arms, labels, features)
             size = self.num_arms + new.number

@@ -23,6 +23,7 @@ from bayesband.backend.arrays import (
     owned,
 )
 from bayesband.backend.intake import BINARY
+from bayesband.backend.interrupts import Uninterrupted
 from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine
 from bayesband.backend.streams import lane_state, next_uniform
@@ -102,7 +103,7 @@ class AdaptiveSubmodular(Learner):
         with self.plans.lock:
             episode = self._episode()
             if episode.scores[0] == 0.0:
-                episode.scores[:] = self.plans.get((self, "scores"), self._build_scoring)()
+                self.plans.get((self, "scores"), self._build_scoring)(episode.scores)
             item = episode.pick(mask)
             return item if self.device is CPU else item.to(self.device)
 
@@ -127,8 +128,9 @@ class AdaptiveSubmodular(Learner):
             if len(told) == self.k:
                 self._finish(episode, np.array(told), np.array(answers))
             else:
-                for slot in range(len(told) - items.size, len(told)):
-                    episode.items[slot], episode.states[slot] = told[slot], answers[slot]
+                # The states come first, since a state counts only once its item is there.
+                episode.states[: len(told)] = answers
+                episode.items[: len(told)] = told
 
     def end_episode(self) -> None:
         """End the open episode early, and learn from its picks. Without any, it is not counted."""
@@ -176,19 +178,20 @@ class AdaptiveSubmodular(Learner):
             )
         return OpenEpisode(Picks(self._items, self._states), self._scores, self._gain)
 
-    def _build_scoring(self) -> Callable[[], np.ndarray]:
+    def _build_scoring(self) -> Callable[[np.ndarray], None]:
         self._follow_state()
         program = Program(1, self.device)
-        rewind = self._stream.plan_rewind(program)
-        scores = Port(self.plan_scores(program)[0])
+        scores, counters = Port(self.plan_scores(program)[0]), Port(self._stream.counters)
 
-        def draw() -> np.ndarray:
+        def draw(out: np.ndarray) -> None:
+            position = counters.noted()
             try:
                 program.run()
-            except Exception:
-                rewind()
+                out[:] = scores.on_host()
+            except BaseException:
+                counters.write(position)
+                out[:] = 0.0
                 raise
-            return scores.on_host()
 
         return draw
 
@@ -202,9 +205,10 @@ class AdaptiveSubmodular(Learner):
         super().tell(items[has_picks], states[has_picks])
 
     def _finish(self, episode: OpenEpisode, items: np.ndarray, states: np.ndarray) -> None:
-        if items[0] >= 0:
-            super().tell(items, states)
-        episode.clear()
+        with Uninterrupted():
+            if items[0] >= 0:
+                super().tell(items, states)
+            episode.clear()
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import os
 import struct
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache, partial
 from itertools import pairwise
 from time import perf_counter
@@ -23,6 +24,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from bayesband.backend.interrupts import Uninterrupted, can_be_interrupted
 from bayesband.backend.launch import Launch, TensorKind
 from bayesband.backend.routine import cached_where_possible, entry_name, rebind, translate
 
@@ -42,6 +44,10 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False}
 _SECONDS_WORTH_THREADS = 5e-4
 _SECONDS_PER_ITEM_GUESS = 1e-8
 _LANES_WORTH_THREADS = 1 << 15
+# Work runs aside, so that this thread can take signals, if it last took this long or could take
+# that long. Another input may need a hundred times the last one's time.
+_LONG_SECONDS, _MOST_SECONDS_DEAF = 0.01, 0.3
+_SECONDS_BETWEEN_LOOKS = 0.1
 
 # The templates below see these under other values; see `rebind`.
 body: Any = None
@@ -158,7 +164,10 @@ def _replay_source(tape: Any, first_run: int, last_run: int, repeats: int) -> No
     for run in range(first_run, last_run):
         for _ in range(repeats):
             for i in range(tape.shape[0]):
-                _call(tape[i, 0], run, tape[i, 1], tape[i, 2], tape[i, 3])
+                address = tape[i, 0]
+                if address == 0:  # another thread has stopped this tape
+                    return
+                _call(address, run, tape[i, 1], tape[i, 2], tape[i, 3])
 
 
 _replay = cached_where_possible(lambda cache: numba.njit(nogil=True, cache=cache)(_replay_source))
@@ -186,10 +195,45 @@ def _in_parallel(work: Callable[[int, int], None], count: int, threads: int) -> 
         future.result()
 
 
-class Tape:
-    """Consecutive launches, bound to their tensors. Uses up to `torch.get_num_threads()`."""
+def _run_aside(work: Callable[[], None], stop: Callable[[], None]) -> None:
+    """Python handles no signal during compiled code, so this thread only waits for `work`."""
+    done: Future[None] = Future()
 
-    def __init__(self, launches: Sequence[Launch], runs: int) -> None:
+    def attempt() -> None:
+        try:
+            work()
+        except BaseException as error:
+            done.set_exception(error)
+        else:
+            done.set_result(None)
+
+    try:
+        threading.Thread(target=attempt, name="bayesband", daemon=True).start()
+        while not wait([done], _SECONDS_BETWEEN_LOOKS).done:  # not every signal ends a wait
+            pass
+    except BaseException:
+        with Uninterrupted():
+            stop()
+            # A launch that outlasts this is left to finish alone, in memory that nothing else uses.
+            wait([done], _SECONDS_BETWEEN_LOOKS)
+        raise
+    done.result()
+
+
+class Tape:
+    """Consecutive launches, bound to their tensors. Uses up to `torch.get_num_threads()`.
+
+    With `on_stop`, a signal that raises stops long work, for good, and that is called. `most_work`
+    bounds the steps of any loops that the sizes of the tensors do not.
+    """
+
+    def __init__(
+        self,
+        launches: Sequence[Launch],
+        runs: int,
+        on_stop: Callable[[], None] | None = None,
+        most_work: float = 0.0,
+    ) -> None:
         if numba.config.DISABLE_JIT:
             raise RuntimeError("bayesband needs Numba's compiler; unset NUMBA_DISABLE_JIT")
         self._launches = launches  # keeps alive the memory that the tables point to
@@ -215,13 +259,35 @@ class Tape:
         """The seconds that each launch with many lanes takes, by its place."""
         self._divisible = runs > 1 or bool(self._wide)
         self._seconds = runs * sum(widths) * _SECONDS_PER_ITEM_GUESS
+        self._on_stop, self._most_seconds = on_stop, most_work * _SECONDS_PER_ITEM_GUESS
+        self._elapsed = sum(launch.numbers for launch in launches) * _SECONDS_PER_ITEM_GUESS
+        """How long a repeat took last, or at first a guess."""
+        self._is_brief = not (self._divisible or self._is_long(1))
 
     def __call__(self, repeats: int = 1) -> None:
-        if not self._divisible:
-            _replay(self._tape, 0, 1, repeats)
+        if self._is_brief and repeats == 1:
+            _replay(self._tape, 0, 1, 1)
             return
-        worth_threads = self._seconds * repeats > _SECONDS_WORTH_THREADS
+        worth_threads = self._divisible and self._seconds * repeats > _SECONDS_WORTH_THREADS
         threads = torch.get_num_threads() if worth_threads else 1
+        if self._is_long(repeats) and can_be_interrupted():
+            _run_aside(partial(self._run, repeats, threads), self._stop)
+        elif threads > 1:
+            with Uninterrupted():
+                self._run(repeats, threads)
+        else:
+            self._run(repeats, 1)
+
+    def _is_long(self, repeats: int) -> bool:
+        could_be = self._most_seconds * repeats > _MOST_SECONDS_DEAF
+        return self._on_stop is not None and (could_be or self._elapsed > _LONG_SECONDS)
+
+    def _stop(self) -> None:
+        self._tape[:, 0] = 0
+        assert self._on_stop is not None
+        self._on_stop()
+
+    def _run(self, repeats: int, threads: int) -> None:
         start = perf_counter()
         if threads == 1:
             _replay(self._tape, 0, self._runs, repeats)
@@ -231,7 +297,8 @@ class Tape:
         else:
             for _ in range(repeats):
                 self._share_lanes(threads)
-        self._seconds = (perf_counter() - start) * threads / repeats
+        self._elapsed = (perf_counter() - start) / repeats
+        self._seconds = self._elapsed * threads
 
     def _share_lanes(self, threads: int) -> None:
         """Split the wide launches of a single run, each only if it is long enough by itself."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from bayesband.backend.arrays import (
 )
 from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine
+from bayesband.backend.state import BatchedState
 
 
 class Range(NamedTuple):
@@ -110,7 +112,7 @@ def as_rounds(array: np.ndarray, batch_shape: tuple[int, ...], name: str) -> np.
 
 
 class Intake:
-    """Checks actions [runs, N, K] and values [runs, N, M], then runs what `plan` made of them.
+    """Checks actions [runs, N, K] and values [runs, N, M], then changes `state` by them.
 
     `plan(program, action, arms, values)` gets the checked tensors. The actions are the arms
     themselves, or else real amounts that `plan_arms(program, action)` turns into arms. With
@@ -119,15 +121,14 @@ class Intake:
 
     def __init__(
         self,
-        device: torch.device,
+        state: BatchedState,
         shape: tuple[int, ...],
-        num_arms: int,
         accepted: Range,
         plan: Callable[[Program, Tensor, Tensor, Tensor], None],
         values_width: int | None = None,
         plan_arms: Callable[[Program, Tensor], Tensor] | None = None,
     ) -> None:
-        runs, rounds, width = shape
+        (runs, rounds, width), device, num_arms = shape, state.device, state.num_arms
         self._check = check = Program(runs, device)
         action = check.buffer(rounds, width, dtype=torch.float64 if plan_arms else torch.int64)
         arms = plan_arms(check, action) if plan_arms else action
@@ -143,11 +144,13 @@ class Intake:
         check.launch(
             _check_values, arms, values, one_per_arm, *accepted, bad_value, value_flag, lanes=rounds
         )
-        self._apply = Program(runs, device)
-        plan(self._apply, action, arms, values)
+        change = Program(runs, device, changes_state=True)
+        plan(change, action, arms, values)
+        change.bind()  # now, while Ctrl-C can still stop the compiler
+        self._apply = change.run if change.is_one_call else partial(state.apply, change)
 
     def __call__(self, action: np.ndarray, values: np.ndarray) -> None:
         self._action.write(action)
         self._values.write(values)
         self._check.run()
-        self._apply.run()
+        self._apply()

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Callable, Hashable
+from functools import partial
 from itertools import groupby
 from numbers import Integral
 from typing import Any, TypeVar
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from bayesband.backend.arrays import allocate, as_tensor
 from bayesband.backend.launch import Launch
+from bayesband.backend.locks import every_guard
 from bayesband.backend.saved.savable import Savable
 
 Plan = TypeVar("Plan")
@@ -31,9 +32,13 @@ class Program:
     Parts add their steps in `plan_*` methods and pass each other the tensors that those steps will
     fill. Nothing is computed until `run`, so a tensor given to a step must be updated in place and
     never replaced. The runs may be a share of a larger study, which starts at `first_run`.
+
+    Ctrl-C stops a long run where it is, unless the program `changes_state`.
     """
 
-    def __init__(self, runs: int, device: torch.device, first_run: int = 0) -> None:
+    def __init__(
+        self, runs: int, device: torch.device, first_run: int = 0, *, changes_state: bool = False
+    ) -> None:
         self.runs = runs
         self.device = device
         self.first_run = first_run
@@ -51,6 +56,9 @@ class Program:
         self._only_launches = True
         self._errors: list[Callable[[], Exception]] = []
         self._flags = Port(allocate((_MOST_FLAGS,), device, torch.int64))
+        self._changes_state = changes_state
+        self._stop: Tensor | None = None
+        self._most_work = 0.0
         self._eager_repeats = 0
         self._replay_graph: Callable[[], None] | None = None
 
@@ -77,6 +85,16 @@ class Program:
         """A tensor [1] that a routine sets to make `run` raise `error`, or a ValueError."""
         self._errors.append((lambda: ValueError(error)) if isinstance(error, str) else error)
         return self._flags.tensor[len(self._errors) - 1].view(1)
+
+    def stop_flag(self, most_work: float) -> Tensor:
+        """A tensor [1] that is set when a run is given up, for a routine's long loop to watch.
+
+        `most_work` is about how many steps that loop can take in each run.
+        """
+        self._most_work += most_work * self.runs
+        if self._stop is None:
+            self._stop = allocate((1,), self.device, torch.int64)
+        return self._stop
 
     def launch(
         self,
@@ -115,21 +133,31 @@ class Program:
         self.separates_runs &= run_by_run
         self._steps += [self._raise_if_flagged, step]
 
+    @property
+    def is_one_call(self) -> bool:
+        """Whether a run is one call of compiled code, in the midst of which nothing can raise."""
+        return self._only_launches and self.device.type == "cpu"
+
     def run(self, repeats: int = 1) -> None:
         """Run all the steps, `repeats` times over, then raise the first flag that was set."""
-        steps = self._bound if self._bound is not None else self._bind()
-        if repeats == 1:
-            for step in steps:
-                step()
-        elif self.device.type == "cuda" and not self.needs_host:
-            self._repeat_as_graph(repeats)
-        elif self._only_launches and steps:
-            steps[0](repeats)
-        else:
-            for _ in range(repeats):
-                self._run_once()
-        if self._errors:
-            self._raise_if_flagged()
+        steps = self._bound if self._bound is not None else self.bind()
+        try:
+            if repeats == 1:
+                for step in steps:
+                    step()
+            elif self.device.type == "cuda" and not self.needs_host:
+                self._repeat_as_graph(repeats)
+            elif self._only_launches and steps:
+                steps[0](repeats)
+            else:
+                for _ in range(repeats):
+                    self._run_once()
+            if self._errors:
+                self._raise_if_flagged()
+        except BaseException:
+            if self._errors:
+                self._flags.write(np.zeros((), np.int64))
+            raise
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, tuple):
@@ -141,7 +169,8 @@ class Program:
             raise ValueError(f"a routine needs contiguous tensors on {self.device}")
         return value
 
-    def _bind(self) -> list[Callable[..., object]]:
+    def bind(self) -> list[Callable[..., object]]:
+        """Compile the steps, which the first `run` otherwise does."""
         bound: list[Any] = []
         for are_launches, group in groupby(self._steps, lambda step: isinstance(step, Launch)):
             steps = list(group)
@@ -157,7 +186,8 @@ class Program:
             return Kernels(launches, self.runs, self.device)
         from bayesband.backend.cpu import Tape
 
-        return Tape(launches, self.runs)
+        on_stop = None if self._changes_state else partial(_give_up, self._stop)
+        return Tape(launches, self.runs, on_stop, self._most_work)
 
     def _run_once(self) -> None:
         for step in self._bound or ():
@@ -178,9 +208,15 @@ class Program:
     def _raise_if_flagged(self) -> None:
         flags = self._flags.on_host()
         if flags.tobytes() != _NO_FLAG_SET:
-            error = self._errors[np.flatnonzero(flags)[0]]()
-            self._flags.write(np.int64(0))
-            raise error
+            raise self._errors[np.flatnonzero(flags)[0]]()
+
+
+def _give_up(stop: Tensor | None) -> None:
+    if stop is not None:
+        stop.numpy()[0] = 1
+    # The stopped program must never run again, and any object may have it among its plans.
+    for guard in every_guard():
+        guard.clear()
 
 
 class Port:
@@ -203,60 +239,15 @@ class Port:
         """The contents, valid until the program runs again."""
         return self._array if self._array is not None else self.tensor.cpu().numpy()
 
+    def noted(self) -> Any:
+        """A copy of the contents that `write` takes back, made with no wait for the device."""
+        return self.tensor.clone() if self._array is None else self._array.copy()
+
     def read(self, length: int | None = None) -> Tensor:
         """A copy of the contents, or of the first `length` entries."""
         if self._array is None:
             return self.tensor[:length].clone()
         return torch.from_numpy(self._array[:length].copy())
-
-
-class Plans:
-    """An object's planned calls, with the lock that guards their working memory.
-
-    Plans point at raw memory, so a copy or a pickle of this is empty.
-    """
-
-    _MOST_PLANS = 256
-    _MOST_NUMBERS = 1 << 24
-
-    def __init__(self) -> None:
-        self.lock = threading.RLock()
-        self._plans: dict[Hashable, Any] = {}
-        self._numbers = 0
-
-    def get(
-        self, key: Hashable, build: Callable[..., Plan], *arguments: Any, size: int = 0
-    ) -> Plan:
-        """The plan under `key`, built by `build(*arguments)` if new.
-
-        `size` counts the numbers in a plan whose shape the caller's input decides, so that calls
-        of ever new shapes cannot fill the memory.
-        """
-        plan = self._plans.get(key)
-        if plan is None:
-            plan = build(*arguments)
-            if size > self._MOST_NUMBERS:
-                return plan
-            if len(self._plans) == self._MOST_PLANS or self._numbers + size > self._MOST_NUMBERS:
-                self.clear()
-            self._plans[key] = plan
-            self._numbers += size
-        return plan
-
-    def latest(
-        self, key: Hashable, version: object, build: Callable[..., Plan], *arguments: Any
-    ) -> Plan:
-        """As `get`, but a new `version` replaces the plan and frees what the old one held."""
-        if self._plans.get(key, (None,))[0] != version:
-            self._plans[key] = version, build(*arguments)
-        return self._plans[key][1]
-
-    def clear(self) -> None:
-        self._plans.clear()
-        self._numbers = 0
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Plans, ()
 
 
 class Frozen(Savable):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from typing import Any, ClassVar, Self, cast
 
@@ -10,8 +9,12 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import as_count, as_device, check_size, owned
+from bayesband.backend.copying import own_attributes, shallow_copy
+from bayesband.backend.interrupts import Uninterrupted
+from bayesband.backend.plans import Plans
 from bayesband.backend.precision import as_dtype, name_of
-from bayesband.backend.program import Frozen, Plans
+from bayesband.backend.program import Frozen, Program
+from bayesband.backend.saved.layouts import is_ours
 from bayesband.backend.streams import ShareSeed
 
 
@@ -21,6 +24,7 @@ class BatchedState(Frozen):
     Inside, the batch is flattened to one axis of `runs`.
     """
 
+    _changes = True
     _by_member: ClassVar[tuple[str, ...]] = ()
     """The constants [1 or runs, ...], which have a row for each run if they differ between runs."""
 
@@ -48,7 +52,7 @@ class BatchedState(Frozen):
         if isinstance(device, torch.dtype) and dtype is None:
             device, dtype = None, device
         target = None if device is None else as_device(cast(str, device))
-        with self.plans.lock:
+        with self.plans.lock, Change(self):
             if dtype is not None:
                 self._set_dtype(as_dtype(dtype))
             if target is not None:
@@ -62,10 +66,26 @@ class BatchedState(Frozen):
             raise ValueError(f"a batch of shape {self.batch_shape} cannot serve {runs} runs")
         check_size((runs, self.num_arms), device)
         with self.plans.lock:
-            twin = copy.copy(self)
-            vars(twin).update(plans=Plans(), batch_shape=(runs,))
+            twin = shallow_copy(self)
+            vars(twin)["batch_shape"] = (runs,)
             twin._relocate(device, runs)
+            copied = [name for name, own in vars(twin).items() if own is not vars(self).get(name)]
+            if not is_ours(type(self)):
+                vars(twin).update(own_attributes(self, {}, (*copied, *self._by_member)))
         return twin
+
+    def back_up(self, *tensors: Tensor) -> None:
+        """Call before overwriting `tensors` where something may still fail; see `Change`."""
+        if (backups := self.plans.backups) is not None:
+            backups += [(tensor, tensor.clone()) for tensor in tensors]
+
+    def apply(self, program: Program) -> None:
+        """Run a program that `changes_state`, whole or not at all. The caller holds the lock."""
+        if program.is_one_call:
+            program.run()
+        else:
+            with Change(self):
+                program.run()
 
     @property
     def is_divisible(self) -> bool:
@@ -85,7 +105,7 @@ class BatchedState(Frozen):
         """A view of some members of the batch, to be replicated."""
         if rows == slice(None):
             return self
-        view, names = copy.copy(self), {*self._per_run, *self._by_member} & vars(self).keys()
+        view, names = shallow_copy(self), {*self._per_run, *self._by_member} & vars(self).keys()
         tables = {name: vars(self)[name] for name in names}
         own = {name: table[rows] for name, table in tables.items() if len(table) > 1}
         vars(view).update(own, batch_shape=(len(range(self.runs)[rows]),))
@@ -116,12 +136,21 @@ class BatchedState(Frozen):
         """Store the large tables in `dtype`, or raise and change nothing."""
 
     def _relocate(self, device: torch.device, runs: int | None) -> None:
-        moved = {
-            name: owned(value, device, runs) if name in self._per_run else value.to(device)
-            for name, value in vars(self).items()
-            if isinstance(value, Tensor)
+        def moved(name: str, table: Tensor) -> Tensor:
+            if name in self._per_run:
+                return owned(table, device, runs)
+            if runs is None or name in self._by_member or is_ours(type(self)):
+                return table.to(device)
+            # A subclass may change a tensor that it has not declared, and index it by run.
+            return owned(table, device, runs if table.shape[:1] == (1,) else None)
+
+        tables = {
+            name: moved(name, it) for name, it in vars(self).items() if isinstance(it, Tensor)
         }
-        vars(self).update(moved, device=device)
+        vars(self).update(tables, device=device)
+
+    def _guard_of_state(self) -> Plans:
+        return self.plans
 
     def _saved_state(self) -> dict[str, Any]:
         narrow = {} if self.dtype == torch.float64 else {"dtype": name_of(self.dtype)}
@@ -141,3 +170,38 @@ class BatchedState(Frozen):
 
     def _shaped(self, per_run: Tensor) -> Tensor:
         return per_run.view((*self.batch_shape, *per_run.shape[1:]))
+
+
+class Change(Uninterrupted):
+    """A context in which a state changes whole or not at all. The caller holds its lock.
+
+    Signals wait for the end, apart from work marked `interruptible`. After any exception the
+    state has its attributes again, and the contents of the tensors that it gave to `back_up`.
+    """
+
+    def __init__(self, state: BatchedState) -> None:
+        self._attributes, self._plans = vars(state), state.plans
+        self._backups: list[tuple[Tensor, Tensor]] = []
+
+    def __enter__(self) -> None:
+        self._before, self._outer = self._attributes.copy(), self._plans.backups
+        super().__enter__()
+        self._plans.backups = self._backups
+
+    def __exit__(self, *error: Any) -> None:
+        try:
+            self._plans.backups = self._outer
+            if error[0] is not None:
+                self._undo()
+            elif self._outer is not None:
+                self._outer += self._backups
+        finally:
+            super().__exit__(*error)
+
+    def _undo(self) -> None:
+        for tensor, contents in reversed(self._backups):
+            tensor.copy_(contents)
+        self._attributes.update(self._before)
+        for name in self._attributes.keys() - self._before.keys():
+            del self._attributes[name]
+        self._plans.clear()

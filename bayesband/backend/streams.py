@@ -7,9 +7,8 @@ need no shared state. `mix` is the SplitMix64 finaliser.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import numpy as np
 import torch
@@ -71,11 +70,6 @@ def _take_key(run: int, counters: Array, keys: Array) -> None:
     counters[run] = np.int64(counter)
 
 
-@routine
-def _copy(run: int, source: Array, destination: Array) -> None:
-    destination[run] = source[run]
-
-
 class ShareSeed(int):
     """The seed of a study, for its runs from `first_run` on. It passes for the seed itself."""
 
@@ -115,12 +109,6 @@ class Stream(Savable):
         keys = program.buffer(dtype=torch.int64)
         program.launch(_take_key, self.counters, keys)
         return keys
-
-    def plan_rewind(self, program: Program) -> Callable[[], object]:
-        """Note the position here, and return what goes back to it."""
-        noted = program.buffer(dtype=torch.int64)
-        program.launch(_copy, self.counters, noted)
-        return partial(self.counters.copy_, noted)
 
     def take_starts(self, count: int) -> np.ndarray:
         """Advance the first run by one use, which starts `count` new streams."""

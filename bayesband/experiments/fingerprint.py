@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.program import Plans
+from bayesband.backend.locks import Guard
 from bayesband.backend.saved.attributes import is_code, members
 from bayesband.backend.saved.file import Contents
 from bayesband.backend.saved.layouts import is_ours
@@ -71,7 +71,7 @@ class _Describer(Encoder):
     def encode(self, value: Any) -> Any:
         if isinstance(value, StateOf | AttributesOf):
             value = value[0]
-        if isinstance(value, Stream | Plans) or id(value) in _GLOBAL_GENERATORS:
+        if isinstance(value, Stream | Guard) or id(value) in _GLOBAL_GENERATORS:
             return None
         if id(value) in self._open or len(self._open) > _DEEPEST:  # a list may hold itself
             return {"within": len(self._open)}

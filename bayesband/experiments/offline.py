@@ -11,6 +11,7 @@ from scipy.special import betaincinv
 from torch import Tensor
 
 from bayesband.backend.arrays import as_count, as_device, as_scalar, as_tensor
+from bayesband.backend.copying import ByValue
 from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine
 from bayesband.experiments.logged import Logged, as_logged
@@ -21,7 +22,7 @@ _MOST_ROUNDS_PER_BURST = 4096
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ReplayResult:
+class ReplayResult(ByValue):
     estimate: float
     """The policy's mean reward for each item that it showed."""
     interval: tuple[float, float]

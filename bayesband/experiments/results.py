@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from bayesband.backend.arrays import ArrayLike, as_numbers, broadcast
+from bayesband.backend.copying import ByValue
 from bayesband.backend.figures import axes_or_new
 from bayesband.backend.saved.file import PathLike
 from bayesband.backend.saved.values import Encoder
@@ -30,7 +31,7 @@ def _standard_error(regret: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Results:
+class Results(ByValue):
     rounds: Tensor
     """The recorded rounds [R], ending with the last."""
     regret: dict[str, Tensor]

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bayesband.backend.arrays import ArrayLike, as_count, as_finite, as_numbers
-from bayesband.backend.program import Plans
+from bayesband.backend.locks import Guard
 from bayesband.backend.saved.file import PathLike
 from bayesband.backend.saved.savable import Savable, checked_like
 from bayesband.backend.saved.writer import save
@@ -78,7 +78,7 @@ class Optimizer(Savable):
         self._columns, self._constraints = self._space.columns, copy.deepcopy(constraints)
         is_table = isinstance(space, pd.DataFrame)
         self._ranges = None if is_table else {name: copy.copy(it) for name, it in space.items()}
-        self._guard = Plans()  # for its lock, which copies and pickles replace
+        self._guard = Guard()
         usual = min(max(2 * len(self._columns), 5), 10) if isinstance(self._space, Ranges) else 5
         self.initial = usual if initial is None else as_count(initial, "initial", least=0)
         # Outcomes are stored with the sign that makes more better.
@@ -105,11 +105,12 @@ class Optimizer(Savable):
             else:
                 model = self._model()
                 trials.append(search(model.merit(self._rule, trials), trials))
+        designs, fit = self._space.frame(trials[-n:]), {}
         # Only here does a fit become the next one's start, so looking at the model changes nothing.
         if model is not None and model.prior is not self._prior:
-            self._prior, self._fitted_at = model.prior, done
-        self._trials, self._asks = trials, self._asks + 1
-        return self._space.frame(trials[-n:])
+            fit = {"_prior": model.prior, "_fitted_at": done}
+        vars(self).update(fit, _trials=trials, _asks=self._asks + 1)  # one step, even under Ctrl-C
+        return designs
 
     def tell(self, rows: Any, values: ArrayLike) -> None:
         """Record one outcome for each of `rows`, a DataFrame or dict matched by column name.
@@ -245,6 +246,9 @@ class Optimizer(Savable):
         self._seed, space = seed, self._saved_arguments()["space"]
         self._space = _as_space(space, self._constraints, np.random.default_rng(seed))
 
+    def _guard_of_state(self) -> Guard:
+        return self._guard
+
     def _count(self, status: str) -> int:
         return sum(trial.status == status for trial in self._trials)
 
@@ -272,9 +276,7 @@ class Optimizer(Savable):
             place = _place_of_pending(trials, trial) if pending else None
             where = slice(len(trials), None) if place is None else slice(place, place + 1)
             trials[where] = [trial._replace(status=status, outcome=outcome)]
-        self._trials = trials
-        if status == DONE:
-            self._surrogate = None
+        vars(self).update(_trials=trials, _surrogate=None if status == DONE else self._surrogate)
 
 
 def unused_name(name: str, taken: Container[Any]) -> str:

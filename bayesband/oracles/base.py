@@ -23,7 +23,8 @@ from bayesband.backend.arrays import (
     owned,
 )
 from bayesband.backend.intake import REAL, Range
-from bayesband.backend.program import Frozen, Plans, Port, Program
+from bayesband.backend.plans import Plans
+from bayesband.backend.program import Frozen, Port, Program
 from bayesband.backend.routine import Array, routine, row_of
 
 NOTHING_AVAILABLE = "nothing is feasible: no arm is available"
@@ -78,7 +79,7 @@ class Oracle(Frozen, ABC):
         self.num_arms = num_arms
         """`None` where any number of arms will do."""
         self.score_range = score_range
-        self._plans = Plans()
+        self._plans = Plans(keeps_state=False)
 
     @staticmethod
     def from_function(

@@ -143,10 +143,13 @@ def _spread(
     samples: Array,
     scratch: tuple[Array, Array],
     totals: Array,
+    stop: Array,
 ) -> None:
     graph, total = graph_of(run, weighted), 0
     queue, seen = scratch[0][run, worker], scratch[1][run, worker]
     for sample in range(worker, samples[run], totals.shape[1]):
+        if stop[0]:
+            return
         world, done = mix(lane_state(keys, run, sample)), np.uint64(0)
         size = reach_all(seeds[row_of(seeds, run)], queue, seen)
         while done < size:
@@ -196,13 +199,19 @@ def plan_scratch(program: Program, workers: int, num_nodes: int) -> tuple[Tensor
 
 
 def plan_spread(
-    program: Program, weighted: tuple[Tensor, ...], seeds: Tensor, keys: Tensor, samples: Tensor
+    program: Program,
+    weighted: tuple[Tensor, ...],
+    seeds: Tensor,
+    keys: Tensor,
+    samples: Tensor,
+    most_samples: int,
 ) -> Tensor:
     """The nodes [runs] that `seeds` [1 or runs, K] reach, averaged over `samples` [runs] worlds."""
     num_nodes, out = len(weighted[0]) - 1, program.buffer()
     workers = count_workers(program, num_nodes + 64, torch.get_num_threads())
     totals = program.buffer(workers, dtype=torch.int64)
     work = seeds, keys, samples, plan_scratch(program, workers, num_nodes), totals
-    program.launch(_spread, weighted, *work, lanes=workers, coarse=workers > 1)
+    stop = program.stop_flag(most_samples * (num_nodes + len(weighted[1])))
+    program.launch(_spread, weighted, *work, stop, lanes=workers, coarse=workers > 1)
     program.launch(_average, totals, samples, out)
     return out

@@ -32,6 +32,8 @@ _SAMPLES_FOR_A_VALUE = 4000
 # done for each node and edge. Both are for epsilon = 0.1, and grow with 1 / epsilon^2.
 _COVERED, _COVERED_PER_SEED = 1700, 35
 _WORK, _LEAST_WORK = 16, 1 << 18
+# The certificate and its checks can take this many times that work, if all nodes are alike.
+_MOST_WORK_OVER_GOAL = 3
 # A direct call is one decision and not one of many rounds, so it gets more time and memory.
 _MORE_WORK_IN_A_CALL, _MOST_MORE_WORK, _ROOM_IN_A_CALL = 36, 8_000_000, 8
 _ENTRIES_PER_NODE, _LEAST_ENTRIES_PER_NODE, _MOST_ENTRIES = 4, 400, 88_000_000
@@ -123,15 +125,18 @@ class InfluenceMaximization(NodeOracle):
         action, is_seed = self.new_action(program, size), program.buffer(size, dtype=torch.bool)
         sample, answer = (gains, pools, tallies), (action, is_seed, self._certificate(program))
         roots = program.constant(self._roots)
+        stop = program.stop_flag(_MOST_WORK_OVER_GOAL * goal[-1])
         by_worker = partial(program.launch, lanes=workers, coarse=workers > 1)
 
         program.launch(seed_search.begin, scores, self.seed % 2**63, search)
         # The stages are all planned, and do nothing once the search is done, so no host decides.
         for stage in range(seed_search.STAGES):
-            by_worker(reverse_sets.draw_sets, weighted, roots, search, scratch, pools, tallies)
+            by_worker(
+                reverse_sets.draw_sets, weighted, roots, search, scratch, pools, tallies, stop
+            )
             by_worker(seed_search.add_totals, search, pools[1], gains)
             program.launch(seed_search.choose, stage, goal, available, sample, heap, search, answer)
-            by_worker(reverse_sets.check_seeds, weighted, is_seed, search, scratch, tallies)
+            by_worker(reverse_sets.check_seeds, weighted, is_seed, search, scratch, tallies, stop)
             program.launch(seed_search.judge, goal, tallies, search, answer)
         program.launch(_require_a_seed, action, program.flag(NO_NODE_AVAILABLE))
         return action
@@ -192,7 +197,7 @@ def _plan_estimate(
     keys = Stream(seed, 1, program.device).counters.repeat(program.runs)
     counts = program.buffer(dtype=torch.int64, fill=samples)
     weighted = plan_weighted(program, graph.outgoing, chances, are_fixed=True)
-    return plan_spread(program, weighted, seeds, keys, counts)
+    return plan_spread(program, weighted, seeds, keys, counts, samples)
 
 
 def expected_spread(

@@ -72,6 +72,7 @@ def draw_sets(
     scratch: tuple[Array, Array],
     pools: tuple[Array, ...],
     tallies: Array,
+    stop: Array,
 ) -> None:
     """Draw the sets FIRST to DRAWN. Their roots go round the shuffled nodes, `roots`.
 
@@ -96,7 +97,7 @@ def draw_sets(
         weights[run, worker, number] = abs(weights[run, worker, number])
     allowance, offset = search[run, ALLOWANCE], np.int64(mix(key) >> np.uint64(32))
     for number in range(search[run, FIRST] + worker, search[run, DRAWN], tallies.shape[1]):
-        if tally[FULL]:
+        if tally[FULL] or stop[0]:
             return
         # Unmixed, the lanes' states are evenly spread, so that the survivors' number varies little.
         luck = to_uniform(branch(key, number + 1))
@@ -123,6 +124,7 @@ def check_seeds(
     search: Array,
     scratch: tuple[Array, Array],
     tallies: Array,
+    stop: Array,
 ) -> None:
     """Count the hits among CHECKS fresh sets. A set stops at its first seed, and is not stored."""
     if search[run, DONE]:
@@ -132,6 +134,8 @@ def check_seeds(
     key = mix(branch(~np.uint64(search[run, KEY]), search[run, DRAWN]))
     key = mix(branch(key, search[run, ALLOWANCE]))
     for number in range(worker, search[run, CHECKS], tallies.shape[1]):
+        if stop[0]:
+            return
         share, state = next_uniform(branch(key, number))
         dice, done, tested = start_dice(state), np.uint64(0), np.uint64(0)
         size = reach(np.int64(share * seeds.shape[0]), True, queue, seen, done)

@@ -104,10 +104,11 @@ class Posterior(BatchedState, ABC):
     def forget(self, keep: float) -> None:
         """Move toward the prior: each observation so far counts for only the share `keep`."""
         self.check_forgetting()
-        keep, program = as_scalar(keep, "keep", 0, 1), Program(self.runs, self.device)
+        keep = as_scalar(keep, "keep", 0, 1)
         with self.plans.lock:
+            program = Program(self.runs, self.device, changes_state=True)
             self.plan_forget(program, keep)
-            program.run()
+            self.apply(program)
 
     def add_arms(self, *arguments: Any, **details: Any) -> None:
         """Add arms at the end. Each kind of posterior takes what it needs to know of them."""
@@ -208,7 +209,7 @@ class Posterior(BatchedState, ABC):
         def plan(program: Program, _: Tensor, arms: Tensor, values: Tensor) -> None:
             self.plan_update(program, arms.flatten(1), values.flatten(1))
 
-        return Intake(self.device, shape, self.num_arms, self.outcome_range, plan)
+        return Intake(self, shape, self.outcome_range, plan)
 
     @staticmethod
     def _pair(arms: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -22,6 +22,7 @@ from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine, row_of
 from bayesband.backend.samplers import next_beta
 from bayesband.backend.special import beta_quantile
+from bayesband.backend.state import Change
 from bayesband.backend.streams import Stream, lane_state
 from bayesband.posteriors.base import batch_of, per_arm
 from bayesband.posteriors.fading import or_even, plan_fade, weight_of
@@ -137,7 +138,7 @@ class BetaBernoulli(IndependentPosterior):
             raise ValueError("the prior is learned, so new arms take no alpha or beta")
         if guess is not None and self._guess is None:
             raise ValueError("the other arms have no guess, so new ones take none")
-        with self.plans.lock:
+        with self.plans.lock, Change(self):
             check_size((self.runs, self.num_arms + count), self.device)
             for name, table, given in (("alpha", self._alpha, alpha), ("beta", self._beta, beta)):
                 given = None if given is None else _as_shape(given, name)

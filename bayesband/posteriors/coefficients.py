@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cache, partial
@@ -13,10 +12,12 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import ArrayLike, allocate, as_finite, as_tensor, broadcast, owned
+from bayesband.backend.copying import shallow_copy
 from bayesband.backend.precision import FLOAT32_REACH
-from bayesband.backend.program import Plans, Program
+from bayesband.backend.program import Program
 from bayesband.backend.samplers import plan_normals
 from bayesband.backend.saved.savable import shape_only
+from bayesband.backend.state import Change
 from bayesband.backend.streams import Stream
 from bayesband.posteriors import kalman
 from bayesband.posteriors.base import Posterior
@@ -96,7 +97,7 @@ class CoefficientPosterior(Posterior):
         if features.shape[-1] != self.num_features:
             raise ValueError(f"features has shape {features.shape}, but {shape} is needed")
         rows = owned(broadcast(features, shape, "features"), self.device).view(-1, *shape[-2:])
-        with self.plans.lock:
+        with self.plans.lock, Change(self):
             offset = (0, 0, 0, self._theta.shape[1] - self.num_features)
             new = torch.nn.functional.pad(rows.mT - self._centre[:, :, None], offset, value=1.0)
             _check_fit(new, self.dtype)
@@ -113,8 +114,8 @@ class CoefficientPosterior(Posterior):
 
     def plan_view(self, program: Program, context: Context) -> Self:
         """This belief in a `context`, to be read only. One run may serve all the program's."""
-        view = copy.copy(self)
-        vars(view).update(plans=Plans(), _context=context)
+        view = shallow_copy(self)
+        view._context = context
         if program.runs != self.runs:
             copies = {
                 name: owned(vars(self)[name], self.device, program.runs) for name in self._belief

@@ -48,7 +48,7 @@ class GaussianPosterior(Posterior):
             self.plan_update_sums(program, terms, ones, values[:, :, 0])
 
         with self.plans.lock:
-            settings = self.device, indices.shape, self.num_arms, self.outcome_range, plan, 1
+            settings = self, indices.shape, self.outcome_range, plan, 1
             self.plans.get(("total", indices.shape), Intake, *settings, size=indices.size)(
                 indices, totals
             )
@@ -70,12 +70,16 @@ class GaussianPosterior(Posterior):
         `dtype` is that of their features and products, by default the posterior's.
         """
         dtype = self.dtype if dtype is None else as_dtype(dtype)
-        return SamplePaths(self.process(), self.inputs, n, generator, dtype)
+        return SamplePaths(self.process(), self._arms_as_points(), n, generator, dtype)
 
     @property
-    @abstractmethod
     def inputs(self) -> Tensor:
-        """The arms as points, [L, d]."""
+        """A copy of the arms as points, [L, d]."""
+        return self._arms_as_points().clone()
+
+    @abstractmethod
+    def _arms_as_points(self) -> Tensor:
+        """[L, d], which may be the posterior's own memory."""
 
     @abstractmethod
     def process(self) -> Process:

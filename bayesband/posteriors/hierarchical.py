@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import CPU, allocate, as_count, as_tensor, check_size
+from bayesband.backend.interrupts import interruptible
 from bayesband.backend.labels import as_label
 from bayesband.backend.program import Program
+from bayesband.backend.state import Change
 from bayesband.posteriors.beta_bernoulli import SHAPE_RANGE, BetaBernoulli
 from bayesband.posteriors.pyro import import_pyro, schedule
 
@@ -48,7 +50,7 @@ class HierarchicalBernoulli(BetaBernoulli):
 
     def refit(self) -> None:
         """Fit the prior now, in every run that has data."""
-        with self.plans.lock:
+        with self.plans.lock, Change(self):
             runs = self._clock[:, 0].nonzero()[:, 0].tolist()
             self._refit(dict.fromkeys(runs, (np.zeros(0, np.int64), np.zeros(0))))
 
@@ -57,7 +59,7 @@ class HierarchicalBernoulli(BetaBernoulli):
         count = as_count(count, "count")
         if (groups is None) != (self.groups is None):
             raise ValueError("give the new arms' groups exactly if the others have groups")
-        with self.plans.lock:
+        with self.plans.lock, Change(self):
             check_size((self.runs, self.num_arms + count), self.device)
             labels = None if self.groups is None else (*self.groups, *_as_groups(groups, count))
             numbers = _numbered(labels, self.num_arms + count)
@@ -83,6 +85,10 @@ class HierarchicalBernoulli(BetaBernoulli):
         super().plan_weighted_update(program, arms, values, weights)
         schedule.plan_count(program, arms, self._clock)
 
+    def plan_forget(self, program: Program, keep: float) -> None:
+        program.host(lambda: self.back_up(self._counts, self._sums))  # a fit may follow, and fail
+        super().plan_forget(program, keep)
+
     def _new_guide(self, numbers: np.ndarray) -> Tensor:
         import_pyro()
         from bayesband.posteriors.pyro.shared_prior import guide_shape
@@ -104,7 +110,8 @@ class HierarchicalBernoulli(BetaBernoulli):
             observed = float(self._clock[run, 0]) + len(arms)
             start = self._guide[run].cpu().numpy()
             generator = schedule.fit_generator(self.seed, observed)
-            fits[run] = *fit_shared_prior(groups, counts, sums, start, generator), observed
+            with interruptible():
+                fits[run] = *fit_shared_prior(groups, counts, sums, start, generator), observed
         for run, (alpha, beta, guide, observed) in fits.items():
             self._alpha[run] = as_tensor(alpha.clip(*SHAPE_RANGE))
             self._beta[run] = as_tensor(beta.clip(*SHAPE_RANGE))

@@ -53,8 +53,7 @@ class BayesianLinear(CoefficientPosterior, GaussianPosterior):
             )
             self._refit_due = allocate((runs,), device, fill=1.0)
 
-    @property
-    def inputs(self) -> Tensor:
+    def _arms_as_points(self) -> Tensor:
         return self._features[0, : self.num_features].T + self._centre[0]
 
     def process(self) -> Process:

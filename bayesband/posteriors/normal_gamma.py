@@ -15,6 +15,7 @@ from bayesband.backend.routine import Array, routine, row_of
 from bayesband.backend.samplers import next_gamma, next_normal
 from bayesband.backend.saved.savable import root_of
 from bayesband.backend.special import student_quantile
+from bayesband.backend.state import Change
 from bayesband.backend.streams import Stream, lane_state
 from bayesband.posteriors.base import batch_of, per_arm
 from bayesband.posteriors.fading import or_even, plan_fade, weight_of
@@ -176,7 +177,7 @@ class NormalGamma(IndependentPosterior):
         if prior_mean is not None and self._learn_offset:
             raise ValueError("the prior mean is learned, so new arms take none")
         given = None if prior_mean is None else as_finite(prior_mean, "prior_mean")
-        with self.plans.lock:
+        with self.plans.lock, Change(self):
             check_size((self.runs, self.num_arms + count), self.device)
             centres = self._new_prior(self._centres, given, count, "prior_mean")
             self._append(count, _counts=0.0, _means=0.0, _squares=0.0, _centres=centres)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import CPU, ArrayLike, allocate, as_finite
+from bayesband.backend.interrupts import interruptible
 from bayesband.backend.program import Port, Program
 from bayesband.backend.saved.attributes import with_attributes
 from bayesband.backend.saved.given import NotAsSaved
@@ -21,6 +22,8 @@ from bayesband.posteriors.fading import or_even
 from bayesband.posteriors.kalman import count_arms
 
 _MEMBERS = ("mean", "variance", "quantile", "sample", "update")
+# A user's update cannot be undone, so Ctrl-C waits for it. If it hangs, a later one goes through.
+_SECONDS_BEFORE_FORCING = 5.0
 
 
 class PlainPosterior(Posterior):
@@ -65,7 +68,8 @@ class PlainPosterior(Posterior):
         def update() -> None:
             for model, seen, told in zip(self.models, *(p.on_host() for p in ports), strict=True):
                 if (seen >= 0).any():
-                    model.update(seen[seen >= 0], told[seen >= 0])
+                    with interruptible(_SECONDS_BEFORE_FORCING):
+                        model.update(seen[seen >= 0], told[seen >= 0])
 
         program.host(update, run_by_run=True)
         sums = arms.unsqueeze(2), values.unsqueeze(2), values, or_even(program, None)

@@ -196,8 +196,8 @@ class Influence(_NodeProblem):
         program.launch(_worlds_needed, turn.action, best, worlds, always, turn.keys, counts, keys)
         weighted = plan_weighted(program, self.graph.outgoing, chances, are_fixed=True)
         return (
-            plan_spread(program, weighted, best, keys, counts),
-            plan_spread(program, weighted, turn.action, keys, counts),
+            plan_spread(program, weighted, best, keys, counts, worlds),
+            plan_spread(program, weighted, turn.action, keys, counts, worlds),
         )
 
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from torch import Tensor
 
+from bayesband.backend.copying import ByValue
 from bayesband.backend.saved.layouts import attributes_by_key
 
 
@@ -24,7 +25,7 @@ class AttributesOf(NamedTuple):
     owner: object
 
 
-class Savable:
+class Savable(ByValue):
     """A part that is loaded by calling its constructor and then copying its state in.
 
     Each argument is read from the attribute of its name, with or without a leading underscore.

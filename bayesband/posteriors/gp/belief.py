@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import allocate, check_size, owned
+from bayesband.backend.interrupts import interruptible
 from bayesband.backend.precision import fits_float32
 from bayesband.backend.program import Port, Program
 from bayesband.backend.samplers import plan_normals
+from bayesband.backend.state import Change
 from bayesband.backend.streams import Stream
 from bayesband.posteriors.fading import or_even, plan_fade
 from bayesband.posteriors.gaussian import GaussianPosterior
@@ -55,27 +57,27 @@ class PoolBelief(GaussianPosterior):
         """The true weights are this times the data's, the newest rows' included."""
         self._process: Process | None = None
 
-    @property
-    def inputs(self) -> Tensor:
+    def _arms_as_points(self) -> Tensor:
         return self._candidates
 
     def process(self) -> Process:
         self._require_one_run()
-        if self._process is None:
-            data, prior = self._data.merged(), self._priors[0]
-            if data.size == 0:
-                return prior.process
-            sites, design = prior.sites(data.arms[0], data.amounts[0])
-            noise = data.noise(self._noise_variance, self._least_noise)[0]
-            values = owned(data.values[0], self.device)
-            self._process = Conditioned(prior.process, sites, values, noise, design)
-        return self._process
+        with self.plans.lock, torch.inference_mode(False):
+            if self._process is None:
+                data, prior = self._data.merged(), self._priors[0]
+                if data.size == 0:
+                    return prior.process
+                sites, design = prior.sites(data.arms[0], data.amounts[0])
+                noise = data.noise(self._noise_variance, self._least_noise)[0]
+                values = owned(data.values[0], self.device)
+                self._process = Conditioned(prior.process, sites, values, noise, design)
+            return self._process
 
     def freeze(self) -> None:
         self._learns = False
 
     def forget(self, keep: float) -> None:
-        with self.plans.lock:
+        with self.plans.lock, Change(self):
             super().forget(keep)
             if self._pending < 1.0:
                 self._recompute(self._data)
@@ -116,6 +118,7 @@ class PoolBelief(GaussianPosterior):
 
     def plan_forget(self, program: Program, keep: float) -> None:
         def fade() -> None:
+            self.back_up(self._counts)
             if self._pending * keep < _LEAST_PENDING:
                 self._recompute(self._data, keep)
             else:
@@ -181,9 +184,11 @@ class PoolBelief(GaussianPosterior):
         version = width, factors.whitened.data_ptr(), factors.cholesky.data_ptr()
         moments = self._mean, self._variance, self._noise_variance, self._least_noise
         build = partial(factors.extension, width, lambda: self._priors, *moments)
+        self.back_up(self._mean, self._variance)
         self.plans.latest("extend", version, build)(new, self._data.size)
         self._data, self._told = data, told
 
+    @interruptible()
     def _recompute(
         self,
         data: Observations,
@@ -194,7 +199,7 @@ class PoolBelief(GaussianPosterior):
         dtype: torch.dtype | None = None,
     ) -> None:
         """Fade and merge `data`, refit the runs that are `due`, and compute the whole state, which
-        also clears any rounding drift. What can fail comes before the first change."""
+        also clears any rounding drift."""
         keep, priors, noise_variance = keep * self._pending, self._priors, self._noise_variance
         data, told = data.faded(keep).merged(), self._told if told is None else told
         refit_due = next_refit(self._refit_due, due, told, data.counts.sum(1))
@@ -220,6 +225,9 @@ class PoolBelief(GaussianPosterior):
         )
         cholesky = factorise(gram, data.noise(noise_variance, least_noise))
 
+        self.back_up(self._mean, self._variance, self._noise_variance, self._least_noise)
+        if factors is self._factors:
+            self.back_up(*factors.used(self._data.size))
         self._priors, self._data, self._factors, self._process = priors, data, factors, None
         self._told, self._refit_due, self._pending = told, refit_due, 1.0
         self._noise_variance.copy_(noise_variance)

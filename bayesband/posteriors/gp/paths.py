@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import ArrayLike, allocate, as_count
+from bayesband.backend.copying import ByValue
 from bayesband.backend.precision import fits_float32, multiply
 from bayesband.backend.program import Program
 from bayesband.backend.samplers import plan_normals
@@ -17,7 +18,7 @@ _MOST_ERROR = 0.01
 """In float32, as a share of the noise's standard deviation."""
 
 
-class SamplePaths:
+class SamplePaths(ByValue):
     """n functions drawn from a posterior. Later updates do not change them."""
 
     def __init__(

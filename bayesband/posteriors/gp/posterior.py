@@ -17,7 +17,7 @@ from bayesband.backend.arrays import (
     device_of,
     owned,
 )
-from bayesband.backend.program import Plans
+from bayesband.backend.state import Change
 from bayesband.posteriors.gp.belief import PoolBelief
 from bayesband.posteriors.gp.data import Observations
 from bayesband.posteriors.gp.factors import Factors, rows_to_hold
@@ -76,9 +76,9 @@ class GaussianProcess(PoolBelief):
 
     @property
     def kernel(self) -> Any:
-        """The GPyTorch kernel, as given or as learned so far; `None` for other priors."""
+        """A copy of the GPyTorch kernel, as given or as learned so far; `None` for other priors."""
         self._require_one_run()
-        return getattr(self._priors[0].process, "kernel", None)
+        return copy.deepcopy(getattr(self._priors[0].process, "kernel", None))
 
     def add_arms(self, candidates: ArrayLike) -> None:
         """Add an arm for each of `candidates` [N, d]. What has been learned applies to them."""
@@ -88,20 +88,16 @@ class GaussianProcess(PoolBelief):
         if new.shape[1] != dimensions:
             shape = as_finite(candidates, "candidates").shape
             raise ValueError(f"candidates must be [N, {dimensions}], but has shape {shape}")
-        with self.plans.lock:
-            twin = copy.copy(self)  # so that a failure leaves this one as it was
-            vars(twin)["plans"] = Plans()
-            twin._append(len(new), _mean=0.0, _variance=0.0, _counts=0.0)
-            twin._candidates = points = torch.cat([self._candidates, new.to(self.device)])
+        with self.plans.lock, Change(self):
+            self._append(len(new), _mean=0.0, _variance=0.0, _counts=0.0)
+            self._candidates = points = torch.cat([self._candidates, new.to(self.device)])
             processes = [prior.process for prior in self._priors]
             if self._learns:
                 processes = [
                     p.spanning(points) if isinstance(p, MaternProcess) else p for p in processes
                 ]
-            twin._priors = [PoolPrior(process, points) for process in processes]
-            twin._recompute(self._data)
-            vars(self).update(vars(twin), plans=self.plans)
-            self.plans.clear()
+            self._priors = [PoolPrior(process, points) for process in processes]
+            self._recompute(self._data)
 
     def check_totals(self) -> None:
         if isinstance(self._priors[0].process, MaternProcess):

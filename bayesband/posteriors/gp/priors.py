@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-import threading
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import ArrayLike, as_finite, broadcast, owned
+from bayesband.backend.locks import Guard
 from bayesband.backend.precision import multiply
 from bayesband.posteriors.gp import stationary
 from bayesband.posteriors.gp.fourier import NUM_FEATURES, fourier_paths
@@ -20,11 +20,12 @@ from bayesband.posteriors.gp.process import Conditioned, Process
 # A covariance that was rounded to float32 or to a few digits is off by about this much.
 _TOLERANCE = 1e-6
 # GPyTorch's settings are global, so threads that overlapped would leave them changed.
-_SETTINGS_LOCK = threading.RLock()
+_SETTINGS = Guard(keeps_state=False)
 
 
 def _frozen(module: Any, device: torch.device) -> Any:
-    return copy.deepcopy(module).to(device, torch.float64).eval().requires_grad_(False)
+    with torch.inference_mode(False):
+        return copy.deepcopy(module).to(device, torch.float64).eval().requires_grad_(False)
 
 
 class KernelProcess(Process):
@@ -85,7 +86,7 @@ class KernelProcess(Process):
             )
         import gpytorch
 
-        with _SETTINGS_LOCK, gpytorch.settings.lazily_evaluate_kernels(False):
+        with _SETTINGS.lock, gpytorch.settings.lazily_evaluate_kernels(False):
             return self._scale**2 * self.kernel(left, right).to_dense()
 
     def deviations(self, normals: Tensor, encoded: Tensor) -> Tensor:

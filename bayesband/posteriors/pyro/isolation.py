@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -15,9 +14,10 @@ from torch.distributions import Distribution
 from torch.overrides import TorchFunctionMode
 
 from bayesband.backend.arrays import CPU
+from bayesband.backend.locks import Guard
 
 # Pyro has one stack of handlers for all threads, so fits must take turns.
-_LOCK = threading.RLock()
+_PYRO = Guard()
 
 # What torch's and Pyro's distributions draw with.
 _RANDOM_FUNCTIONS = {
@@ -31,7 +31,7 @@ _RANDOM_FUNCTIONS = {
 @contextmanager
 def isolated(default_dtype: torch.dtype | None = None) -> Iterator[None]:
     """Sole use of Pyro, with gradients on, validation off and the caller's handlers hidden."""
-    with _LOCK:
+    with _PYRO.lock:
         dtype, validates = torch.get_default_dtype(), Distribution._validate_args
         try:
             torch.set_default_dtype(default_dtype or dtype)

@@ -11,8 +11,10 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import CPU, allocate, as_count, as_tensor
+from bayesband.backend.interrupts import interruptible
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
+from bayesband.backend.state import Change
 from bayesband.backend.streams import Stream
 from bayesband.posteriors.beta_bernoulli import sample_mean
 from bayesband.posteriors.independent import IndependentPosterior
@@ -121,7 +123,7 @@ class PyroPosterior(IndependentPosterior):
         with self.plans.lock:
             data = [(self._observations(run), self._start(run)) for run in range(self.runs)]
         fits = {run: self._fit(*given) for run, given in enumerate(data) if len(given[0][0])}
-        with self.plans.lock:
+        with self.plans.lock, Change(self):
             for run, fit in fits.items():
                 self._install(run, fit)
                 self._postpone(run, 0)
@@ -191,7 +193,8 @@ class PyroPosterior(IndependentPosterior):
     def _fit(self, data: Observations, start: np.ndarray) -> Fit:
         generator = schedule.fit_generator(self.seed, len(data[0]))
         model, n = self._arm_model, self.num_draws
-        draws, noise, guide = model.fit(*data, start, self.method, n, generator)
+        with interruptible():
+            draws, noise, guide = model.fit(*data, start, self.method, n, generator)
         return *marginals.summarise(draws, *data, noise), guide
 
     def _install(self, run: int, fit: Fit) -> None:
