@@ -59,7 +59,8 @@ def _prepare_score(
 class Composition(Learner):
     """See `Policy`, which adds the calls that users make."""
 
-    weights: Tensor | None = None
+    _rule: Acquisition
+    _weights: Tensor | None = None
 
     def __init__(
         self,
@@ -70,26 +71,33 @@ class Composition(Learner):
         half_life: float | None,
         seed: int | None,
     ) -> None:
-        self._rule, self.acquisition = as_acquisition(acquisition, posterior), acquisition
+        rule, self.acquisition = as_acquisition(acquisition, posterior), acquisition
         oracle, feedback = as_oracle(oracle), as_feedback(feedback)
         oracle.check_num_arms(posterior.num_arms)
-        accepted = posterior.outcome_range.meet(self._rule.outcome_range)
+        accepted = posterior.outcome_range.meet(rule.outcome_range)
         if feedback.outcome_range.ends_only and not accepted.covers(feedback.outcome_range):
             raise ValueError(f"{feedback!r} gives 0 or 1, but outcomes must be {accepted}")
         self.half_life = None if half_life is None else as_scale(half_life, "half_life")
         if half_life is not None:
             posterior.check_forgetting()
         accepted = accepted.meet(feedback.outcome_range)
-        super().__init__(posterior, oracle, feedback, accepted, seed, self._rule.memory_size)
+        super().__init__(posterior, oracle, feedback, accepted, seed, rule)
 
     @property
     def posterior(self) -> Posterior:
         return cast(Posterior, self._state)
 
+    @property
+    def weights(self) -> Tensor | None:
+        """A copy of the known multipliers of the arms' means, [L], if there are any."""
+        return None if self._weights is None else self._weights.clone()
+
     def plan_ask(self, program: Program, available: Tensor) -> Tensor:
         now = Round(self._t, self.oracle.maximize, self._stream, self._memory)
         scores = self._rule.plan(program, self.posterior, now)
-        weights = program.constant(np.ones(self.num_arms) if self.weights is None else self.weights)
+        weights = program.constant(
+            np.ones(self.num_arms) if self._weights is None else self._weights
+        )
         low, high, _ = self.oracle.score_range
         keys = self._stream.plan_keys(program)
         flag = program.flag("the acquisition gave a score that is NaN, infinite or above 1e100")

@@ -11,8 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    Axis,
+    as_label,
+    by_rows,
+)
 from bayesband.backend.arrays import CPU, ArrayLike, as_finite, as_indices, check_arms, owned
-from bayesband.backend.labels import Labels, are_numbers, as_label
+from bayesband.backend.labels import Labels, are_numbers
 from bayesband.backend.program import Frozen
 
 
@@ -107,8 +112,9 @@ class Graph(Frozen):
         self.tails, self.heads = indices[0::2].astype(np.int64), indices[1::2].astype(np.int64)
         self.zones = frozenset(self.nodes[self.node_index(zone)] for zone in zones)
         self.edge_data: dict[str, Tensor] = {}
-        for name, values in (edge_data or {}).items():
-            column = as_finite(values, f"edge_data[{name!r}]")
+        for name, values in ({} if edge_data is None else edge_data).items():
+            what, axis = f"edge_data[{name!r}]", self.axis_for(values) or Axis.of_rows(edges)
+            column = as_finite(by_rows(values, axis, what), what)
             if column.shape != (self.num_edges,):
                 raise ValueError(
                     f"edge_data[{name!r}] has shape {column.shape}, for {self.num_edges} edges"
@@ -140,7 +146,9 @@ class Graph(Frozen):
         if missing.any():
             tail, head = labels[missing.argmax()]
             raise KeyError(f"the graph has no edge from {tail!r} to {head!r}")
-        return torch.from_numpy(edges[found])
+        arms = torch.from_numpy(edges[found])
+        vars(arms)["holds_edges"] = True  # so that a policy need not wonder whether they are nodes
+        return arms
 
     def endpoints(self, arms: ArrayLike) -> list[tuple[Hashable, Hashable]]:
         """The (tail, head) labels of `arms` [K], as the edges were given. Padding is skipped."""
@@ -149,6 +157,13 @@ class Graph(Frozen):
             raise ValueError(f"arms must be [K], but has shape {arms.shape}")
         check_arms(arms, self.num_edges)
         return [(self.nodes[self.tails[e]], self.nodes[self.heads[e]]) for e in arms[arms >= 0]]
+
+    def axis_for(self, values: Any) -> Axis | None:
+        """`edge_names`, if `values` are labelled with pairs of nodes."""
+        given = values if isinstance(values, Axis) else Axis.of_last(values)
+        first = given.names[0] if given and len(given.names) else None
+        is_pair = isinstance(first, tuple) and len(first) == 2 and first[0] in self.labels
+        return self.edge_names if is_pair else None
 
     def to_directed(self) -> Graph:
         """One arm each way: the edges as given, then the reverse of each that is not a loop."""
@@ -216,6 +231,18 @@ class Graph(Frozen):
     @cached_property
     def labels(self) -> Labels:
         return Labels(self.nodes, "the graph has no node")
+
+    @cached_property
+    def edge_names(self) -> Axis:
+        """Each edge as its pair of nodes."""
+        return Axis(tuple(self.endpoints(np.arange(self.num_edges))))
+
+    @cached_property
+    def is_parallel(self) -> np.ndarray:
+        """Whether another edge leads the same way between the same nodes, [E]."""
+        keys, edges = self._sorted_arcs
+        repeats = np.flatnonzero(keys[1:] == keys[:-1])
+        return np.isin(np.arange(self.num_edges), edges[np.append(repeats, repeats + 1)])
 
     @cached_property
     def _sorted_arcs(self) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.acquisition.base import Acquisition
+from bayesband.backend.alignment import (
+    Axis,
+    beside,
+    by_last,
+    by_slot,
+    is_labelled,
+    without_labels,
+)
 from bayesband.backend.arrays import (
     ArrayLike,
     allocate,
@@ -21,14 +30,16 @@ from bayesband.backend.arrays import (
 from bayesband.backend.copying import own_attributes, shallow_copy
 from bayesband.backend.intake import Intake, Range, as_rounds
 from bayesband.backend.interrupts import Uninterrupted
+from bayesband.backend.overrides import refuse_overrides
 from bayesband.backend.plans import Plans
 from bayesband.backend.program import Frozen, Port, Program
 from bayesband.backend.routine import Array, routine
 from bayesband.backend.saved.file import PathLike
+from bayesband.backend.saved.savable import checked_like
 from bayesband.backend.saved.writer import save
 from bayesband.backend.state import BatchedState
 from bayesband.backend.streams import Stream
-from bayesband.feedback import Feedback, Played
+from bayesband.feedback import Feedback, Played, Total
 from bayesband.oracles.base import Oracle
 
 
@@ -50,16 +61,16 @@ class Learner(Frozen, ABC):
         feedback: Feedback,
         outcome_range: Range,
         seed: int | None,
-        memory_size: int = 0,
+        rule: Acquisition | None = None,
     ) -> None:
-        self._state = state
+        self._state, self._rule = state, rule
         self.oracle = oracle
         self.feedback = feedback
         self.outcome_range = outcome_range
         self._arms_known = state.num_arms
         self._outcome_width = feedback.outcome_width(state.num_arms)
         self._t = allocate((state.runs,), state.device, fill=1.0)
-        self._memory = allocate((state.runs, memory_size), state.device)
+        self._memory = allocate((state.runs, rule.memory_size if rule else 0), state.device)
         self._stream = Stream(seed, state.runs, state.device)
 
     @property
@@ -98,9 +109,8 @@ class Learner(Frozen, ABC):
                 (self, masked), self._build_ask, masked
             )
             if masked:
-                mask.write(
-                    self.oracle.as_available(available, (*state.batch_shape, state.num_arms))
-                )
+                shape = *state.batch_shape, state.num_arms
+                mask.write(self.oracle.as_available(self._mask_in_order(available), shape))
             position = counters.noted()
             try:
                 program.run()
@@ -117,6 +127,8 @@ class Learner(Frozen, ABC):
         """
         plans = self._state.plans
         with plans.lock:
+            if is_labelled(outcome):
+                outcome = self._outcome_in_order(outcome, action, action)
             actions, outcomes = self._as_rounds(action, outcome)
             if (shape := actions.shape)[1]:
                 size = actions.size + outcomes.size
@@ -152,6 +164,19 @@ class Learner(Frozen, ABC):
         twin._stream = Stream(seed, runs, device)
         return twin
 
+    def check_planned(self) -> None:
+        """Raise unless its planned rounds are what its calls would do."""
+        advice = "put that logic in an acquisition or an oracle, or play the rounds in a loop"
+        refuse_overrides(self, {"ask": "plan_ask", "tell": "plan_tell"}, advice)
+
+    def arm_names(self, values: Any = None) -> Axis:
+        """What the arms go by in a dict or a pandas object such as `values`."""
+        graph = getattr(self.oracle, "graph", None)
+        own, edges = self._state._arm_names, graph.axis_for(values) if graph else None
+        if own is None or not own.has_labels:
+            return edges or own or Axis.positions(self.num_arms)
+        return own
+
     def viewing(self, program: Program, view: BatchedState, own_stream: bool = False) -> Self:
         """A copy that decides from `view`, a view of the state for all the program's runs."""
         self._follow_state()
@@ -178,6 +203,25 @@ class Learner(Frozen, ABC):
 
     @abstractmethod
     def _plan_learning(self, program: Program, played: Played, outcome: Tensor) -> None: ...
+
+    def _mask_in_order(self, available: ArrayLike) -> ArrayLike:
+        if self.oracle.chooses_nodes or not is_labelled(available):
+            return available
+        return by_last(available, self.arm_names(available), "available")
+
+    def _outcome_in_order(self, outcome: Any, action: Any, arms: ArrayLike) -> ArrayLike:
+        """Numbers by position, for the `arms` that the caller gave as `action`."""
+        if isinstance(self.feedback, Total):
+            is_log = getattr(action, "ndim", 0) == 2
+            outcome = beside(outcome, action, "outcome") if is_log else outcome
+        elif self._outcome_width or self.oracle.fractional:
+            outcome = by_last(outcome, self.arm_names(outcome), "outcome")
+            is_log = getattr(action, "ndim", 0) == getattr(outcome, "ndim", 0) == 2
+            outcome = beside(outcome, action, "outcome") if is_log else outcome
+        else:
+            arms = np.atleast_1d(as_indices(padded(arms, -1), "action"))
+            outcome = by_slot(outcome, action, arms, self.arm_names(outcome), "outcome")
+        return without_labels(outcome, "outcome")
 
     def _as_rounds(self, action: ArrayLike, outcome: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """[runs, N, K] and [runs, N, M], with matching shapes."""
@@ -206,6 +250,8 @@ class Learner(Frozen, ABC):
 
     def _as_arrays(self, action: ArrayLike, outcome: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         if self.oracle.fractional:
+            if is_labelled(action):
+                action = by_last(action, self.arm_names(action), "action")
             return self.oracle.as_action(action, self.num_arms), as_numbers(outcome, "outcome")
         return as_indices(action, "action"), as_numbers(outcome, "outcome")
 
@@ -224,6 +270,21 @@ class Learner(Frozen, ABC):
 
     def _saved_arguments(self) -> dict[str, Any]:
         return {"seed": 0}  # the stream's position is part of the state
+
+    def _saved_state(self) -> dict[str, Any]:
+        state, kept = super()._saved_state(), self._memory_in_state()
+        if kept is not None and (self._memory.numel() or kept.any()):
+            state["memory"] = kept
+        return state
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        is_own = self._memory_in_state() is None
+        super()._restore(state if is_own else state | {"memory": self._memory})
+        if (kept := self._memory_in_state()) is not None and state["memory"].numel():
+            kept.copy_(checked_like(kept, state["memory"], "memory"))
+
+    def _memory_in_state(self) -> Tensor | None:
+        return None if self._rule is None else self._rule.memory_in(self._state)
 
     def _reseed(self, seed: int) -> None:
         self._stream = Stream(seed, self._state.runs, self.device)

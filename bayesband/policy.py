@@ -9,23 +9,33 @@ import torch
 from torch import Tensor
 
 from bayesband.acquisition.base import Acquisition
+from bayesband.backend.alignment import (
+    Axis,
+    beside,
+    by_rows,
+    is_labelled,
+    row_names,
+    shared_axis,
+)
 from bayesband.backend.arrays import (
     ArrayLike,
     as_count,
     as_numbers,
 )
+from bayesband.backend.labels import Labels
 from bayesband.backend.program import Port
 from bayesband.backend.state import Change
 from bayesband.composition import Composition, as_weights
 from bayesband.feedback import Feedback
 from bayesband.learner import Learner
 from bayesband.live.asking import count_users, decide
-from bayesband.live.contexts import Given, tell_in_context
+from bayesband.live.contexts import FEATURES_OF, Given, tell_in_context
+from bayesband.live.edges import numbered_edges, refuse_nodes
 from bayesband.live.explaining import Decision, belief_table, inclusion, plot_beliefs, propensities
-from bayesband.live.naming import NewArms, as_labels, named_action, numbered_round
-from bayesband.oracles.base import Oracle
+from bayesband.live.naming import NewArms, as_labels, in_order_of, named_action
+from bayesband.oracles.base import Oracle, as_oracle
 from bayesband.oracles.nodes import NodeOracle
-from bayesband.posteriors.base import Posterior
+from bayesband.posteriors.base import Posterior, as_posterior
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,7 +48,13 @@ class Policy(Composition):
     `feedback` is `SemiBandit()` by default. `weights` [L] are known multipliers of the arms' means,
     such as prices; outcomes are told without them. With `labels` [L], arms go by those in every
     call. With a `half_life`, an outcome counts for half after that many rounds.
+
+    Parts that were built from pandas objects are matched with `labels`, or else with each other, by
+    label. The posterior's arms are put in that order in place.
     """
+
+    _labels: Labels | None = None
+    _last_seeds: Any = None
 
     def __init__(
         self,
@@ -52,10 +68,16 @@ class Policy(Composition):
         half_life: float | None = None,
         seed: int | None = None,
     ) -> None:
+        size, table = as_posterior(posterior).num_arms, Axis.of_rows(labels)
+        as_oracle(oracle).check_num_arms(size)
+        self._labels = None if labels is None else as_labels(labels, size)
+        arms = self._labels.axis if self._labels else _arms_of(posterior, oracle, weights)
+        order, oracle = posterior.order_for(arms, table), oracle.arranged(arms, table)
         super().__init__(posterior, acquisition, oracle, feedback, half_life, seed)
-        self._labels = None if labels is None else as_labels(labels, self.num_arms)
-        self.weights = as_weights(self._in_order(weights, "weights"), self.num_arms)
-        self._check_parts(self.oracle, self.num_arms)
+        self._weights = as_weights(in_order_of(weights, arms, table, "weights"), size)
+        self._check_parts(oracle, size)
+        self._goes_by_numbers = labels is None and not oracle.chooses_nodes
+        posterior.serve(arms, order, adopts_names=labels is None)
 
     @property
     def labels(self) -> tuple[Hashable, ...] | None:
@@ -77,7 +99,7 @@ class Policy(Composition):
         independent actions, [users, K].
         """
         is_plain = features is None and context is None and users is None
-        if is_plain and available is None and self._labels is None:
+        if is_plain and available is None and self._goes_by_numbers:
             return Learner.ask(self)
         with self.plans.lock:
             available, given = self._as_request(available, features, context)
@@ -93,22 +115,30 @@ class Policy(Composition):
         features: ArrayLike | None = None,
         *,
         context: ArrayLike | None = None,
+        features_of: str | None = None,
     ) -> None:
         """Learn from one round, or from a log of N rounds along one more leading axis.
 
         `action` is [..., K], with -1 as padding, and need not come from `ask`. `outcome` is what
-        the feedback part describes. Give the `features` and `context` under which it was chosen;
-        `features` may hold only the action's rows, [K, d]. If this raises, nothing has changed.
+        the feedback part describes. Where the oracle chooses nodes, `action` is the edges that
+        were seen, as pairs of nodes or as arms.
+
+        Give the `features` and `context` under which it was chosen. `features` has a row for every
+        arm, [L, d], or for each of the action's, [K, d]. Where K = L, `features_of` must say which:
+        "arms" or "action". If this raises, nothing has changed.
         """
-        if features is None and context is None and self._labels is None:
+        is_plain = features is None and context is None and features_of is None
+        if is_plain and self._goes_by_numbers:
             return Learner.tell(self, action, outcome)
+        if features_of is not None and (features_of not in FEATURES_OF or features is None):
+            raise ValueError("features_of is 'arms' or 'action', and goes with features")
         with self.plans.lock:
-            if self._labels is not None:
-                parts = self._labels, self.oracle, self.feedback
-                action, outcome, features = numbered_round(*parts, action, outcome, features)
-            if features is None and context is None:
-                return Learner.tell(self, action, outcome)
-            tell_in_context(self, *self._as_rounds(action, outcome), features, context)
+            arms = self._numbered(action, outcome)
+            if is_labelled(outcome):
+                outcome = self._outcome_in_order(outcome, action, arms)
+            if is_plain:
+                return Learner.tell(self, arms, outcome)
+            tell_in_context(self, action, arms, outcome, features, context, features_of)
 
     def add_arms(
         self,
@@ -128,17 +158,22 @@ class Policy(Composition):
         """
         with self.plans.lock, Change(self._state):
             self._follow_state()
-            new = NewArms.check(self.posterior, self._labels, arms, labels, features)
-            size = self.num_arms + new.number
-            if (weights is None) != (self.weights is None):
+            others = weights, *prior.values()
+            new = NewArms.check(self.posterior, self._labels, arms, labels, features, others)
+            size, names = self.num_arms + new.number, self._state._arm_names
+            if (weights is None) != (self._weights is None):
                 raise ValueError("give the new arms' weights exactly if the others have weights")
-            if self.weights is not None:
-                weights = new.in_order(weights, "weights")
-                weights = torch.cat([self.weights, cast(Tensor, as_weights(weights, new.number))])
+            if self._weights is not None:
+                weights = cast(Tensor, as_weights(new.in_order(weights, "weights"), new.number))
+                weights = torch.cat([self._weights, weights])
+            names = names and names.followed_by(new.names, new.number)
             oracle = self._grown_oracle(oracle, size)
+            oracle = oracle.arranged(new.labels.axis if new.labels else names)
             prior = {name: new.in_order(values, name) for name, values in prior.items()}
             self.posterior.add_arms(new.described, **prior)
-            vars(self).update(weights=weights, oracle=oracle, _labels=new.labels, _arms_known=size)
+            if names is not None:
+                self._state._arm_names = new.labels.axis if new.labels else names
+            vars(self).update(_weights=weights, oracle=oracle, _labels=new.labels, _arms_known=size)
             self._outcome_width = self.feedback.outcome_width(size)
 
     def chances(
@@ -195,21 +230,36 @@ class Policy(Composition):
     ) -> Axes:
         """The means and intervals of the `top` arms that are chosen most."""
         table = self.explain(level=level, draws=draws)
-        weights = 1.0 if self.weights is None else self.weights.numpy()
+        weights = 1.0 if self._weights is None else self._weights.numpy()
         return plot_beliefs(table, self.oracle.sign * weights, level, top, ax)
 
-    def _in_order(self, values: ArrayLike, name: str) -> ArrayLike:
-        return values if self._labels is None else self._labels.in_order(values, name)
+    def arm_names(self, values: Any = None) -> Axis:
+        return super().arm_names(values) if self._labels is None else self._labels.axis
+
+    def _numbered(self, action: Any, outcome: Any) -> ArrayLike:
+        """An action as the arms' numbers. Amounts are matched with their labels later."""
+        oracle, labels = self.oracle, self._labels
+        if isinstance(oracle, NodeOracle) and not self._outcome_width:
+            axes = len(self._state.batch_shape)
+            if (edges := numbered_edges(oracle.graph, labels, action, outcome, axes)) is not None:
+                return edges
+            if labels is None and not is_labelled(outcome):
+                refuse_nodes(oracle, action, outcome, self._last_seeds)
+        return action if labels is None or oracle.fractional else labels.indices(action)
 
     def _as_request(
         self, available: ArrayLike, features: ArrayLike, context: ArrayLike
     ) -> tuple[ArrayLike, Given]:
+        if getattr(available, "ndim", 0) == getattr(context, "ndim", 0) == 2:
+            available = beside(available, context, "available")
         names = self.oracle.graph.labels if isinstance(self.oracle, NodeOracle) else self._labels
-        if available is not None:
-            available = (
-                names.mask(available, "available") if names else as_numbers(available, "available")
-            )
-        return available, Given.check(self.posterior, self._in_order(features, "features"), context)
+        if available is not None and names:
+            available = names.mask(available, "available")
+        elif available is not None:
+            available = as_numbers(self._mask_in_order(available), "available")
+        if rows := row_names(features):
+            features = by_rows(features, self.arm_names(rows), "features")
+        return available, Given.check(self.posterior, features, context)
 
     def _trials(self, available: ArrayLike, given: Given, draws: int) -> Tensor:
         if self._state.batch_shape or count_users(self, available, given, None):
@@ -222,6 +272,8 @@ class Policy(Composition):
         return self._named(self.oracle.read_action(Port(action)))
 
     def _named(self, action: Any) -> Any:
+        if self.oracle.chooses_nodes:
+            self._last_seeds = action.tolist() if isinstance(action, Tensor) else None
         if self._labels is None or self.oracle.chooses_nodes:
             return action
         return named_action(self._labels, self.oracle, action)
@@ -232,7 +284,7 @@ class Policy(Composition):
     def __repr__(self) -> str:
         rule = getattr(self.acquisition, "__name__", None) or repr(self.acquisition)
         parts = [repr(self.posterior), rule, repr(self.oracle), repr(self.feedback)]
-        weights = None if self.weights is None else [float(f"{w:g}") for w in self.weights[:4]]
+        weights = None if self._weights is None else [float(f"{w:g}") for w in self._weights[:4]]
         for name, values in (("weights", weights), ("labels", self.labels)):
             if values is not None:
                 first = ", ".join(repr(value)[:40] for value in values[:3])
@@ -240,3 +292,16 @@ class Policy(Composition):
         if self.half_life is not None:
             parts.append(f"half_life={self.half_life:g}")
         return f"Policy({', '.join(parts)}, t={self.t})"
+
+
+def _arms_of(posterior: Posterior, oracle: Oracle, weights: ArrayLike) -> Axis:
+    """What the arms go by where there are no labels. A graph's order of edges comes first."""
+    given = (
+        posterior._arm_names,
+        oracle._arm_names,
+        Axis.positions(posterior.num_arms),
+        Axis.of_last(weights),
+    )
+    graph = getattr(oracle, "graph", None)
+    edges = [graph.axis_for(axis) for axis in given if axis] if graph else []
+    return cast(Axis, shared_axis(*edges, *given))

@@ -65,7 +65,8 @@ def test_the_table_leads_to_each_class_and_parameter(name):
     kind = layouts.class_named(name)
     assert layouts.name_in_files(kind) == name
     assert [*layouts.parameters_by_key(name).values()] == [*inspect.signature(kind).parameters]
-    assert set(getattr(kind, "_per_run", ())) <= set(layouts.attributes_by_key(kind).values())
+    saved = {*layouts.attributes_by_key(kind).values(), *getattr(kind, "_not_saved", ())}
+    assert set(getattr(kind, "_per_run", ())) <= saved
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

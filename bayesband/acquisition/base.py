@@ -9,11 +9,17 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    by_last,
+    is_labelled,
+)
 from bayesband.backend.arrays import as_numbers, as_scalar
 from bayesband.backend.intake import REAL, Range
+from bayesband.backend.overrides import overrides
 from bayesband.backend.program import Frozen, Port, Program
 from bayesband.backend.streams import Stream, generator_from
-from bayesband.posteriors.base import Posterior
+from bayesband.posteriors.base import Posterior, as_posterior
+from bayesband.posteriors.independent import IndependentPosterior
 
 
 class Round(NamedTuple):
@@ -34,7 +40,10 @@ class Acquisition(Frozen, ABC):
     needs: ClassVar[type] = Posterior
     memory_size: ClassVar[int] = 0
     """How many numbers a policy keeps for this rule in each run. They start at 0."""
-    only_ranks: ClassVar[bool] = False
+    follows_correlation: ClassVar[bool] = False
+    """Whether its memory is the correlation that an independent posterior keeps, where a direct
+    call finds it too."""
+    only_ranks = False
     """Whether the scores are in some other unit than the outcomes."""
     bonus_per_arm = False
     """Whether each arm gets its own optimism, which is sound only if each is observed."""
@@ -79,6 +88,14 @@ class Acquisition(Frozen, ABC):
         self, program: Program, posterior: Any, arms: Tensor, values: Tensor, memory: Tensor
     ) -> None:
         """Update `memory` once the posterior has observed `values` at `arms`, both [runs, N, M]."""
+        if self.memory_in(posterior) is not None:
+            posterior.plan_note_correlation(program, arms, values)
+
+    def memory_in(self, posterior: object) -> Tensor | None:
+        """Its memory, if the posterior keeps that."""
+        if self.follows_correlation and isinstance(posterior, IndependentPosterior):
+            return posterior._correlation
+        return None
 
     def _build_call(self, posterior: Posterior, maximize: bool) -> tuple[Program, Round, Port]:
         program = Program(posterior.runs, posterior.device)
@@ -99,12 +116,17 @@ class Acquisition(Frozen, ABC):
 class FromFunction(Acquisition):
     """Runs `function(posterior, *, t, maximize, generator)` on the host."""
 
+    follows_correlation = True  # the function may call a rule that does
+
     def __init__(self, function: Callable[..., Any]) -> None:
         if isinstance(function, type) or not callable(function):
             raise ValueError(
                 f"acquisition must be an object such as Thompson(), or a function, not {function!r}"
             )
         self.function = function
+        if isinstance(function, Acquisition):
+            self.only_ranks, self.bonus_per_arm = function.only_ranks, function.bonus_per_arm
+            self.outcome_range = function.outcome_range
 
     def plan(self, program: Program, posterior: Posterior, now: Round) -> Tensor:
         keys, out = now.stream.plan_keys(program), program.buffer(posterior.num_arms)
@@ -115,6 +137,8 @@ class FromFunction(Acquisition):
             scores = self.function(
                 posterior, t=int(now.t[0]), maximize=now.maximize, generator=generator_from(keys)
             )
+            if is_labelled(scores):
+                scores = by_last(scores, posterior.arm_names(), "the acquisition's scores")
             scores = scores.detach() if isinstance(scores, Tensor) else as_numbers(scores, "scores")
             if tuple(scores.shape) != shape:
                 raise ValueError(
@@ -128,8 +152,6 @@ class FromFunction(Acquisition):
 
 def as_acquisition(acquisition: Acquisition | Callable[..., Any], posterior: object) -> Acquisition:
     """A learner's rule, once both it and the posterior are checked."""
-    if not isinstance(posterior, Posterior):
-        raise ValueError(f"posterior must be an object such as NormalGamma(9), not {posterior!r}")
     rule = acquisition if isinstance(acquisition, Acquisition) else FromFunction(acquisition)
-    rule.check_posterior(posterior)
-    return rule
+    rule.check_posterior(as_posterior(posterior))
+    return FromFunction(rule) if overrides(rule, "__call__") else rule

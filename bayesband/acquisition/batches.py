@@ -11,6 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    by_rows,
+)
 from bayesband.backend.arrays import ArrayLike, allocate, as_count, as_indices, as_mask, check_arms
 from bayesband.posteriors.gaussian import GaussianPosterior
 
@@ -49,6 +52,7 @@ def _open_arms(
     pending, shape = as_indices(pending, "pending").ravel(), (posterior.num_arms,)
     check_arms(pending, posterior.num_arms)
     pending = pending[pending >= 0].astype(np.int64)
+    available = by_rows(available, posterior.arm_names(), "available")
     allowed = (
         np.ones(shape, bool) if available is None else as_mask(available, "available", shape).copy()
     )

@@ -13,7 +13,6 @@ from bayesband.backend.routine import Array, routine
 from bayesband.backend.samplers import next_normal
 from bayesband.backend.streams import lane_state, next_uniform
 from bayesband.posteriors.base import Posterior
-from bayesband.posteriors.independent import IndependentPosterior
 
 # The scale of both shared terms, in posterior standard deviations.
 _LIFT = 1.25
@@ -39,45 +38,27 @@ def _score(
     out[run, arm] = mean[run, arm] + deviation + lift[run, 0] * math.sqrt(variance[run, arm])
 
 
-@routine
-def _note_correlation(run: int, arms: Array, values: Array, means: Array, memory: Array) -> None:
-    """Over all pairs seen in one round, add up the products of their errors, and their sizes."""
-    for step in range(arms.shape[1]):
-        total, size, products, sizes = 0.0, 0.0, 0.0, 0.0
-        for slot in range(arms.shape[2]):
-            if arms[run, step, slot] >= 0:
-                error = values[run, step, slot] - means[run, arms[run, step, slot]]
-                products, sizes = products + error * total, sizes + abs(error) * size
-                total, size = total + error, size + abs(error)
-        memory[run, 0] += products
-        memory[run, 1] += sizes
-
-
 class GuardedThompson(Acquisition):
     """mean + spread (draw - mean) + lift std, with one random lift for all the arms.
 
     Narrowed draws waste fewer rounds. The lift makes a whole action look good at once, which
     independent draws almost never do. It has two parts: a heavy-tailed one in a share
-    guard / sqrt(t) of the rounds, and a normal one that grows with the correlation that the policy
-    has seen between the outcomes of one round.
+    guard / sqrt(t) of the rounds, and a normal one that grows with the correlation between the
+    outcomes of one round, which an independent posterior keeps while this rule or a function of
+    yours is its policy's acquisition.
     """
 
     memory_size = 2
+    follows_correlation = True
 
     def __init__(self, spread: float = 0.8, guard: float = 0.5) -> None:
         self.spread = as_scalar(spread, "spread", low=0)
         self.guard = as_scalar(guard, "guard", low=0)
 
     def plan(self, program: Program, posterior: Posterior, now: Round) -> Tensor:
-        keys = now.stream.plan_keys(program)
-        lift = program.map(_shared_lift, 1, now.t, keys, now.memory, self.guard, now.sign)
+        keys, seen = now.stream.plan_keys(program), self.memory_in(posterior)
+        memory = now.memory if seen is None else seen
+        lift = program.map(_shared_lift, 1, now.t, keys, memory, self.guard, now.sign)
         draws = posterior.plan_draws(program, now.stream, 1)[:, 0]
         belief = posterior.plan_mean(program), posterior.plan_variance(program), draws
         return program.map(_score, posterior.num_arms, belief, self.spread, lift)
-
-    def plan_remember(
-        self, program: Program, posterior: Posterior, arms: Tensor, values: Tensor, memory: Tensor
-    ) -> None:
-        if isinstance(posterior, IndependentPosterior):
-            means = posterior.plan_sample_means(program)
-            program.launch(_note_correlation, arms, values, means, memory)

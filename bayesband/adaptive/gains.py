@@ -11,6 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    Axis,
+    with_shared_axis,
+)
 from bayesband.backend.arrays import (
     CPU,
     ArrayLike,
@@ -20,7 +24,8 @@ from bayesband.backend.arrays import (
     check_size,
     owned,
 )
-from bayesband.backend.program import Frozen, Port, Program
+from bayesband.backend.named import Named
+from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine
 
 GainFunction = Callable[[np.ndarray, np.ndarray], ArrayLike]
@@ -40,7 +45,7 @@ class Picks(NamedTuple):
         return cls(program.buffer(k, dtype=torch.int64, fill=-1), program.buffer(k))
 
 
-class Gain(Frozen, ABC):
+class Gain(Named, ABC):
     num_items: int
 
     @abstractmethod
@@ -87,7 +92,11 @@ class CoverageGain(Gain):
     `covers` [L, M] is 1 where an item covers an element. `weights` [M] are 1 by default.
     """
 
+    _argument_by_arm = "covers", 0
+
     def __init__(self, covers: ArrayLike, weights: ArrayLike | None = None) -> None:
+        self._arm_names = Axis.of_rows(covers)
+        _, (covers, weights) = with_shared_axis(covers=covers, weights=weights)
         covers = as_numbers(covers, "covers")
         if covers.ndim != 2 or covers.size == 0:
             raise ValueError(f"covers must be [items, elements], but has shape {covers.shape}")

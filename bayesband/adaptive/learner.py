@@ -12,6 +12,10 @@ from torch import Tensor
 from bayesband.acquisition.base import Acquisition, Round, as_acquisition
 from bayesband.adaptive.episode import OpenEpisode, StepByStep
 from bayesband.adaptive.gains import Gain, GainFunction, Picks, as_gain
+from bayesband.backend.alignment import (
+    is_labelled,
+    shared_axis,
+)
 from bayesband.backend.arrays import (
     CPU,
     LARGEST,
@@ -56,6 +60,7 @@ class AdaptiveSubmodular(Learner):
     items would add if its state were 1. `posterior` learns when the episode ends.
     """
 
+    _rule: Acquisition
     _per_run = ("_items", "_states", "_scores")
 
     def __init__(
@@ -75,9 +80,13 @@ class AdaptiveSubmodular(Learner):
             raise ValueError(f"states are 0 or 1, but outcomes must be {accepted}")
         oracle = StepByStep(k)
         oracle.check_num_arms(posterior.num_arms)
-        super().__init__(posterior, oracle, SemiBandit(), BINARY, seed, rule.memory_size)
-        self.acquisition, self.gain, self.k = acquisition, gain, oracle.k
-        self._rule, self._gain = rule, as_gain(gain, posterior.num_arms)
+        super().__init__(posterior, oracle, SemiBandit(), BINARY, seed, rule)
+        own = as_gain(gain, posterior.num_arms)
+        names = shared_axis(posterior._arm_names, own._arm_names)
+        self._gain = own.arranged(names)
+        self.acquisition, self.gain = acquisition, self._gain if own is gain else gain
+        self.k = oracle.k
+        posterior.serve(names, None if names is None else posterior.order_for(names), True)
         # The open episode stays on the CPU, where its answers arrive. Scores are 0 until drawn.
         self._items = allocate((1, self.k), CPU, torch.int64, fill=-1)
         self._states = allocate((1, self.k), CPU)
@@ -99,6 +108,7 @@ class AdaptiveSubmodular(Learner):
 
         Asking again gives the same item until something is told.
         """
+        available = self._mask_in_order(available)
         mask = True if available is None else as_mask(available, "available", (self.num_arms,))
         with self.plans.lock:
             episode = self._episode()
@@ -113,6 +123,8 @@ class AdaptiveSubmodular(Learner):
         Two arrays [N, K], with -1 as padding, are N whole episodes, and leave the open one as it
         is. Items need not come from `ask`. If this raises, nothing has changed.
         """
+        if is_labelled(outcome):
+            outcome = self._outcome_in_order(outcome, action, action)
         items, states = as_indices(action, "item"), as_numbers(outcome, "state")
         if items.shape != states.shape or items.ndim > 2:
             raise ValueError(

@@ -22,6 +22,7 @@ MOST_NUMBERS = {"cpu": 1 << 28, "cuda": 1 << 30}
 """The most numbers in one tensor. A policy holds a handful of its largest."""
 _BYTES_FOR_HUGE_PAGES = 1 << 22
 _ALIGNMENT = 64
+_PLAIN_TYPES = {list, np.ndarray, float, int}
 
 
 def check_size(shape: tuple[int, ...], device: torch.device) -> None:
@@ -107,14 +108,19 @@ def device_of(*values: object) -> torch.device:
     return CPU
 
 
-def as_numbers(values: ArrayLike, name: str) -> np.ndarray:
-    """Booleans, integers or floats on the host. May share memory with `values`."""
+def as_numbers(values: ArrayLike, name: str, are_ids: bool = False) -> np.ndarray:
+    """Booleans, integers or floats on the host. May share memory with `values`.
+
+    Only numbers that `are_ids` may come from a pandas Categorical.
+    """
     if isinstance(values, Tensor):
         try:
             array = values.numpy()
         except (TypeError, RuntimeError):  # off the CPU, tracked by autograd, or bfloat16
             array = (values.double() if values.is_floating_point() else values).numpy(force=True)
     else:
+        if type(values) not in _PLAIN_TYPES and not are_ids:
+            _refuse_categories(values, name)
         try:
             array = np.asarray(values)
             if array.dtype.kind == "O":
@@ -127,6 +133,19 @@ def as_numbers(values: ArrayLike, name: str) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, not {array.dtype.name} values")
     return array
+
+
+def _refuse_categories(values: Any, name: str) -> None:
+    is_table = hasattr(values, "iloc") and values.ndim == 2
+    for column, dtype in (
+        values.dtypes.items() if is_table else [(None, getattr(values, "dtype", 0))]
+    ):
+        if hasattr(dtype, "categories") and dtype.categories.dtype.kind != "b":
+            where = f"column {column!r} of {name}" if is_table else name
+            raise ValueError(
+                f"{where} is categorical, so its values are no numbers; use pd.get_dummies for "
+                "a column for each category, or .astype(float) if they are numbers after all"
+            )
 
 
 def padded(rows: Any, fill: float) -> Any:
@@ -206,7 +225,7 @@ def as_count(value: Any, name: str, least: int = 1) -> int:
 
 def as_indices(values: ArrayLike, name: str) -> np.ndarray:
     """Whole numbers on the host, not yet checked for range."""
-    array = as_numbers(values, name)
+    array = as_numbers(values, name, True)
     kind = array.dtype.kind
     if kind == "i":
         return array

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    Axis,
+    as_label,
+    by_last,
+)
 from bayesband.backend.arrays import as_numbers, padded
-
-
-def as_label(value: Any) -> Hashable:
-    # A tensor hashes by identity, so equal ones would become different labels.
-    return value.item() if isinstance(value, Tensor | np.generic) and not value.ndim else value
 
 
 def as_list(values: Iterable[Any]) -> list[Any]:
@@ -43,6 +43,12 @@ class Labels:
     def __init__(self, names: tuple[Hashable, ...], missing: str) -> None:
         self.names, self._missing = names, missing
         self.are_numbers = are_numbers(names)
+
+    def __contains__(self, label: Any) -> bool:
+        try:
+            return label in self._places
+        except TypeError:
+            return False
 
     def index(self, label: Hashable) -> int:
         try:
@@ -82,52 +88,16 @@ class Labels:
             return [self.listed(row) for row in indices.cpu()]
         return [self.names[index] for index in indices.tolist() if index >= 0]
 
-    def in_order(self, values: Any, name: str) -> Any:
-        """A dict, Series or DataFrame by label, in the labels' order; anything else as it is."""
-        if isinstance(values, Mapping):
-            keys = list(values)
-        elif hasattr(values, "iloc") and self._is_by_label(values):
-            keys = as_list(values.index)
-        else:
-            return values
-        order: Any = range(len(keys))
-        if tuple(keys) != self.names:
-            self.indices(keys)
-            places = {as_label(key): place for place, key in enumerate(keys)}
-            if len(places) < len(keys):
-                raise ValueError(f"{name} has several entries for one label")
-            if absent := [label for label in self.names if label not in places]:
-                raise KeyError(f"{name} has no entry for {absent[0]!r}")
-            order = [places[label] for label in self.names]
-        if isinstance(values, Mapping):
-            return [values[keys[place]] for place in order]
-        return values.iloc[order].to_numpy()
-
-    def across(self, values: Any, name: str) -> Any:
-        """As `in_order`, but a DataFrame has a column for each label."""
-        if hasattr(values, "columns"):
-            return self.in_order(values.T, name).T
-        return self.in_order(values, name)
-
     def mask(self, chosen: Any, name: str) -> np.ndarray:
         """Booleans [..., L], from such a mask or from the labels that it would allow."""
         is_listing = hasattr(chosen, "iloc") and chosen.ndim == 1 and not self._is_mask(chosen)
-        chosen = chosen if is_listing else self.across(chosen, name)
+        chosen = chosen if is_listing else by_last(chosen, self.axis, name)
         if self._is_mask(chosen):
             return as_numbers(chosen, name)
         indices = self.indices(chosen)
         mask = np.zeros((*indices.shape[:-1], len(self.names) + 1), bool)
         np.put_along_axis(mask, indices, True, -1)
         return mask[..., :-1]
-
-    def _is_by_label(self, table: Any) -> bool:
-        """A default pandas index, or what a filter leaves of it, holds row numbers."""
-        index = table.index
-        if hasattr(index, "step") and index.name is None:
-            return False
-        if index.dtype.kind in "iu":
-            return set(index) == self._places.keys()
-        return table.ndim == 1 or not self._places.keys().isdisjoint(index)
 
     def _is_mask(self, values: Any) -> bool:
         try:
@@ -144,8 +114,12 @@ class Labels:
         return label is None or is_minus_one
 
     @cached_property
+    def axis(self) -> Axis:
+        return Axis(self.names)
+
+    @cached_property
     def _places(self) -> dict[Hashable, int]:
-        return {name: index for index, name in enumerate(self.names)}
+        return self.axis.places
 
     @cached_property
     def _numbers(self) -> np.ndarray:

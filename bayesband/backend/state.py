@@ -11,14 +11,15 @@ from torch import Tensor
 from bayesband.backend.arrays import as_count, as_device, check_size, owned
 from bayesband.backend.copying import own_attributes, shallow_copy
 from bayesband.backend.interrupts import Uninterrupted
+from bayesband.backend.named import Named
 from bayesband.backend.plans import Plans
 from bayesband.backend.precision import as_dtype, name_of
-from bayesband.backend.program import Frozen, Program
+from bayesband.backend.program import Program
 from bayesband.backend.saved.layouts import is_ours
 from bayesband.backend.streams import ShareSeed
 
 
-class BatchedState(Frozen):
+class BatchedState(Named):
     """What is known about L arms, for each member of a batch of shape `...`.
 
     Inside, the batch is flattened to one axis of `runs`.
@@ -107,7 +108,11 @@ class BatchedState(Frozen):
             return self
         view, names = shallow_copy(self), {*self._per_run, *self._by_member} & vars(self).keys()
         tables = {name: vars(self)[name] for name in names}
-        own = {name: table[rows] for name, table in tables.items() if len(table) > 1}
+        own = {
+            name: table[rows]
+            for name, table in tables.items()
+            if table is not None and len(table) > 1
+        }
         vars(view).update(own, batch_shape=(len(range(self.runs)[rows]),))
         return view
 

@@ -20,6 +20,7 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.locks import Guard
+from bayesband.backend.named import NAME_KEYS, Named
 from bayesband.backend.saved.attributes import is_code, members
 from bayesband.backend.saved.file import Contents
 from bayesband.backend.saved.layouts import is_ours
@@ -120,13 +121,19 @@ def _inside(value: Any) -> Any:
         return value.to_dense().double()
     if is_ours(type(value)) and isinstance(value, Savable):
         with suppress(TypeError):
-            return arguments_of(value), value._saved_state()
+            return arguments_of(value), _unnamed(value._saved_state())
     return _data_of(value)
+
+
+def _unnamed(state: dict[Any, Any]) -> dict[Any, Any]:
+    """The names of arms and features decide no result."""
+    return {key: it for key, it in state.items() if str(key).lstrip("_") not in NAME_KEYS}
 
 
 def _data_of(value: Any) -> Any:
     with suppress(Unsavable):
         held, kind = members(value), type(value)
+        held = _unnamed(held) if isinstance(value, Named) else held
         # torch numbers a module's hooks in the order in which the process made them.
         kept = (n for n in held if not isinstance(getattr(kind, str(n), None), cached_property))
         data = {name: held[name] for name in kept if not str(name).endswith("_hooks")}

@@ -106,6 +106,7 @@ def replay(
     """
     if not isinstance(policy, Policy):
         raise ValueError(f"replay needs a Policy, not {type(policy).__name__}")
+    policy.check_planned()
     if policy.oracle.fractional:
         raise ValueError(f"a log has items, but {policy.oracle!r} gives amounts")
     if policy.oracle.chooses_nodes:

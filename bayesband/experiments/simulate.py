@@ -114,6 +114,7 @@ def _check(problem: Problem, policies: object, runs: range, are_all: bool) -> di
         try:
             if not isinstance(policy, Learner):
                 raise ValueError(f"it is a {type(policy).__name__}, not a policy")
+            policy.check_planned()
             problem.check_learner(policy)
             if len(batch := policy._state.batch_shape) > 1 or not covers(policy._state.runs):
                 raise ValueError(f"a batch of shape {batch} cannot serve {wanted}")

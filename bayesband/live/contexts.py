@@ -2,30 +2,46 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    Axis,
+    beside,
+    by_last,
+    by_rows,
+    by_slot,
+    is_labelled,
+    row_names,
+    shared_axis,
+    without_labels,
+)
 from bayesband.backend.arrays import (
     ArrayLike,
     allocate,
     as_finite,
+    as_indices,
     as_numbers,
     as_tensor,
     broadcast,
     check_arms,
     check_size,
     owned,
+    padded,
 )
 from bayesband.backend.intake import Intake
 from bayesband.backend.program import Port, Program
+from bayesband.backend.state import Change
 from bayesband.feedback import FullInformation
 from bayesband.learner import Learner
 from bayesband.posteriors.base import Posterior
 from bayesband.posteriors.coefficients import CoefficientPosterior
 from bayesband.posteriors.context import Context
+
+FEATURES_OF = "arms", "action"
 
 
 def with_features(posterior: object) -> CoefficientPosterior:
@@ -35,6 +51,17 @@ def with_features(posterior: object) -> CoefficientPosterior:
             "use BayesianLinear or BayesianLogistic"
         )
     return posterior
+
+
+def by_feature(
+    posterior: Posterior, features: ArrayLike, context: ArrayLike
+) -> tuple[Axis | None, ArrayLike, ArrayLike]:
+    """Both with their columns in the posterior's order, and the names of that order.
+
+    A posterior that was built from an array has no names until it is told a table.
+    """
+    names = shared_axis(posterior._feature_names, Axis.of_last(features), Axis.of_last(context))
+    return names, by_last(features, names, "features"), by_last(context, names, "context")
 
 
 class Given(NamedTuple):
@@ -50,6 +77,8 @@ class Given(NamedTuple):
         if features is None and context is None:
             return cls(None, None, set())
         size, users = with_features(posterior).num_features, set[int]()
+        if is_labelled(features) or is_labelled(context):
+            _, features, context = by_feature(posterior, features, context)
 
         def as_rows(array: ArrayLike, name: str, *last: int) -> ArrayLike:
             batch, lead = posterior.batch_shape, tuple(array.shape[: -len(last)])
@@ -92,16 +121,40 @@ class Given(NamedTuple):
 
 def tell_in_context(
     policy: Learner,
-    actions: np.ndarray,
-    outcomes: np.ndarray,
+    action: Any,
+    arms: ArrayLike,
+    outcome: ArrayLike,
     features: ArrayLike,
     context: ArrayLike,
+    features_of: str | None,
 ) -> None:
-    """Learn from `actions` [runs, N, K] and their `outcomes`, under the policy's lock."""
+    """Learn from `arms`, which the caller gave as `action`, under the policy's lock."""
+    model, names = with_features(policy.state), None
+    actions, outcomes = policy._as_rounds(arms, outcome)
+    sees_all = policy.oracle.fractional or isinstance(policy.feedback, FullInformation)
+    if sees_all and features_of == "action":
+        raise ValueError("this outcome tells of every arm, so give every arm's features")
+    if is_labelled(features) or is_labelled(context):
+        features, features_of = _rows_in_order(
+            policy, features, action, arms, "arms" if sees_all else features_of
+        )
+        names, features, context = by_feature(model, features, context)
+        if getattr(action, "ndim", 0) == getattr(context, "ndim", 0) == 2:
+            context = beside(context, action, "context")
     arms = actions
-    if policy.oracle.fractional or isinstance(policy.feedback, FullInformation):
+    if sees_all:
         arms = np.broadcast_to(np.arange(policy.num_arms), (*actions.shape[:2], policy.num_arms))
-    rows = _rows_told(with_features(policy.state), arms, features, context)
+    if features is not None:
+        features = as_numbers(without_labels(features, "features"), "features")
+    if features_of is None and not sees_all and _could_list_either(policy, arms, features):
+        rows, others = (_rows_told(model, arms, features, context, it) for it in FEATURES_OF)
+        if not np.array_equal(rows, others):
+            raise ValueError(
+                f"features has {policy.num_arms} rows, which could be one for each arm or one for "
+                "each slot of the action; say which, with features_of='arms' or 'action'"
+            )
+    else:
+        rows = _rows_told(model, arms, features, context, features_of)
 
     def build() -> tuple[Intake, Port]:
         port = Port(allocate(rows.shape, policy.device))
@@ -110,15 +163,57 @@ def tell_in_context(
     if actions.shape[1]:
         intake, port = policy.plans.get((policy, "rows", actions.shape), build, size=rows.size)
         port.write(rows)
-        intake(actions, outcomes)
+        if names is None or names is model._feature_names:
+            return intake(actions, outcomes)
+        with Change(model):
+            intake(actions, outcomes)
+            model._feature_names = names
+
+
+def _rows_in_order(
+    policy: Learner, features: Any, action: Any, arms: ArrayLike, features_of: str | None
+) -> tuple[Any, str | None]:
+    """Rows that go by label, and so say whose they are, are put in order. Others stay."""
+    if (given := row_names(features)) is None:
+        return features, features_of
+    names = policy.arm_names(given)
+    if features_of is None and len(given.names) != policy.num_arms:
+        features_of = "action"
+    elif features_of is None and given.has_labels:
+        is_own_table = hasattr(action, "iloc") and given.equals(Axis.of_rows(action))
+        is_as_played = not names.has_labels and given.equals(Axis(np.ravel(arms).tolist()))
+        if is_own_table or is_as_played:
+            features_of = "action"
+        elif names.has_same_names(given):
+            features_of = "arms"
+    if features_of != "action":
+        return by_rows(features, names, "features"), features_of
+    played = np.atleast_1d(as_indices(padded(arms, -1), "action"))
+    if played.ndim > 1 and not isinstance(features, list | tuple):
+        return features, features_of
+    return by_slot(features, action, played, names, "features"), features_of
+
+
+def _could_list_either(policy: Learner, arms: np.ndarray, features: np.ndarray | None) -> bool:
+    size = policy.num_arms
+    if features is None or features.ndim < 2 or features.shape[-2] != size:
+        return False
+    # A cascade's edges have been padded, so only their number says how many were listed.
+    is_as_wide = arms.shape[2] == size and not policy.oracle.chooses_nodes
+    is_as_long = arms.shape[2] >= size and (arms[..., size - 1] >= 0).any()
+    return bool(is_as_wide or (is_as_long and (arms[..., size:] < 0).all()))
 
 
 def _rows_told(
-    model: CoefficientPosterior, arms: np.ndarray, features: ArrayLike, context: ArrayLike
+    model: CoefficientPosterior,
+    arms: np.ndarray,
+    table: np.ndarray | None,
+    context: ArrayLike,
+    features_of: str | None,
 ) -> np.ndarray:
     """The features [runs, N, M, d] that `arms` [runs, N, M] had. Those of other arms are not read.
 
-    `features` holds a row for every arm or for each of the M, in one round or in each.
+    `table` holds a row for every arm or for each of the M, in one round or in each.
     """
     (_, rounds, slots), batch, size = arms.shape, model.batch_shape, model.num_features
     check_arms(arms, model.num_arms)
@@ -127,21 +222,20 @@ def _rows_told(
     def by_run(array: np.ndarray) -> np.ndarray:
         return array.reshape(rounds, model.runs, *array.shape[1 + len(batch) :]).swapaxes(0, 1)
 
-    if features is None:
+    if table is None:
         rows = model.features_of(arms.clip(0))
     else:
-        table = as_numbers(features, "features")
-        listed = table.shape[-2] if table.ndim > 1 else -1
+        shape, listed = table.shape, table.shape[-2] if table.ndim > 1 else -1
         if listed == 0 and (arms < 0).all():
             return np.zeros((*arms.shape, size))
-        is_by_slot = listed != model.num_arms
+        is_by_slot = features_of == "action" if features_of else listed != model.num_arms
         if is_by_slot and 0 < listed < slots and (arms[..., listed:] < 0).all():
             # Padding needs no rows.
             table = np.pad(table, [*[(0, 0)] * (table.ndim - 2), (0, slots - listed), (0, 0)])
             listed = slots
-        if (is_by_slot and listed != slots) or table.shape[-1] != size:
+        if listed != (slots if is_by_slot else model.num_arms) or table.shape[-1] != size:
             raise ValueError(
-                f"features has shape {np.shape(features)}, but {size} numbers are needed for each "
+                f"features has shape {shape}, but {size} numbers are needed for each "
                 f"of the {model.num_arms} arms, or for each arm of the action"
             )
         if table.ndim == 2 and not is_by_slot:

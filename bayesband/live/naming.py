@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    Axis,
+    by_last,
+    by_rows,
+    shared_axis,
+    without_labels,
+)
 from bayesband.backend.arrays import ArrayLike, as_count, as_numbers
 from bayesband.backend.labels import Labels, as_list
-from bayesband.feedback import Feedback, FullInformation
 from bayesband.oracles.base import Oracle
 from bayesband.posteriors.base import Posterior
 from bayesband.posteriors.coefficients import CoefficientPosterior
 from bayesband.posteriors.gaussian import GaussianPosterior
+from bayesband.posteriors.gp.process import by_column
 
 
 def _as_ordered(labels: Iterable[Any]) -> list[Any]:
@@ -50,31 +56,13 @@ def named_action(labels: Labels, oracle: Oracle, action: Tensor) -> Any:
     return dict(zip(labels.names, action.tolist(), strict=True))
 
 
-def numbered_round(
-    labels: Labels, oracle: Oracle, feedback: Feedback, action: Any, outcome: Any, features: Any
-) -> tuple[ArrayLike, ArrayLike, ArrayLike]:
-    """The action is by label. The other two are by position, or else dicts or tables by label."""
-    if oracle.fractional:
-        is_log = isinstance(action, list) and all(isinstance(row, Mapping) for row in action)
-        rows = [labels.across(row, "action") for row in (action if is_log else [action])]
-        outcome = labels.across(outcome, "outcome")
-        return rows if is_log else rows[0], outcome, labels.in_order(features, "features")
-    arms, played = labels.indices(action), labels
-    if isinstance(feedback, FullInformation):
-        return arms, labels.across(outcome, "outcome"), labels.in_order(features, "features")
-    if arms.ndim == 1 and (hasattr(outcome, "items") or hasattr(features, "items")):
-        played = Labels(tuple(labels.listed(torch.from_numpy(arms))), "the action has no arm")
-        if not _are_from_one_table(action, outcome):
-            outcome = played.in_order(outcome, "outcome")
-    if hasattr(features, "items") and len(features) == len(labels.names):
-        features = labels.in_order(features, "features")
-    elif not _are_from_one_table(action, features):
-        features = played.in_order(features, "features")
-    return arms, outcome, features
-
-
-def _are_from_one_table(action: Any, values: Any) -> bool:
-    return hasattr(action, "iloc") and hasattr(values, "iloc") and action.index.equals(values.index)
+def in_order_of(values: Any, arms: Axis, table: Axis | None, name: str) -> Any:
+    """Values [..., L] for `arms`. Those from the `table` that held the labels go by position."""
+    return (
+        values
+        if table and table.equals(Axis.of_last(values)) and hasattr(values, "iloc")
+        else by_last(values, arms, name)
+    )
 
 
 class NewArms(NamedTuple):
@@ -85,14 +73,29 @@ class NewArms(NamedTuple):
     """As the posterior takes them: their number, or their features."""
     labels: Labels | None
     """Of the old and the new arms."""
-    own_labels: Labels | None
+    names: Axis
+    """What the new arms go by in the other arguments."""
+    table: Axis | None
+    """The index of the column that held their labels."""
 
     def in_order(self, values: Any, name: str) -> Any:
-        return values if self.own_labels is None else self.own_labels.in_order(values, name)
+        """An argument [..., N], with no labels left to match."""
+        values = in_order_of(values, self.names, self.table, name)
+        return (
+            values.to_numpy()
+            if name == "groups" and hasattr(values, "iloc")
+            else without_labels(values, name)
+        )
 
     @classmethod
     def check(
-        cls, posterior: Posterior, old: Labels | None, arms: Any, labels: Any, features: ArrayLike
+        cls,
+        posterior: Posterior,
+        old: Labels | None,
+        arms: Any,
+        labels: Any,
+        features: ArrayLike,
+        others: Iterable[Any],
     ) -> NewArms:
         has_features = isinstance(posterior, CoefficientPosterior | GaussianPosterior)
         kind, count = type(posterior).__name__, None
@@ -108,17 +111,26 @@ class NewArms(NamedTuple):
             raise ValueError(f"new arms of {kind} {'need' if has_features else 'take no'} features")
         if (old is None) != (labels is None):
             raise ValueError("give the new arms' labels exactly if the others have labels")
-        own = None
+        table, names = Axis.of_rows(labels), Axis.of_rows(features)
         if labels is not None:
             labels = [labels] if isinstance(labels, str | Integral) else _as_ordered(labels)
-            own = as_labels(labels, len(labels))
-            features = own.in_order(features, "features")
+            names = as_labels(labels, len(labels)).axis
+        names = names if labels is not None else shared_axis(names, *map(Axis.of_last, others))
         counts = {count, None if labels is None else len(labels)}
         if has_features:
+            features = by_column(features, posterior._feature_names, "features")
+            if not (table and table.equals(Axis.of_rows(features))):
+                features = by_rows(features, names, "features")
             features = np.atleast_1d(as_numbers(features, "features"))
             counts.add(features.shape[-min(features.ndim, 2)])
         if len(known := [n for n in counts if n is not None]) != 1:
             raise ValueError(f"one number of new arms is needed, but the arguments give {known}")
         size = posterior.num_arms + known[0]
         merged = None if old is None else as_labels([*old.names, *labels], size)
-        return cls(known[0], features if has_features else known[0], merged, own)
+        return cls(
+            known[0],
+            features if has_features else known[0],
+            merged,
+            names or Axis.positions(known[0]),
+            table,
+        )

@@ -12,6 +12,9 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
 import numpy as np
 import pandas as pd
 
+from bayesband.backend.alignment import (
+    beside,
+)
 from bayesband.backend.arrays import ArrayLike, as_count, as_finite, as_numbers
 from bayesband.backend.locks import Guard
 from bayesband.backend.saved.file import PathLike
@@ -115,14 +118,11 @@ class Optimizer(Savable):
     def tell(self, rows: Any, values: ArrayLike) -> None:
         """Record one outcome for each of `rows`, a DataFrame or dict matched by column name.
 
-        Rows need not come from `ask`, and a row told again is a replicate. A Series of values with
-        the rows' labels is matched by label; anything else by position.
+        Rows need not come from `ask`, and a row told again is a replicate. A Series of values is
+        matched with the rows by label, unless it has only row numbers; a list or array by position.
         """
         rows = self._columns.as_frame(rows)
-        is_labelled = isinstance(values, pd.Series) and rows.index.is_unique
-        if is_labelled and set(values.index) == set(rows.index):
-            values = values.loc[rows.index]
-        outcomes = as_numbers(values, "values")
+        outcomes = as_numbers(beside(values, rows, "values"), "values")
         if outcomes.size != len(rows) or np.squeeze(outcomes).ndim > 1:
             raise ValueError(f"values has shape {outcomes.shape}, for {len(rows)} rows")
         if np.isnan(outcomes).any():

@@ -11,6 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    POSITIONS,
+    Axis,
+    beside,
+    by_last,
+    is_labelled,
+    shared_axis,
+)
 from bayesband.backend.arrays import (
     ArrayLike,
     as_finite,
@@ -23,9 +31,12 @@ from bayesband.backend.arrays import (
     owned,
 )
 from bayesband.backend.intake import REAL, Range
+from bayesband.backend.named import Named
+from bayesband.backend.overrides import refuse_overrides
 from bayesband.backend.plans import Plans
-from bayesband.backend.program import Frozen, Port, Program
+from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine, row_of
+from bayesband.graph import Graph
 
 NOTHING_AVAILABLE = "nothing is feasible: no arm is available"
 
@@ -64,7 +75,7 @@ def _sum_means(run: int, action: Array, means: Array, out: Array) -> None:
     out[run] = total
 
 
-class Oracle(Frozen, ABC):
+class Oracle(Named, ABC):
     """Chooses the feasible set of arms with the greatest, or the least, total score."""
 
     adds_scores: ClassVar[bool] = True
@@ -113,10 +124,22 @@ class Oracle(Frozen, ABC):
     def value(self, action: ArrayLike, means: ArrayLike) -> Tensor:
         """The expected reward or cost [...] of `action` [..., K] under `means` [..., L]."""
         device = device_of(means, action)
+        if is_labelled(means) or is_labelled(action):
+            axis = self.axis_for(means)
+            means = by_last(means, axis, "means")
+            action = by_last(action, axis, "action") if self.fractional else action
         means = as_finite(means, "means")
         self.check_num_arms(means.shape[-1] if means.ndim else 0)
         action = self.as_action(action, means.shape[-1])
         return evaluate_pairs(action, means, device, self.plan_value)
+
+    def axis_for(self, values: Any) -> Axis | None:
+        """The order of the arms: that of its own table or graph, or else that of `values`."""
+        given = values if isinstance(values, Axis) else Axis.of_last(values)
+        graph = getattr(self, "graph", None)
+        edges = graph.axis_for(given) if isinstance(graph, Graph) else None
+        fixed = self.num_arms and Axis.positions(self.num_arms)
+        return shared_axis(self._arm_names, edges, fixed or None, given)
 
     def check_num_arms(self, num_arms: int) -> None:
         """Raise unless this oracle can choose among `num_arms` arms."""
@@ -185,6 +208,8 @@ class Oracle(Frozen, ABC):
 
     def _run(self, scores: ArrayLike, available: ArrayLike | None) -> tuple[Program, Port]:
         device = device_of(scores)
+        if is_labelled(scores) or is_labelled(available):
+            scores, available = self._in_order(scores, available)
         scores = as_numbers(scores, "scores") if device.type == "cpu" else scores.detach()
         shape = tuple(scores.shape)
         key = shape, device, available is not None
@@ -196,6 +221,18 @@ class Oracle(Frozen, ABC):
             mask.write(self.as_available(available, shape))
         program.run()
         return program, action
+
+    def _in_order(self, scores: ArrayLike, available: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
+        axis = self.axis_for(scores)
+        scores = by_last(scores, axis, "scores")
+        if self.chooses_nodes:
+            return scores, available
+        if axis is None or axis.kind == POSITIONS:
+            positions = Axis.positions(np.shape(scores)[-1] if np.ndim(scores) else 0)
+            axis = shared_axis(positions, self.axis_for(available))
+        available = by_last(available, axis, "available")
+        is_batch = np.ndim(available) == np.ndim(scores) == 2
+        return scores, beside(available, scores, "available") if is_batch else available
 
     def _constraints(self) -> tuple[ArrayLike, ...]:
         """The numbers that decide what is feasible; none if a user's code decides."""
@@ -259,4 +296,6 @@ def evaluate_pairs(
 def as_oracle(oracle: object) -> Oracle:
     if not isinstance(oracle, Oracle):
         raise ValueError(f"oracle must be an object such as TopK(3), not {oracle!r}")
+    planned_as: dict[str, str | None] = {"__call__": "plan", "value": "plan_value"}
+    refuse_overrides(oracle, planned_as, "give a plain solver to Oracle.from_function")
     return oracle

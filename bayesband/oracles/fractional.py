@@ -9,6 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    Axis,
+    by_rows,
+    with_shared_axis,
+)
 from bayesband.backend.arrays import ArrayLike, as_count, as_finite
 from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine, row_of
@@ -101,10 +106,14 @@ class Polytope(FractionalOracle, HostOracle):
     `A` is [M, L] and `b` is [M]. Write an equality as two inequalities.
     """
 
+    _argument_by_arm = "A", 1
+
     def __init__(self, A: ArrayLike, b: ArrayLike, maximize: bool = True) -> None:
         from scipy.optimize import LinearConstraint
         from scipy.sparse import csc_array
 
+        self._arm_names, (A,) = with_shared_axis(A=A)
+        b = by_rows(b, Axis.of_rows(A), "b")
         self._matrix, self._limits = as_finite(A, "A").copy(), as_finite(b, "b").copy()
         shapes = self._matrix.shape, self._limits.shape
         if len(shapes[0]) != 2 or 0 in shapes[0] or shapes[0][:1] != shapes[1]:

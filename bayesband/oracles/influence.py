@@ -67,6 +67,8 @@ class InfluenceMaximization(NodeOracle):
     same answer. An undirected edge works both ways, with one probability.
     """
 
+    passes_on = True
+
     def __init__(self, graph: Graph, k: int, epsilon: float = 0.1, *, seed: int = 0) -> None:
         super().__init__(graph, k)
         self.epsilon = as_scalar(epsilon, "epsilon", 0.001, 0.6)

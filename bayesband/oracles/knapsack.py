@@ -8,6 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    with_shared_axis,
+)
 from bayesband.backend.arrays import ArrayLike, as_finite, as_scalar
 from bayesband.backend.heap import heap_pop, heap_push
 from bayesband.backend.program import Program
@@ -144,7 +147,10 @@ class Knapsack(Oracle):
     million never do.
     """
 
+    _argument_by_arm = "costs", 0
+
     def __init__(self, costs: ArrayLike, budget: float) -> None:
+        self._arm_names, (costs,) = with_shared_axis(costs=costs)
         self._costs = as_finite(costs, "costs", low=0).copy()
         if self._costs.ndim != 1 or self._costs.size == 0:
             raise ValueError(f"costs must be [L], but has shape {self._costs.shape}")

@@ -10,6 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    by_last,
+)
 from bayesband.backend.arrays import ArrayLike, as_count, as_finite, as_tensor, device_of
 from bayesband.backend.intake import UNIT
 from bayesband.backend.program import Port, Program
@@ -26,7 +29,7 @@ def as_probabilities(graph: Graph, probabilities: ArrayLike | str) -> ArrayLike:
     if not isinstance(probabilities, str):
         if np.isscalar(probabilities) or getattr(probabilities, "ndim", 1) == 0:
             return np.full(graph.num_edges, as_finite(probabilities, "probabilities", 0, 1))
-        return probabilities
+        return by_last(probabilities, graph.axis_for(probabilities), "probabilities")
     if probabilities in graph.edge_data:
         return graph.edge_data[probabilities]
     if probabilities != BY_IN_DEGREE:
@@ -52,6 +55,8 @@ class NodeOracle(Oracle):
     """The share of the best possible value that an answer reaches."""
     failure_chance: float = 0.0
     """The chance that it does not."""
+    passes_on: ClassVar[bool] = False
+    """Whether a node that an edge reaches tries its own edges."""
     _chosen_from: ClassVar[str] = "nodes"
 
     def __init__(self, graph: Graph, k: int) -> None:
@@ -63,6 +68,23 @@ class NodeOracle(Oracle):
     def value(self, action: ArrayLike, means: ArrayLike | str) -> Tensor:
         chances = as_tensor(checked_probabilities(self.graph, means))
         return super().value(action, chances.to(device_of(means, action)))
+
+    def could_show(self, edges: np.ndarray, fired: np.ndarray) -> bool:
+        """Whether a round can have shown just these `edges` [M], of which the marked ones `fired`.
+
+        A reached node shows all its edges.
+        """
+        graph = self.graph
+        is_two_way = self.passes_on and not graph.directed
+        tails, _, arcs = (
+            graph.arcs() if is_two_way else (graph.tails, None, np.arange(graph.num_edges))
+        )
+        is_shown = np.zeros(graph.num_edges, bool)
+        is_shown[edges] = True
+        shows_all = np.bincount(tails[~is_shown[arcs]], minlength=graph.num_nodes) == 0
+        start, end = shows_all[graph.tails[edges]], shows_all[graph.heads[edges]]
+        is_passed_on = (start & end) | ~fired | (not self.passes_on)
+        return bool(((start | (end & is_two_way)) & is_passed_on).all())
 
     def num_choices(self, num_arms: int) -> int:
         return self.graph.num_nodes

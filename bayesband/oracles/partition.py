@@ -9,6 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    Axis,
+    with_shared_axis,
+)
 from bayesband.backend.arrays import ArrayLike, as_indices
 from bayesband.backend.heap import heap_keep_greatest, heap_pop
 from bayesband.backend.program import Program
@@ -51,8 +55,10 @@ class PartitionMatroid(Oracle):
     """
 
     adds_scores = False
+    _argument_by_arm = "groups", 0
 
     def __init__(self, groups: Any, capacities: Any, maximize: bool = True) -> None:
+        self._arm_names, (groups,) = with_shared_axis(groups=groups)
         codes, limits = _numbered(groups, capacities)
         if limits.min() < 0:
             raise ValueError(f"capacities must be at least 0, but got {limits.min()}")
@@ -92,6 +98,8 @@ def _numbered(groups: Any, capacities: Any) -> tuple[np.ndarray, np.ndarray]:
     groups = np.asarray(groups.cpu() if isinstance(groups, Tensor) else groups)
     if groups.ndim != 1 or groups.size == 0:
         raise ValueError(f"groups must hold one label for each arm, but has shape {groups.shape}")
+    if hasattr(capacities, "iloc") and (axis := Axis.of_rows(capacities)) and axis.has_labels:
+        capacities = dict(zip(axis.names, capacities.tolist(), strict=True))
     if isinstance(capacities, Mapping) or np.ndim(capacities) == 0:
         import pandas as pd
 

@@ -10,6 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    POSITIONS,
+    Axis,
+    by_slot,
+    is_labelled,
+)
 from bayesband.backend.arrays import (
     ArrayLike,
     allocate,
@@ -23,8 +29,9 @@ from bayesband.backend.arrays import (
     owned,
 )
 from bayesband.backend.intake import REAL, Intake, Range, as_rounds
+from bayesband.backend.overrides import refuse_overrides
 from bayesband.backend.program import Port, Program
-from bayesband.backend.state import BatchedState
+from bayesband.backend.state import BatchedState, Change
 from bayesband.backend.streams import Stream
 
 
@@ -34,6 +41,9 @@ class Posterior(BatchedState, ABC):
     outcome_range: ClassVar[Range] = REAL
     can_forget: ClassVar[bool] = False
     """Whether it has `plan_forget` and `plan_weighted_update`."""
+    _by_arm: ClassVar[tuple[str, ...]] = ()
+    """The tensors [..., L] that `_reorder` rearranges; none where it cannot."""
+    _serves_a_learner = False
 
     @staticmethod
     def from_model(model: Any) -> Posterior:
@@ -88,8 +98,10 @@ class Posterior(BatchedState, ABC):
 
         Entries are skipped where the arm is -1 or `mask` is false.
         """
-        arms, values = as_indices(arms, "arms"), as_numbers(values, "values")
+        given, arms = arms, as_indices(arms, "arms")
+        values = as_numbers(self._by_slot(values, given, arms, "values"), "values")
         if mask is not None:
+            mask = self._by_slot(mask, given, arms, "mask")
             arms = np.where(as_mask(mask, "mask", values.shape), self._pair(arms, values), -1)
         indices = as_rounds(arms, self.batch_shape, "arms")
         outcomes = as_rounds(values, self.batch_shape, "values")
@@ -113,6 +125,27 @@ class Posterior(BatchedState, ABC):
     def add_arms(self, *arguments: Any, **details: Any) -> None:
         """Add arms at the end. Each kind of posterior takes what it needs to know of them."""
         raise ValueError(f"{type(self).__name__} has a fixed number of arms")
+
+    def arm_names(self) -> Axis:
+        """The labels of the table that it was built from, or else the arms' positions."""
+        return self._arm_names or Axis.positions(self.num_arms)
+
+    def order_for(self, arms: Axis, table: Axis | None = None) -> list[int] | None:
+        order = super().order_for(arms, table)
+        if order is not None:
+            self.check_reordering(bool(self._by_arm))
+            self.check_reordering(not self._serves_a_learner, ", and another policy relies on that")
+        return order
+
+    def serve(self, arms: Axis | None, order: list[int] | None, adopts_names: bool) -> None:
+        """Take on a learner's `arms`, in place, in the `order` that `order_for(arms)` gave."""
+        with self.plans.lock, Change(self):
+            if order is not None:
+                self._reorder(order)
+                self.plans.clear()
+            if arms is not None and arms.kind != POSITIONS:
+                self._arm_names = arms if adopts_names else self.names_under(arms)
+            self._serves_a_learner = True
 
     def check_forgetting(self) -> None:
         if not self.can_forget:
@@ -166,9 +199,21 @@ class Posterior(BatchedState, ABC):
     def plan_update(self, program: Program, arms: Tensor, values: Tensor) -> None:
         """Observe checked `values` at `arms`, both [runs, M]. An arm of -1 is skipped."""
 
-    def _append(self, count: int, **columns: Tensor | float) -> None:
-        """Add `count` arms to the tensors [..., L] of these names, all or none."""
-        grown = {}
+    def _by_slot(self, values: Any, given: Any, arms: np.ndarray, name: str) -> Any:
+        if not is_labelled(values):
+            return values
+        return by_slot(values, given, np.atleast_1d(arms), self.arm_names(), name)
+
+    def _reorder(self, order: list[int]) -> None:
+        for name in self._by_arm:
+            if (table := vars(self)[name]) is not None:
+                vars(self)[name] = owned(table[..., order], self.device)
+
+    def _append(self, count: int, names: Axis | None, **columns: Tensor | float) -> None:
+        """Add `count` arms with these `names` to the tensors [..., L] that `columns` name."""
+        grown: dict[str, Any] = {}
+        if self._arm_names is not None:
+            grown["_arm_names"] = self._arm_names.followed_by(names, count)
         for name, new in columns.items():
             old = vars(self)[name]
             grown[name] = allocate((*old.shape[:-1], self.num_arms + count), old.device, old.dtype)
@@ -216,6 +261,17 @@ class Posterior(BatchedState, ABC):
         if arms.shape[-1:] != values.shape[-1:]:
             raise ValueError(f"arms has shape {arms.shape}, but values has shape {values.shape}")
         return broadcast(arms, values.shape, "arms")
+
+
+def as_posterior(posterior: object) -> Posterior:
+    if not isinstance(posterior, Posterior):
+        raise ValueError(f"posterior must be an object such as NormalGamma(9), not {posterior!r}")
+    planned_as: dict[str, str | None] = {
+        **{name: f"plan_{name}" for name in ("update", "mean", "variance", "quantile", "forget")},
+        **{"sample": "plan_draws", "update_total": "plan_update_sums"},
+    }
+    refuse_overrides(posterior, planned_as, "write a plain model for Posterior.from_model")
+    return posterior
 
 
 def batch_of(num_arms: int, **priors: np.ndarray) -> tuple[int, ...]:

@@ -8,6 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    with_shared_axis,
+)
 from bayesband.backend.arrays import (
     ArrayLike,
     as_count,
@@ -101,7 +104,8 @@ class BetaBernoulli(IndependentPosterior):
     outcome_range = UNIT
     can_forget = True
     _per_run = ("_counts", "_sums")
-    _by_member = ("_alpha", "_beta")
+    _by_member = ("_alpha", "_beta", "_guess")
+    _by_arm = (*_per_run, *_by_member)
 
     def __init__(
         self,
@@ -112,7 +116,8 @@ class BetaBernoulli(IndependentPosterior):
         guess: ArrayLike | None = None,
     ) -> None:
         device, num_arms = device_of(alpha, beta, guess), as_count(num_arms, "num_arms")
-        self._learns_prior = alpha is None
+        names, (alpha, beta, guess) = with_shared_axis(alpha=alpha, beta=beta, guess=guess)
+        self._arm_names, self._learns_prior = names, alpha is None
         if (beta is None) != self._learns_prior:
             raise ValueError("give both alpha and beta, or leave both None to learn the prior")
         if self._learns_prior:
@@ -134,6 +139,7 @@ class BetaBernoulli(IndependentPosterior):
     ) -> None:
         """Add `count` arms, by default with the prior that the others share."""
         count, columns = as_count(count, "count"), {}
+        names, (alpha, beta, guess) = with_shared_axis(alpha=alpha, beta=beta, guess=guess)
         if self._learns_prior and (alpha is not None or beta is not None):
             raise ValueError("the prior is learned, so new arms take no alpha or beta")
         if guess is not None and self._guess is None:
@@ -146,7 +152,7 @@ class BetaBernoulli(IndependentPosterior):
             if self._guess is not None:
                 usual = self._guess.mean() if guess is None else guess
                 columns["_guess"] = self._as_guess(usual, count)
-            self._append(count, _counts=0.0, _sums=0.0, **columns)
+            self._append(count, names, _counts=0.0, _sums=0.0, **columns)
 
     def _as_guess(self, guess: ArrayLike, count: int) -> Tensor:
         if not self._learns_prior:

@@ -11,6 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    by_rows,
+    row_names,
+    with_shared_axis,
+)
 from bayesband.backend.arrays import ArrayLike, allocate, as_finite, as_tensor, broadcast, owned
 from bayesband.backend.copying import shallow_copy
 from bayesband.backend.precision import FLOAT32_REACH
@@ -51,11 +56,20 @@ class CoefficientPosterior(Posterior):
     _belief: ClassVar[tuple[str, ...]] = ("_theta", "_factor", "_prior_variance")
     """The tensors that decide a round in a context."""
     _per_arm: ClassVar[tuple[str, ...]] = ("_variance", "_variance_start", "_counts")
+    _by_arm: ClassVar[tuple[str, ...]] = (*_per_arm, "_features")
     _by_member: ClassVar[tuple[str, ...]] = ("_features", "_centre")
     _context: Context | None = None
     _refits: bool
     _told: Tensor
     _refit_due: Tensor
+
+    def _named_features(self, features: ArrayLike) -> np.ndarray:
+        """The constructor's, checked. Of a batch of tables, the first gives the names."""
+        self._arm_names = row_names(features)
+        if self._arm_names is not None:
+            features = by_rows(features, self._arm_names, "features")
+        self._feature_names, (features,) = with_shared_axis(features=features)
+        return as_features(features)
 
     def _start(self, features: np.ndarray, has_offset: bool, prior_variance: float) -> None:
         """Features are kept as [1 or runs, D, L], for quick products with few vectors."""
@@ -91,6 +105,7 @@ class CoefficientPosterior(Posterior):
 
     def add_arms(self, features: ArrayLike) -> None:
         """Add an arm for each row of `features` [N, d]. What has been learned applies to them."""
+        names, features = row_names(features), by_last(features, self._feature_names, "features")
         features, shared = as_features(features), len(self._features) == 1
         count = features.shape[-2]
         shape = (*(() if shared else self.batch_shape), count, self.num_features)
@@ -102,7 +117,7 @@ class CoefficientPosterior(Posterior):
             new = torch.nn.functional.pad(rows.mT - self._centre[:, :, None], offset, value=1.0)
             _check_fit(new, self.dtype)
             blank = {name: 0.0 for name in self._per_arm}
-            self._append(count, _features=new, **blank)
+            self._append(count, names, _features=new, **blank)
             self._drop_variances()
 
     def features_of(self, arms: np.ndarray) -> np.ndarray:

@@ -8,6 +8,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    beside,
+)
 from bayesband.backend.arrays import ArrayLike, allocate, as_indices, as_numbers, as_scale
 from bayesband.backend.intake import Intake, as_rounds
 from bayesband.backend.precision import as_dtype
@@ -37,7 +40,8 @@ class GaussianPosterior(Posterior):
 
     def update_total(self, arms: ArrayLike, total: ArrayLike) -> None:
         """Observe one noisy `total` [...] of the means of `arms` [..., K], or a log of N such."""
-        arms, total = as_indices(arms, "arms"), as_numbers(total, "total")
+        total = as_numbers(beside(total, arms, "total"), "total")
+        arms = as_indices(arms, "arms")
         indices = as_rounds(arms, self.batch_shape, "arms")
         totals = as_rounds(total[..., None], self.batch_shape, "total")
         if totals.shape != (*indices.shape[:2], 1) or indices.size == 0:
@@ -56,7 +60,7 @@ class GaussianPosterior(Posterior):
     def predict(self, points: ArrayLike) -> tuple[Tensor, Tensor]:
         """The mean and the variance [M] of the function at any `points` [M, d]."""
         process = self.process()
-        return process.predict(process.as_points(points))
+        return process.predict(process.as_points(points, self._feature_names))
 
     def sample_paths(
         self,
@@ -70,7 +74,9 @@ class GaussianPosterior(Posterior):
         `dtype` is that of their features and products, by default the posterior's.
         """
         dtype = self.dtype if dtype is None else as_dtype(dtype)
-        return SamplePaths(self.process(), self._arms_as_points(), n, generator, dtype)
+        return SamplePaths(
+            self.process(), self._arms_as_points(), n, generator, dtype, self._feature_names
+        )
 
     @property
     def inputs(self) -> Tensor:

@@ -9,9 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    as_label,
+    with_shared_axis,
+)
 from bayesband.backend.arrays import CPU, allocate, as_count, as_tensor, check_size
 from bayesband.backend.interrupts import interruptible
-from bayesband.backend.labels import as_label
 from bayesband.backend.program import Program
 from bayesband.backend.state import Change
 from bayesband.posteriors.beta_bernoulli import SHAPE_RANGE, BetaBernoulli
@@ -37,6 +40,7 @@ class HierarchicalBernoulli(BetaBernoulli):
         super().__init__(num_arms)
         self.refit_growth = schedule.as_growth(refit_growth)
         self.seed = as_count(seed, "seed", least=0)
+        self._arm_names, (groups,) = with_shared_axis(groups=groups)
         self.groups = None if groups is None else _as_groups(groups, self.num_arms)
         self._clock = allocate((1, 2), CPU)
         self._clock[0, 1] = np.inf if refit_growth is None else _FIRST_FIT
@@ -56,7 +60,7 @@ class HierarchicalBernoulli(BetaBernoulli):
 
     def add_arms(self, count: int, *, groups: Any = None) -> None:  # type: ignore[override]
         """Add `count` arms to these `groups`. Until the next fit a new group has the mean prior."""
-        count = as_count(count, "count")
+        count, (names, (groups,)) = as_count(count, "count"), with_shared_axis(groups=groups)
         if (groups is None) != (self.groups is None):
             raise ValueError("give the new arms' groups exactly if the others have groups")
         with self.plans.lock, Change(self):
@@ -69,7 +73,7 @@ class HierarchicalBernoulli(BetaBernoulli):
                 torch.cat([table, table.mean(1, keepdim=True)], 1)[:, like]
                 for table in (self._alpha, self._beta)
             )
-            self._append(count, _counts=0.0, _sums=0.0, _alpha=alpha, _beta=beta)
+            self._append(count, names, _counts=0.0, _sums=0.0, _alpha=alpha, _beta=beta)
             vars(self)["groups"] = labels
             if (guide := self._new_guide(numbers)).shape != self._guide.shape:
                 self._guide = guide
@@ -88,6 +92,12 @@ class HierarchicalBernoulli(BetaBernoulli):
     def plan_forget(self, program: Program, keep: float) -> None:
         program.host(lambda: self.back_up(self._counts, self._sums))  # a fit may follow, and fail
         super().plan_forget(program, keep)
+
+    def _reorder(self, order: list[int]) -> None:
+        super()._reorder(order)
+        if self.groups is not None:
+            vars(self)["groups"] = groups = tuple(self.groups[arm] for arm in order)
+            self._guide = self._new_guide(_numbered(groups, self.num_arms))
 
     def _new_guide(self, numbers: np.ndarray) -> Tensor:
         import_pyro()

@@ -13,7 +13,7 @@ from bayesband.backend.program import Program
 from bayesband.backend.saved.savable import root_of
 from bayesband.backend.streams import Stream
 from bayesband.posteriors import kalman
-from bayesband.posteriors.coefficients import OFFSET_PRIOR_WEIGHT, CoefficientPosterior, as_features
+from bayesband.posteriors.coefficients import OFFSET_PRIOR_WEIGHT, CoefficientPosterior
 from bayesband.posteriors.gaussian import GaussianPosterior
 from bayesband.posteriors.gp.priors import LinearProcess
 from bayesband.posteriors.gp.process import Process
@@ -35,7 +35,7 @@ class BayesianLinear(CoefficientPosterior, GaussianPosterior):
     def __init__(
         self, features: ArrayLike, prior_std: float | None = None, noise_std: float | None = None
     ) -> None:
-        device, features = device_of(features), as_features(features)
+        device, features = device_of(features), self._named_features(features)
         super().__init__(features.shape[-2], features.shape[:-2], device, noise_std)
         self._given_prior = None if prior_std is None else as_scale(prior_std, "prior_std") ** 2
         self._has_offset = prior_std is None

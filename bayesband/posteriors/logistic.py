@@ -17,7 +17,7 @@ from bayesband.backend.routine import Array, routine
 from bayesband.backend.saved.savable import root_of
 from bayesband.backend.special import vector_exp
 from bayesband.backend.streams import Stream
-from bayesband.posteriors.coefficients import CoefficientPosterior, as_features
+from bayesband.posteriors.coefficients import CoefficientPosterior
 from bayesband.posteriors.gaussian import plan_normal_quantile
 from bayesband.posteriors.kalman import absorb, gain_row, project, sum_features
 from bayesband.posteriors.scales import REFIT_GROWTH
@@ -137,11 +137,12 @@ class BayesianLogistic(CoefficientPosterior):
     outcome_range = UNIT
     _refits = True
     _per_arm = (*CoefficientPosterior._per_arm, "_trials", "_successes")
+    _by_arm = (*_per_arm, "_features")
     _for_refits = ("_gram", "_rows", "_weights", "_filled", "_told", "_refit_due")
     _per_run = (*CoefficientPosterior._belief, *_per_arm, *_for_refits)
 
     def __init__(self, features: ArrayLike, prior_std: float = 1.0) -> None:
-        device, features = device_of(features), as_features(features)
+        device, features = device_of(features), self._named_features(features)
         super().__init__(features.shape[-2], features.shape[:-2], device)
         self._given_prior = as_scale(prior_std, "prior_std") ** 2
         self._start(features, False, self._given_prior)

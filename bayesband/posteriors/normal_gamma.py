@@ -9,6 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    with_shared_axis,
+)
 from bayesband.backend.arrays import ArrayLike, as_count, as_finite, as_scale, check_size, device_of
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine, row_of
@@ -151,6 +154,7 @@ class NormalGamma(IndependentPosterior):
     can_forget = True
     _per_run = ("_counts", "_means", "_squares")
     _by_member = ("_centres",)
+    _by_arm = (*_per_run, *_by_member)
 
     def __init__(
         self,
@@ -161,6 +165,7 @@ class NormalGamma(IndependentPosterior):
         noise_std: float | None = None,
     ) -> None:
         device = device_of(prior_mean)
+        self._arm_names, (prior_mean,) = with_shared_axis(prior_mean=prior_mean)
         centres = np.zeros(()) if prior_mean is None else as_finite(prior_mean, "prior_mean")
         num_arms = as_count(num_arms, "num_arms")
         super().__init__(num_arms, batch_of(num_arms, prior_mean=centres), device)
@@ -173,14 +178,17 @@ class NormalGamma(IndependentPosterior):
 
     def add_arms(self, count: int, *, prior_mean: ArrayLike | None = None) -> None:
         """Add `count` arms, by default with the prior that the others share."""
-        count = as_count(count, "count")
+        count, (names, (prior_mean,)) = (
+            as_count(count, "count"),
+            with_shared_axis(prior_mean=prior_mean),
+        )
         if prior_mean is not None and self._learn_offset:
             raise ValueError("the prior mean is learned, so new arms take none")
         given = None if prior_mean is None else as_finite(prior_mean, "prior_mean")
         with self.plans.lock, Change(self):
             check_size((self.runs, self.num_arms + count), self.device)
             centres = self._new_prior(self._centres, given, count, "prior_mean")
-            self._append(count, _counts=0.0, _means=0.0, _squares=0.0, _centres=centres)
+            self._append(count, names, _counts=0.0, _means=0.0, _squares=0.0, _centres=centres)
 
     @property
     def _data(self) -> tuple[Tensor, ...]:

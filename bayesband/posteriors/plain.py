@@ -10,6 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    Axis,
+    by_rows,
+)
 from bayesband.backend.arrays import CPU, ArrayLike, allocate, as_finite
 from bayesband.backend.interrupts import interruptible
 from bayesband.backend.program import Port, Program
@@ -34,7 +38,8 @@ class PlainPosterior(Posterior):
     def __init__(self, model: Any) -> None:
         if missing := [name for name in _MEMBERS if not hasattr(model, name)]:
             raise ValueError(f"the model has no {missing[0]}; it needs {', '.join(_MEMBERS)}")
-        super().__init__(as_finite(model.mean, "the model's mean").size, (), CPU)
+        self._arm_names = self._model_names = Axis.of_rows(mean := model.mean)
+        super().__init__(as_finite(mean, "the model's mean").size, (), CPU)
         self.models = [model]
         self._counts = allocate((1, self.num_arms), CPU)
 
@@ -82,7 +87,9 @@ class PlainPosterior(Posterior):
         port = Port(out.view(-1, self.num_arms))
 
         def fill() -> None:
-            values = np.stack([as_finite(row, f"the model's {name}") for row in compute()])
+            what = f"the model's {name}"
+            rows = (by_rows(row, self._model_names, what) for row in compute())
+            values = np.stack([as_finite(row, what) for row in rows])
             if values.shape != port.tensor.shape:
                 raise ValueError(f"the model's {name} has shape {values.shape[1:]}, not [L]")
             port.write(values)

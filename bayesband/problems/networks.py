@@ -103,7 +103,6 @@ def _add_regret(
 class _NodeProblem(Problem):
     oracle: NodeOracle
     chooses_nodes = True
-    _passes_on: bool
 
     def __init__(
         self,
@@ -137,7 +136,7 @@ class _NodeProblem(Problem):
         network = tuple(map(program.constant, adjacency))
         edges = program.buffer(width, dtype=torch.int64, fill=-1)
         world = keys, program.rows(self._table)
-        program.launch(_set_off, network, world, action, self._passes_on, scratch, edges)
+        program.launch(_set_off, network, world, action, self.oracle.passes_on, scratch, edges)
         return edges[:, None]
 
     def plan_round(self, program: Program, turn: Turn) -> Tensor:
@@ -167,8 +166,6 @@ class Influence(_NodeProblem):
     IMLinUCB). Both spreads are estimated in the same fresh worlds, so the error averages out over
     the rounds, and is 0 when the seeds are the same.
     """
-
-    _passes_on = True
 
     def __init__(
         self,
@@ -208,7 +205,6 @@ class Coverage(_NodeProblem):
     """
 
     oracle: coverage.Coverage
-    _passes_on = False
 
     def __init__(
         self,

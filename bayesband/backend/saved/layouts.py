@@ -41,6 +41,7 @@ LAYOUTS = {
     "Stream": Layout(None, "counters=counters"),
     "CoverageGain": Layout("covers weights"),
     "FunctionGain": Layout("function num_items remember", home="adaptive.gains.FunctionGain"),
+    "Named": Layout(None, derived="arm_names feature_names"),
     # Posteriors
     "BatchedState": Layout(None, derived="batch_shape dtype"),
     "BetaBernoulli": Layout("num_arms alpha beta guess", "counts=_counts sums=_sums"),

@@ -36,6 +36,8 @@ class Savable(ByValue):
     """The tensors that change. Subclasses add to these."""
     _also_saved: ClassVar[tuple[str, ...]] = ()
     """In a user's subclass: other attributes that the constructor does not bring back."""
+    _not_saved: ClassVar[tuple[str, ...]] = ()
+    """Those of `_per_run` that another part saves."""
 
     def __init_subclass__(cls, **settings: Any) -> None:
         super().__init_subclass__(**settings)
@@ -74,7 +76,8 @@ class Savable(ByValue):
 def _state_attributes(part: Savable) -> dict[str, str]:
     """By their keys in a file. Those that a user's subclass declares go by their own names."""
     known = attributes_by_key(type(part))
-    declared = (name for name in (*part._per_run, *part._also_saved) if name not in known.values())
+    others = {*known.values(), *part._not_saved}
+    declared = (name for name in (*part._per_run, *part._also_saved) if name not in others)
     every = known | {name.lstrip("_"): name for name in declared}
     return {key: name for key, name in every.items() if name in vars(part)}
 

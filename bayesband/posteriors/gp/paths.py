@@ -5,6 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    Axis,
+)
 from bayesband.backend.arrays import ArrayLike, allocate, as_count
 from bayesband.backend.copying import ByValue
 from bayesband.backend.precision import fits_float32, multiply
@@ -28,7 +31,9 @@ class SamplePaths(ByValue):
         n: int,
         generator: torch.Generator | None,
         dtype: torch.dtype,
+        columns: Axis | None = None,
     ) -> None:
+        self._columns = columns
         self._process, self._candidates, self.n = process, candidates, as_count(n, "n")
         program, stream = Program(1, process.device), Stream(0, 1, process.device)
         normals = plan_normals(program, stream.plan_keys(program), self.n * process.num_normals)
@@ -70,7 +75,9 @@ class SamplePaths(ByValue):
         return best, rows
 
     def _points(self, points: ArrayLike | None) -> Tensor:
-        return self._candidates if points is None else self._process.as_points(points)
+        return (
+            self._candidates if points is None else self._process.as_points(points, self._columns)
+        )
 
     def _chunks(self, points: Tensor) -> list[slice]:
         prior, normals, sites, *_ = self._paths

@@ -5,9 +5,15 @@ from __future__ import annotations
 import copy
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    Axis,
+    by_rows,
+    with_shared_axis,
+)
 from bayesband.backend.arrays import (
     ArrayLike,
     as_count,
@@ -24,7 +30,7 @@ from bayesband.posteriors.gp.factors import Factors, rows_to_hold
 from bayesband.posteriors.gp.matern import Inputs, MaternProcess
 from bayesband.posteriors.gp.pool import PoolPrior
 from bayesband.posteriors.gp.priors import KernelProcess, TabulatedProcess, process_of_botorch
-from bayesband.posteriors.gp.process import Process
+from bayesband.posteriors.gp.process import Process, by_column
 
 _PROBES = 16
 
@@ -43,10 +49,13 @@ class GaussianProcess(PoolBelief):
     Matérn 5/2 kernel and a constant mean are learned, in any unit. So is `noise_std`.
     """
 
+    _by_arm = ("_counts",)
+
     def __init__(
         self, candidates: ArrayLike, kernel: Any = None, noise_std: float | None = None
     ) -> None:
-        points = _as_pool(candidates)
+        self._take_names(candidates)
+        points = _as_pool(by_column(candidates, self._feature_names, "candidates"))
         if kernel is None:
             kernel = MaternProcess(Inputs.spanning(points))
         elif not isinstance(kernel, Process):
@@ -59,8 +68,12 @@ class GaussianProcess(PoolBelief):
         cls, mean: ArrayLike, covariance: ArrayLike, noise_std: float | None = None
     ) -> Self:
         """From a prior `mean` [L] and `covariance` [L, L], which may be singular."""
+        names, (mean, covariance) = with_shared_axis(mean=mean, covariance=covariance)
+        covariance = by_rows(covariance, names, "covariance")
         process = TabulatedProcess(mean, covariance, device_of(covariance, mean))
-        return cls(torch.arange(process.size, device=process.device), process, noise_std)
+        posterior = cls(torch.arange(process.size, device=process.device), process, noise_std)
+        posterior._arm_names = names
+        return posterior
 
     @classmethod
     def from_botorch(
@@ -70,9 +83,8 @@ class GaussianProcess(PoolBelief):
         units. Its hyperparameters stay fixed; later outcomes have its noise unless one is given."""
         points = _as_pool(candidates)
         process, noise = process_of_botorch(model, points[:_PROBES])
-        return cls(
-            points, process, noise if noise_std is None else as_scale(noise_std, "noise_std")
-        )
+        noise = noise if noise_std is None else as_scale(noise_std, "noise_std")
+        return cls(candidates, process, noise)
 
     @property
     def kernel(self) -> Any:
@@ -84,12 +96,14 @@ class GaussianProcess(PoolBelief):
         """Add an arm for each of `candidates` [N, d]. What has been learned applies to them."""
         if isinstance(self._priors[0].process, TabulatedProcess):
             raise ValueError("a process from a covariance matrix has no prior for new arms")
+        names = Axis.of_rows(candidates)
+        candidates = by_column(candidates, self._feature_names, "candidates")
         new, dimensions = _as_pool(candidates), self._candidates.shape[1]
         if new.shape[1] != dimensions:
             shape = as_finite(candidates, "candidates").shape
             raise ValueError(f"candidates must be [N, {dimensions}], but has shape {shape}")
         with self.plans.lock, Change(self):
-            self._append(len(new), _mean=0.0, _variance=0.0, _counts=0.0)
+            self._append(len(new), names, _mean=0.0, _variance=0.0, _counts=0.0)
             self._candidates = points = torch.cat([self._candidates, new.to(self.device)])
             processes = [prior.process for prior in self._priors]
             if self._learns:
@@ -116,6 +130,21 @@ class GaussianProcess(PoolBelief):
     @property
     def _learns_kernel(self) -> bool:
         return self._learns and isinstance(self._priors[0].process, MaternProcess)
+
+    def _take_names(self, candidates: ArrayLike) -> None:
+        self._arm_names = Axis.of_rows(candidates)
+        if getattr(candidates, "ndim", 2) == 2:
+            self._feature_names = Axis.of_last(candidates)
+
+    def _reorder(self, order: list[int]) -> None:
+        super()._reorder(order)
+        processes = [prior.process for prior in self._priors]
+        if isinstance(processes[0], TabulatedProcess):  # its points are the arms' numbers
+            processes = [processes[0].reordered(order)]
+        else:
+            self._candidates = self._candidates[order]
+        self._priors = [PoolPrior(process, self._candidates) for process in processes]
+        self._recompute(self._data._replace(arms=np.argsort(order)[self._data.arms]))
 
     def _saved_arguments(self) -> dict[str, Any]:
         return {**super()._saved_arguments(), "kernel": self._priors[0].process}

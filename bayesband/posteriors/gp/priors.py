@@ -119,6 +119,11 @@ class TabulatedProcess(Process):
         process._covariance.copy_(arguments["covariance"])
         return process
 
+    def reordered(self, order: list[int]) -> Self:
+        twin = copy.copy(self)
+        twin._mean, twin._covariance = self._mean[order], self._covariance[order][:, order]
+        return twin
+
     def encode(self, points: Tensor) -> Tensor:
         if not ((points == points.round()) & (points >= 0) & (points < self.size)).all():
             raise ValueError(f"a point must be the number of one of the {self.size} arms")

@@ -11,6 +11,10 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    Axis,
+    by_last,
+)
 from bayesband.backend.arrays import ArrayLike, as_finite, as_tensor
 from bayesband.backend.precision import multiply
 from bayesband.backend.saved.savable import Savable
@@ -25,6 +29,13 @@ def chunks(count: int, numbers_each: int, device: torch.device, least: int = 64)
     """Slices of range(count), for work that takes `numbers_each` numbers for each index."""
     step = max(_NUMBERS_PER_CHUNK[device.type] // max(numbers_each, 1), least)
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def by_column(points: ArrayLike, columns: Axis | None, name: str) -> ArrayLike:
+    """Points with their inputs in the order of `columns`. A Series is one input of many points."""
+    if getattr(points, "ndim", 2) == 1:
+        return points
+    return by_last(points, columns, name)
 
 
 def factorise(gram: Tensor, noise: Tensor) -> Tensor:
@@ -80,8 +91,9 @@ class Process(Savable, ABC):
         """Paths of this process, in terms of one that holds no data."""
         return paths
 
-    def as_points(self, points: ArrayLike) -> Tensor:
-        """A caller's points, checked, as [M, d]."""
+    def as_points(self, points: ArrayLike, columns: Axis | None) -> Tensor:
+        """A caller's points, checked, as [M, d]. A table's are matched with the `columns`."""
+        points = by_column(points, columns, "points")
         on_device = isinstance(points, Tensor) and points.is_cuda and bool(points.isfinite().all())
         array = points.detach().double() if on_device else as_tensor(as_finite(points, "points"))
         if array.ndim == 1 and self.dimensions == 1:
