@@ -5,9 +5,10 @@ from helpers import assert_close
 from scipy import special, stats
 
 from bayesband.backend.arrays import CPU, as_finite
+from bayesband.backend.digest import fingerprint
 from bayesband.backend.heap import heap_pop, heap_push
 from bayesband.backend.program import Program
-from bayesband.backend.routine import fingerprint, rebind, routine
+from bayesband.backend.routine import rebind, routine
 from bayesband.backend.samplers import next_beta, plan_normals, plan_uniform
 from bayesband.backend.special import (
     beta_quantile,

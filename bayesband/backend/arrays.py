@@ -74,12 +74,23 @@ def as_device(device: str | torch.device) -> torch.device:
         return CPU
     if device.type != "cuda":
         raise ValueError(f"device must be 'cpu' or 'cuda', not {device.type!r}")
+    refuse_forked_cuda()
     if reason := _why_not_cuda():
         raise ValueError(f"CUDA was asked for, but {reason}")
     index = torch.cuda.current_device() if device.index is None else device.index
     if index >= torch.cuda.device_count():
         raise ValueError(f"there is no {device}: torch finds {torch.cuda.device_count()} devices")
     return torch.device("cuda", index)
+
+
+def refuse_forked_cuda() -> None:
+    """Raise in a process whose parent had started CUDA, which does not survive a fork."""
+    # Torch has no public test for this.
+    if getattr(torch.cuda, "_is_in_bad_fork", bool)():
+        raise ValueError(
+            "CUDA cannot be used in a process that was forked after CUDA had started; start "
+            "workers by 'spawn', as in ProcessPoolExecutor(4, multiprocessing.get_context('spawn'))"
+        )
 
 
 def _why_not_cuda() -> str | None:

@@ -23,8 +23,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from bayesband.backend.compile_cache import compile_cached
 from bayesband.backend.launch import Launch, TensorKind
-from bayesband.backend.routine import cached_where_possible, entry_name, rebind, translate
+from bayesband.backend.routine import entry_name, rebind, translate
 
 _ELEMENT_TYPES = {
     torch.float64: types.float64,
@@ -46,6 +47,8 @@ _LANES_WORTH_THREADS = 1 << 15
 # The templates below see these under other values; see `rebind`.
 body: Any = None
 unpack: Any = None
+
+_entries: dict[str, Any] = {}
 
 
 @intrinsic
@@ -129,17 +132,15 @@ def _unpacker(layout: tuple[Any, ...]) -> Any:
     return intrinsic(lambda _, table: (numba_type(layout)(table), generate))
 
 
-@cache
 def _entry(function: Any, layout: tuple[Any, ...], has_lanes: bool) -> Any:
-    entry = rebind(
-        _lanes_entry if has_lanes else _run_entry,
-        entry_name(function, layout),
-        body=translate(function, _jit),
-        unpack=_unpacker(layout),
-    )
-    return cached_where_possible(
-        lambda cache: numba.cfunc(_ENTRY_SIGNATURE, cache=cache, **_OPTIONS)(entry)
-    )
+    name = entry_name(function, layout, has_lanes)
+    if name not in _entries:
+        template = _lanes_entry if has_lanes else _run_entry
+        source = rebind(template, name, body=translate(function, _jit), unpack=_unpacker(layout))
+        entry = compile_cached(source, partial(numba.cfunc, _ENTRY_SIGNATURE, **_OPTIONS))
+        # Another thread's tape may already point into an entry of this name, which must live on.
+        _entries.setdefault(name, entry)
+    return _entries[name]
 
 
 @intrinsic
@@ -161,7 +162,8 @@ def _replay_source(tape: Any, first_run: int, last_run: int, repeats: int) -> No
                 _call(tape[i, 0], run, tape[i, 1], tape[i, 2], tape[i, 3])
 
 
-_replay = cached_where_possible(lambda cache: numba.njit(nogil=True, cache=cache)(_replay_source))
+_REPLAY_SIGNATURE = types.void(types.int64[:, ::1], types.int64, types.int64, types.int64)
+_replay = compile_cached(_replay_source, partial(numba.njit, _REPLAY_SIGNATURE, nogil=True))
 
 
 @cache

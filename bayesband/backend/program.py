@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import allocate, as_tensor
+from bayesband.backend.arrays import allocate, as_tensor, refuse_forked_cuda
+from bayesband.backend.clock import compiling
 from bayesband.backend.launch import Launch
 from bayesband.backend.saved.savable import Savable
 
@@ -145,7 +146,8 @@ class Program:
         bound: list[Any] = []
         for are_launches, group in groupby(self._steps, lambda step: isinstance(step, Launch)):
             steps = list(group)
-            bound += [self._bind_launches(steps)] if are_launches else steps
+            with compiling():
+                bound += [self._bind_launches(steps)] if are_launches else steps
         self._bound = bound
         return bound
 
@@ -192,6 +194,8 @@ class Port:
 
     def write(self, values: Any) -> None:
         """Copy in a NumPy array or a tensor that broadcasts to this shape."""
+        if self._array is None:
+            refuse_forked_cuda()
         if isinstance(values, Tensor):
             self.tensor.copy_(values)
         elif self._array is not None:

@@ -10,16 +10,18 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable
 from functools import cache
-from types import FunctionType
+from types import CellType, FunctionType
 from typing import Any, TypeVar
 
-import numpy as np
+from bayesband.backend.digest import fingerprint, variables_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Inside a routine these are Numba's views of tensors and its machine integers.
 Array = Any
 Bits = Any
+
+_translated: dict[tuple[str, object], Any] = {}
 
 
 def routine(function: Function) -> Function:
@@ -34,65 +36,39 @@ def reordering_routine(function: Function) -> Function:
     return routine(function)
 
 
-def _globals_used(function: Any) -> dict[str, Any]:
-    scope = function.__globals__
-    return {name: scope[name] for name in function.__code__.co_names if name in scope}
-
-
 def rebind(function: Any, name: str, **replacements: Any) -> Any:
-    """A copy of `function` under a new name that sees other values for some of its globals."""
-    copy = FunctionType(function.__code__, {**function.__globals__, **replacements}, name)
-    copy.__qualname__ = name
+    """A copy of `function` under a new name that sees other values for some of its variables."""
+    code = function.__code__
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+    closure = tuple(CellType(replacements[n]) if n in replacements else it for n, it in cells)
+    scope = {**function.__globals__, **replacements}
+    copy = FunctionType(code, scope, name, function.__defaults__, closure)
+    copy.__qualname__, copy.__kwdefaults__ = name, function.__kwdefaults__
     return copy
 
 
-@cache
 def translate(function: Any, jit: Callable[[Any, bool], Any]) -> Any:
     """Apply one target's `jit(function, reorders_sums)` to a routine and to all that it calls."""
-    callees = {
-        name: translate(value, jit)
-        for name, value in _globals_used(function).items()
-        if hasattr(value, "is_routine")
-    }
     name = f"{function.__name__}_{fingerprint(function)}"
-    return jit(rebind(function, name, **callees), hasattr(function, "reorders_sums"))
+    if (name, jit) not in _translated:
+        callees = {
+            variable: translate(value, jit)
+            for variable, value in variables_of(function).items()
+            if hasattr(value, "is_routine")
+        }
+        copy = rebind(function, name, **callees)
+        _translated[name, jit] = jit(copy, hasattr(function, "reorders_sums"))
+    return _translated[name, jit]
+
+
+def entry_name(function: Any, layout: object, has_lanes: bool) -> str:
+    """A name, and so a cache file, of its own for one routine with one layout of arguments."""
+    return _entry_name(function.__name__, fingerprint(function), layout, has_lanes)
 
 
 @cache
-def fingerprint(function: Any) -> str:
-    """A digest of a routine with its callees and constants.
-
-    Numba's disk cache watches only the file of the outermost function, so it would miss a change
-    to any of these.
-    """
-    code = function.__code__
-    digest = hashlib.sha256(code.co_code)
-    # Cached code imports the module that it came from, so moving a routine is a change too.
-    origin = function.__module__, sorted(vars(function))
-    digest.update(repr((code.co_consts, code.co_names, origin)).encode())
-    for value in _globals_used(function).values():
-        if hasattr(value, "is_routine"):
-            digest.update(fingerprint(value).encode())
-        elif isinstance(value, int | float | tuple | np.generic | np.ndarray):
-            array = np.asarray(value)
-            digest.update(repr((array.dtype.str, array.shape, array.tolist())).encode())
-    return digest.hexdigest()[:16]
-
-
-def entry_name(function: Any, layout: object) -> str:
-    """A name, and so a cache file, of its own for one routine with one layout of arguments."""
-    digest = hashlib.sha256(f"{fingerprint(function)}{layout}".encode()).hexdigest()[:16]
-    return f"{function.__name__}_{digest}"
-
-
-def cached_where_possible(compile_with: Callable[[bool], Any]) -> Any:
-    """Call `compile_with(cache)`, without the disk cache if Numba finds nowhere to write."""
-    try:
-        return compile_with(True)
-    except RuntimeError as error:
-        if "cannot cache" not in str(error):
-            raise
-        return compile_with(False)
+def _entry_name(name: str, *key: object) -> str:
+    return f"{name.strip('<>')}_{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"
 
 
 @routine

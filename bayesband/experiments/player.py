@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
-from time import perf_counter
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +13,7 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.blas import single_threaded_torch
+from bayesband.backend.clock import work_clock
 from bayesband.backend.program import Port, Program
 from bayesband.backend.saved.file import Contents
 from bayesband.backend.saved.reader import blaming, unpack
@@ -72,6 +72,8 @@ class Player:
     seed: int
     device: torch.device
     dtype: torch.dtype | None = None
+    any_card: bool = False
+    """Whether the user named no card, so that a worker may take another than `device`."""
 
     def replicate(self, runs: range) -> Learner:
         learner = self.policy.replicate(len(runs), self.device, ShareSeed(self.seed, runs.start))
@@ -83,7 +85,7 @@ class Player:
     def legs(
         self, runs: range, start: Progress | None, shortest: float, advance: Advance
     ) -> Iterator[Progress]:
-        began = perf_counter()
+        began = work_clock()
         played, regret, seconds, snapshot = start or (0, None, 0.0, None)
         regret = np.zeros((len(runs), len(self.recorded))) if regret is None else regret.copy()
         learner = self.replicate(runs)
@@ -96,14 +98,14 @@ class Player:
             for count in _bursts(program, Port(total), self.recorded, played, regret, exact):
                 played += count
                 advance(count)
-                if take_snapshot and played < self.recorded[-1] and (now := perf_counter()) > due:
+                if take_snapshot and played < self.recorded[-1] and (now := work_clock()) > due:
                     if taken := take_snapshot():
                         yield Progress(played, regret, seconds + now - began, taken)
                     due = _next_pause(now, seconds + now - began, shortest)
         finally:
             # Plans and their owner refer to each other, which would keep the memory until a sweep.
             learner.plans.clear()
-        yield Progress(played, regret, seconds + perf_counter() - began)
+        yield Progress(played, regret, seconds + work_clock() - began)
 
     def _resume(
         self, learner: Learner, runs: range, snapshot: Contents | None
@@ -141,7 +143,7 @@ class Player:
 
 
 def _next_pause(paused_at: float, seconds_so_far: float, shortest: float) -> float:
-    now, usual = perf_counter(), min(max(seconds_so_far / 10, shortest), _LONGEST_LEG * shortest)
+    now, usual = work_clock(), min(max(seconds_so_far / 10, shortest), _LONGEST_LEG * shortest)
     return now + max(usual, _PLAY_PER_PAUSE * (now - paused_at) * min(shortest, 1.0))
 
 
@@ -152,10 +154,10 @@ def _bursts(
     burst = 1
     for column, until in enumerate(recorded):
         while played < until:
-            count, start = min(burst, until - played), perf_counter()
+            count, start = min(burst, until - played), work_clock()
             with single_threaded_torch() if exact else nullcontext():
                 program.run(count)
-            pace = count / max(perf_counter() - start, 1e-9)
+            pace = count / max(work_clock() - start, 1e-9)
             burst = max(min(8 * burst, int(pace * _SECONDS_PER_BURST)), 1)
             played += count
             if played == until:

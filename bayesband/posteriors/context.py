@@ -103,8 +103,8 @@ class Context:
         def variance() -> None:
             columns = self._columns(own, centre)
             is_one = self.is_shared and len(columns) == 1 and not self.scales.numel()
-            runs = 1 if is_one else program.runs
-            for part in chunks(num_arms, runs * size, program.device):
+            runs = 1 if is_one else len(out)
+            for part in chunks(num_arms, runs * size, out.device):
                 seen = out.new_empty(runs, size, part.stop - part.start)
                 product(weights[:runs], columns[:, :, part], seen)()
                 out[:, part] = seen.add_(shifts[:runs]).square_().sum(1)
