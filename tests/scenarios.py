@@ -5,6 +5,7 @@ and names any routine that none reaches. Keep them tiny: the simulator gives eac
 Python thread.
 """
 
+import copy
 from importlib.util import find_spec
 
 import numpy as np
@@ -38,6 +39,22 @@ def solved(oracle, num_scores=None):
         scores = torch.tensor(uniform(3, num_scores or oracle.num_arms), device=device)
         actions = oracle(scores), oracle(scores, np.arange(scores.shape[1]) != 1)
         return [*actions, oracle.value(actions[0], scores)]
+
+    return scenario
+
+
+def vetted(*oracles):
+    """A policy whose oracle is a user's subclass has each of its actions checked."""
+
+    def scenario(device):
+        regrets = []
+        for oracle in oracles:
+            twin = copy.copy(oracle)
+            twin.__class__ = type("Subclass", (type(oracle),), {})
+            size = oracle.num_arms or 4
+            policy = bb.Policy(bb.NormalGamma(size), bb.Thompson(), twin)
+            regrets += played(problems.Gaussian(uniform(size), oracle), policy, rounds=5)(device)
+        return regrets
 
     return scenario
 
@@ -179,6 +196,14 @@ SCENARIOS = {
     "Knapsack": solved(bb.Knapsack(uniform(8), 1.5)),
     "Enumerated": solved(bb.Enumerated([[0, 1], [2], [0, 3]]), 4),
     "Polytope": solved(bb.Polytope(uniform(2, 3), [1, 1])),
+    "feasibility": vetted(
+        bb.Matching(2, 2),
+        bb.Knapsack(uniform(4), 1.5),
+        bb.Enumerated([[0, 1], [2], [0, 3]]),
+        DAG_PATH,
+        bb.SpanningTree(STREETS),
+        bb.UnitBall(3),
+    ),
 }
 if find_spec("pyro"):
     SCENARIOS["PyroPosterior"] = queried(lambda: bb.PyroPosterior(clicks_model, 4, num_draws=8))

@@ -25,6 +25,8 @@ from bayesband.backend.arrays import (
 from bayesband.backend.intake import REAL, Range
 from bayesband.backend.program import Frozen, Plans, Port, Program
 from bayesband.backend.routine import Array, routine, row_of
+from bayesband.backend.saved.savable import is_ours
+from bayesband.oracles.feasibility import plan_is_a_set
 
 NOTHING_AVAILABLE = "nothing is feasible: no arm is available"
 
@@ -72,6 +74,8 @@ class Oracle(Frozen, ABC):
     """Whether an action is an amount of every arm, and not a list of arms."""
     chooses_nodes: ClassVar[bool] = False
     """Whether an action is a list of nodes, while the arms are edges."""
+    takes_most_arms: ClassVar[bool] = False
+    """Whether every answer has `most_arms` arms, whatever their scores, if all are available."""
 
     def __init__(self, maximize: bool, num_arms: int | None, score_range: Range = REAL) -> None:
         self.maximize = bool(maximize)
@@ -157,9 +161,22 @@ class Oracle(Frozen, ABC):
         if len({(it.maximize, it.fractional, it.chooses_nodes) for it in (self, other)}) > 1:
             return False
         mine, theirs = self._constraints(), other._constraints()
-        if not mine or not theirs:
+        # A user's subclass need not keep to the constraints that it inherits.
+        if not mine or not theirs or (is_ours(type(self)) and not is_ours(type(other))):
             return True
         return type(other) is type(self) and all(map(np.array_equal, mine, theirs))
+
+    def vouches_for(self, other: Oracle) -> bool:
+        """True if all of `other`'s answers are known to be feasible here."""
+        if other is self:
+            return True
+        is_alike = type(other) is type(self) and is_ours(type(self))
+        return is_alike and bool(self._constraints()) and self.same_choices(other)
+
+    def describe_action(self, action: list[Any]) -> str:
+        """A planned action [K], which may be malformed, for a message."""
+        end = max((slot + 1 for slot, arm in enumerate(action) if arm != -1), default=0)
+        return str(action[:end])
 
     @abstractmethod
     def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
@@ -177,6 +194,19 @@ class Oracle(Frozen, ABC):
         out = program.buffer()
         program.launch(_sum_means, action, means, out)
         return out
+
+    def plan_feasible(
+        self, program: Program, action: Tensor, num_arms: int, allow_fewer: bool
+    ) -> Tensor:
+        """Whether each `action` [runs, K], in any order, is one of this oracle's choices, [runs].
+
+        With `allow_fewer`, an oracle that `takes_most_arms` also accepts a part of an answer.
+        """
+        most = self._most_choices(num_arms)
+        least = most if self.takes_most_arms and not allow_fewer else 0
+        feasible = plan_is_a_set(program, action, self.num_choices(num_arms), least, most)
+        self._plan_constraints(program, action, feasible)
+        return feasible
 
     def new_action(self, program: Program, num_arms: int) -> Tensor:
         """An empty action [runs, K], to be filled."""
@@ -199,6 +229,12 @@ class Oracle(Frozen, ABC):
     def _constraints(self) -> tuple[ArrayLike, ...]:
         """The numbers that decide what is feasible; none if a user's code decides."""
         return ()
+
+    def _most_choices(self, num_arms: int) -> int:
+        return self.most_arms(num_arms)
+
+    def _plan_constraints(self, program: Program, action: Tensor, feasible: Tensor) -> None:
+        """Clear `feasible` [runs] where a set of the right size breaks another constraint."""
 
     def _plan_call(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
         """As `plan`, for a direct call."""

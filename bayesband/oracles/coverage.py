@@ -11,6 +11,7 @@ from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine, row_of
 from bayesband.graph import Adjacency, Graph, as_graph
 from bayesband.oracles.base import is_available
+from bayesband.oracles.feasibility import plan_capacities
 from bayesband.oracles.nodes import GREEDY_SHARE, NO_NODE_AVAILABLE, NodeOracle
 
 
@@ -129,6 +130,10 @@ class Coverage(NodeOracle):
         missed = program.buffer(self.graph.num_nodes, fill=1.0)
         program.launch(_covered, network, action, means, missed, out)
         return out
+
+    def _plan_constraints(self, program: Program, action: Tensor, feasible: Tensor) -> None:
+        is_source = np.diff(self.network.starts) > 0
+        plan_capacities(program, action, is_source, np.array([0, self.k]), feasible)
 
     def _count_candidates(self) -> int:
         return int(np.count_nonzero(np.diff(self.network.starts)))

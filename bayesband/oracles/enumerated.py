@@ -7,12 +7,14 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import ArrayLike, as_indices
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
 from bayesband.oracles.base import Oracle, is_available, pad_from
+from bayesband.oracles.feasibility import mark
 
 
 @routine
@@ -47,6 +49,23 @@ def _take_best(
     for slot in range(length):
         action[run, slot] = arms[starts[best] + slot]
     pad_from(action, run, length)
+
+
+@routine
+def _is_listed(
+    run: int, action: Array, listed: tuple[Array, Array], chosen: Array, feasible: Array
+) -> None:
+    if not feasible[run]:
+        return
+    starts, arms = listed
+    length, found = mark(action, run, chosen, True), False
+    for choice in range(starts.shape[0] - 1):
+        if not found and starts[choice + 1] - starts[choice] == length:
+            found = True
+            for arm in arms[starts[choice] : starts[choice + 1]]:
+                found &= chosen[run, arm]
+    mark(action, run, chosen, False)
+    feasible[run] = found
 
 
 class Enumerated(Oracle):
@@ -88,6 +107,15 @@ class Enumerated(Oracle):
         flag = program.flag("nothing is feasible: every action has an arm that is not available")
         program.launch(_take_best, totals, listed, action, flag)
         return action
+
+    def plan_feasible(
+        self, program: Program, action: Tensor, num_arms: int, allow_fewer: bool
+    ) -> Tensor:
+        feasible = super().plan_feasible(program, action, num_arms, allow_fewer)
+        listed = tuple(map(program.constant, self._constraints()))
+        chosen = program.buffer(num_arms, dtype=torch.bool)
+        program.launch(_is_listed, action, listed, chosen, feasible)
+        return feasible
 
     def _constraints(self) -> tuple[ArrayLike, ...]:
         return self._starts, self._arms

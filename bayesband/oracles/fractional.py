@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import ArrayLike, as_count, as_finite
+from bayesband.backend.arrays import LARGEST, ArrayLike, as_count, as_finite
 from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine, row_of
 from bayesband.oracles.base import NOTHING_AVAILABLE, Oracle, is_available
+from bayesband.oracles.feasibility import plan_host_test
 from bayesband.oracles.host import HostOracle
-
-# HiGHS takes costs below its tolerance for zero, so scores are scaled up to this size.
-_LARGEST_COST = 1e6
-_ROUNDING = 1e-12
+from bayesband.oracles.linear_program import LinearProgram
 
 
 @routine
@@ -51,8 +49,18 @@ def _direction(run: int, scores: Array, available: Array, action: Array, flag: A
         action[run, arm] /= math.sqrt(max(squares, 1.0))
 
 
+@routine
+def _is_within(run: int, action: Array, radius: float, feasible: Array) -> None:
+    squares = 0.0
+    for arm in range(action.shape[1]):
+        squares += action[run, arm] * action[run, arm]
+    feasible[run] = squares <= radius * radius
+
+
 class FractionalOracle(Oracle):
     fractional = True
+    _radius: ClassVar[float] = LARGEST
+    """No feasible action is longer."""
 
     def as_action(self, action: ArrayLike, num_arms: int) -> np.ndarray:
         amounts = as_finite(action, "action")
@@ -75,12 +83,27 @@ class FractionalOracle(Oracle):
         program.launch(_dot, action, means, out)
         return out
 
+    def plan_feasible(
+        self, program: Program, action: Tensor, num_arms: int, allow_fewer: bool
+    ) -> Tensor:
+        if action.shape[1] != num_arms:
+            raise ValueError(f"a feasible action has {num_arms} amounts, not {action.shape[1]}")
+        feasible = program.buffer(dtype=torch.bool)
+        program.launch(_is_within, action, self._radius, feasible)
+        self._plan_constraints(program, action, feasible)
+        return feasible
+
+    def describe_action(self, action: list[Any]) -> str:
+        return str(action)
+
     def new_action(self, program: Program, num_arms: int) -> Tensor:
         return program.buffer(num_arms)
 
 
 class UnitBall(FractionalOracle):
     """The vector of length 1 that points along the scores. The arms are its coordinates."""
+
+    _radius = 1 + 1e-6  # room for a solver that works in float32
 
     def __init__(self, dimension: int) -> None:
         super().__init__(True, as_count(dimension, "dimension"))
@@ -91,6 +114,9 @@ class UnitBall(FractionalOracle):
         program.launch(_direction, scores, available, action, program.flag(NOTHING_AVAILABLE))
         return action
 
+    def vouches_for(self, other: Oracle) -> bool:
+        return other is self or type(self) is type(other) is UnitBall
+
     def __repr__(self) -> str:
         return f"UnitBall({self.num_arms})"
 
@@ -98,19 +124,17 @@ class UnitBall(FractionalOracle):
 class Polytope(FractionalOracle, HostOracle):
     """The best x with A x <= b and x >= 0, from SciPy's HiGHS. An unavailable arm gets 0.
 
-    `A` is [M, L] and `b` is [M]. Write an equality as two inequalities.
+    `A` is [M, L] and `b` is [M]. Write an equality as two inequalities. Each row and each arm may
+    have any unit.
     """
 
     def __init__(self, A: ArrayLike, b: ArrayLike, maximize: bool = True) -> None:
-        from scipy.optimize import LinearConstraint
-        from scipy.sparse import csc_array
-
         self._matrix, self._limits = as_finite(A, "A").copy(), as_finite(b, "b").copy()
         shapes = self._matrix.shape, self._limits.shape
         if len(shapes[0]) != 2 or 0 in shapes[0] or shapes[0][:1] != shapes[1]:
             raise ValueError(f"A must be [M, L] and b [M], but their shapes are {shapes}")
         super().__init__(maximize, shapes[0][1])
-        self._constraint = LinearConstraint(csc_array(self._matrix), ub=self._limits)
+        self._solver = LinearProgram(self._matrix, self._limits)
         self.solve(np.zeros(shapes[0][1]), np.ones(shapes[0][1], dtype=bool))
 
     def most_arms(self, num_arms: int) -> int:
@@ -118,27 +142,13 @@ class Polytope(FractionalOracle, HostOracle):
         return min(self._matrix.shape)
 
     def solve(self, scores: np.ndarray, available: np.ndarray) -> ArrayLike:
-        from scipy.optimize import Bounds, milp
-
-        costs = -self.sign * _LARGEST_COST * (scores / (np.abs(scores).max() or 1.0))
-        bounds = Bounds(0, np.where(available, np.inf, 0))
-        # With no integer variable this is linprog's solver, with half of its overhead.
-        result = milp(
-            costs, constraints=self._constraint, bounds=bounds, options={"presolve": False}
-        )
-        if result.status == 2:
-            raise ValueError("nothing is feasible: no x >= 0 on the available arms has A x <= b")
-        if result.status != 0:
-            cause = (
-                "the polytope is unbounded for these scores"
-                if result.status == 3
-                else result.message
-            )
-            raise ValueError(f"there is no best action: {cause}")
-        return np.where(result.x > _ROUNDING * result.x.max(), result.x, 0.0)
+        return self._solver.solve(self.sign * scores, available)
 
     def _saved_arguments(self) -> dict[str, Any]:
         return {"A": self._matrix, "b": self._limits}
+
+    def _plan_constraints(self, program: Program, action: Tensor, feasible: Tensor) -> None:
+        plan_host_test(program, action, self._solver.holds, feasible)
 
     def _constraints(self) -> tuple[ArrayLike, ...]:
         return self._matrix, self._limits

@@ -14,6 +14,7 @@ from bayesband.backend.arrays import ArrayLike, as_count
 from bayesband.backend.intake import Range
 from bayesband.backend.program import Port, Program
 from bayesband.oracles.base import NOTHING_AVAILABLE, Oracle
+from bayesband.oracles.feasibility import plan_host_test
 
 
 class HostOracle(Oracle):
@@ -73,7 +74,9 @@ class FunctionOracle(HostOracle):
             answer = self.function(scores, available=available)
         else:
             # So bad that any action without these arms beats any action with one.
-            worst = -self.sign * (2 * np.abs(scores).sum() + 1)
+            # The margin shrinks with tiny scores, which a solver's sums would otherwise lose.
+            total = np.abs(scores).sum()
+            worst = -self.sign * (2 * total + (min(total, 1.0) or 1.0))
             scores[~available] = np.clip(worst, *self.score_range[:2])
             answer = self.function(scores)
         return sorted(answer) if isinstance(answer, set | frozenset) else answer
@@ -96,6 +99,7 @@ class Matroid(HostOracle):
     """
 
     adds_scores = False
+    takes_most_arms = True
 
     def __init__(
         self, num_arms: int, is_independent: Callable[[list[int]], bool], maximize: bool = True
@@ -112,6 +116,18 @@ class Matroid(HostOracle):
     def solve(self, scores: np.ndarray, available: np.ndarray) -> ArrayLike:
         order = np.argsort(-self.sign * scores, kind="stable")
         return self._greedy(order[available[order]].tolist(), self.rank)
+
+    def vouches_for(self, other: Oracle) -> bool:
+        if isinstance(other, Matroid) and type(self) is type(other) is Matroid:
+            return self.is_independent == other.is_independent
+        return other is self
+
+    def _plan_constraints(self, program: Program, action: Tensor, feasible: Tensor) -> None:
+        def is_allowed(row: np.ndarray) -> bool:
+            arms = row[row >= 0].tolist()
+            return not arms or self.is_independent(arms)
+
+        plan_host_test(program, action, is_allowed, feasible)
 
     def _greedy(self, order: list[int], rank: int) -> list[int]:
         basis: list[int] = []

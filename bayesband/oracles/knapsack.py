@@ -136,6 +136,15 @@ def _pack(
         action[run, slot] = heap_pop(keys, arms, length - slot)[1]
 
 
+@routine
+def _fits_budget(run: int, action: Array, costs: Array, budget: float, feasible: Array) -> None:
+    spent = 0.0
+    for slot in range(action.shape[1]):
+        if feasible[run] and action[run, slot] >= 0:
+            spent += costs[action[run, slot]]
+    feasible[run] &= spent <= budget
+
+
 class Knapsack(Oracle):
     """The arms with the greatest total score whose `costs` [L] fit the `budget`. It is exact.
 
@@ -179,6 +188,11 @@ class Knapsack(Oracle):
         costs = program.constant(self._costs)
         program.launch(_pack, scores, available, costs, self._reach, heap, scratch, action, flag)
         return action
+
+    def _plan_constraints(self, program: Program, action: Tensor, feasible: Tensor) -> None:
+        # The costs are added in another order than in the search, and so round differently.
+        reach = self._reach * (1 + _ROUNDING)
+        program.launch(_fits_budget, action, program.constant(self._costs), reach, feasible)
 
     def _constraints(self) -> tuple[ArrayLike, ...]:
         return self._costs, self.budget

@@ -12,6 +12,7 @@ from bayesband.backend.arrays import ArrayLike, as_count
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, Bits, routine
 from bayesband.oracles.base import NOTHING_AVAILABLE, Oracle, is_available, pad_from
+from bayesband.oracles.feasibility import plan_capacities
 
 _INFINITY_BITS = int(np.float64(math.inf).view(np.int64))
 
@@ -25,9 +26,9 @@ def _fill_costs(
     for arm in range(available.shape[1]):
         if available[run, arm]:
             least, most = min(least, -sign * scores[run, arm]), max(most, -sign * scores[run, arm])
-    forbidden = (
-        most + costs.shape[0] * (most - least) + (abs(most) or 1.0) if least <= most else 0.0
-    )
+    # The margin is in the scores' own unit, since a larger one would round their differences away.
+    margin = abs(most) or abs(least) or 1.0
+    forbidden = most + costs.shape[0] * (most - least) + margin if least <= most else 0.0
     for i in range(costs.shape[0]):
         for j in range(costs.shape[1]):
             cell: Bits = np.uint64(i * steps[0] + j * steps[1])
@@ -127,6 +128,8 @@ class Matching(Oracle):
     The matching is as large as the available cells allow, and the best of that size.
     """
 
+    takes_most_arms = True
+
     def __init__(self, rows: int, columns: int, maximize: bool = True) -> None:
         self.rows, self.columns = as_count(rows, "rows"), as_count(columns, "columns")
         super().__init__(maximize, self.rows * self.columns)
@@ -147,6 +150,10 @@ class Matching(Oracle):
         inputs = scores, available, self.sign, steps, transposed
         program.launch(_assign, *inputs, scratch, action, flag)
         return action
+
+    def _plan_constraints(self, program: Program, action: Tensor, feasible: Tensor) -> None:
+        for lines in np.divmod(np.arange(self.rows * self.columns), self.columns):
+            plan_capacities(program, action, lines, np.ones(lines.max() + 1), feasible)
 
     def _constraints(self) -> tuple[ArrayLike, ...]:
         return self.rows, self.columns

@@ -81,6 +81,14 @@ class NodeOracle(Oracle):
     def new_action(self, program: Program, num_arms: int) -> Tensor:
         return program.buffer(self.k, dtype=torch.int64, fill=-1)
 
+    def describe_action(self, action: list[Any]) -> str:
+        if not all(-1 <= node < self.graph.num_nodes for node in action):
+            return super().describe_action(action)
+        return str(self.graph.labels.listed(torch.tensor(action)))
+
+    def _most_choices(self, num_arms: int) -> int:
+        return self.k
+
     def _count_candidates(self) -> int:
         return self.graph.num_nodes
 

@@ -14,6 +14,7 @@ from bayesband.backend.heap import heap_keep_greatest, heap_pop
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
 from bayesband.oracles.base import NOTHING_AVAILABLE, Oracle, is_available, pad_from
+from bayesband.oracles.feasibility import plan_capacities
 
 
 @routine
@@ -51,6 +52,7 @@ class PartitionMatroid(Oracle):
     """
 
     adds_scores = False
+    takes_most_arms = True
 
     def __init__(self, groups: Any, capacities: Any, maximize: bool = True) -> None:
         codes, limits = _numbered(groups, capacities)
@@ -64,9 +66,12 @@ class PartitionMatroid(Oracle):
             raise ValueError("nothing is feasible: every group that has arms has the capacity 0")
 
     def _saved_arguments(self) -> dict[str, Any]:
+        return {"groups": self._group_numbers()}
+
+    def _group_numbers(self) -> np.ndarray:
         groups = np.empty_like(self._members)
         groups[self._members] = np.repeat(np.arange(len(self._capacities)), np.diff(self._starts))
-        return {"groups": groups}
+        return groups
 
     def most_arms(self, num_arms: int) -> int:
         return int(self._capacities.sum())
@@ -78,6 +83,9 @@ class PartitionMatroid(Oracle):
         action, flag = self.new_action(program, scores.shape[1]), program.flag(NOTHING_AVAILABLE)
         program.launch(_best_of_each, scores, available, self.sign, groups, heap, action, flag)
         return action
+
+    def _plan_constraints(self, program: Program, action: Tensor, feasible: Tensor) -> None:
+        plan_capacities(program, action, self._group_numbers(), self._capacities, feasible)
 
     def _constraints(self) -> tuple[ArrayLike, ...]:
         return self._starts, self._members, self._capacities

@@ -11,10 +11,38 @@ from torch import Tensor
 from bayesband.backend.arrays import ArrayLike
 from bayesband.backend.intake import NON_NEGATIVE, REAL
 from bayesband.backend.program import Program
+from bayesband.backend.routine import Array, routine
 from bayesband.graph import Graph
 from bayesband.oracles.base import Oracle
+from bayesband.oracles.feasibility import mark
 from bayesband.oracles.path_search import dijkstra, sweep
 from bayesband.oracles.routes import Routes
+
+
+@routine
+def _is_route(
+    run: int,
+    action: Array,
+    network: tuple[Array, Array, Array],
+    ends: tuple[int, int],
+    unused: Array,
+    feasible: Array,
+) -> None:
+    """Walk from the source. Along a route, exactly one unused edge leads on from each node."""
+    if not feasible[run]:
+        return
+    starts, heads, edges = network
+    node, left, ways = ends[0], mark(action, run, unused, True), 1
+    while node != ends[1] and ways == 1:
+        ways, taken = 0, 0
+        for arc in range(starts[node], starts[node + 1]):
+            if unused[run, edges[arc]]:
+                ways, taken = ways + 1, arc
+        if ways == 1:
+            unused[run, edges[taken]] = False
+            node, left = heads[taken], left - 1
+    mark(action, run, unused, False)
+    feasible[run] = node == ends[1] and left == 0
 
 
 class _PathOracle(Oracle):
@@ -46,6 +74,13 @@ class _PathOracle(Oracle):
             ends = 2 * routes.source, 2 * routes.target + 1
             program.launch(dijkstra, *inputs, ends, heaps, action, flag)
         return action
+
+    def _plan_constraints(self, program: Program, action: Tensor, feasible: Tensor) -> None:
+        routes, unused = self.routes, program.buffer(self.graph.num_edges, dtype=torch.bool)
+        parts = routes.starts, routes.arcs.heads, routes.arcs.edges
+        network = tuple(program.constant(part.astype(np.int64)) for part in parts)
+        ends = routes.source, routes.target
+        program.launch(_is_route, action, network, ends, unused, feasible)
 
     def _constraints(self) -> tuple[ArrayLike, ...]:
         return self.routes.source, self.routes.target, *self.routes.arcs

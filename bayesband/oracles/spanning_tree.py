@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bayesband.backend.arrays import ArrayLike
 from bayesband.backend.program import Program
-from bayesband.backend.routine import Array, routine
+from bayesband.backend.routine import Array, Bits, routine
 from bayesband.graph import Graph, as_graph
 from bayesband.oracles.base import Oracle, is_available, pad_from
 
@@ -20,6 +20,14 @@ def _offer(costs: Array, choices: Array, tree: int, cost: float, slot: int) -> N
     # Strictly less, so that equal costs rank by slot for every tree and no cycle can form.
     choices[tree] += (cost < costs[tree]) * (slot - choices[tree])
     costs[tree] = min(costs[tree], cost)
+
+
+@routine
+def _root(parents: Array, node: Bits) -> Bits:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node
 
 
 @routine
@@ -66,11 +74,7 @@ def _boruvka(
                     action[run, length] = edges[slot]
                     length += 1
         for tree in range(trees):
-            node = np.uint32(tree)
-            while parents[node] != node:
-                parents[node] = parents[parents[node]]
-                node = parents[node]
-            numbers[tree] = numbers[node]
+            numbers[tree] = numbers[_root(parents, np.uint32(tree))]
         kept = 0
         for slot in range(live):
             tail, head = numbers[tails[slot]], numbers[heads[slot]]
@@ -82,6 +86,20 @@ def _boruvka(
     pad_from(action, run, length)
 
 
+@routine
+def _is_forest(
+    run: int, action: Array, graph: tuple[Array, Array], parents: Array, feasible: Array
+) -> None:
+    own = parents[run]
+    for node in range(own.shape[0]):
+        own[node] = node
+    for slot in range(action.shape[1]):
+        edge = action[run, slot]
+        if feasible[run] and edge >= 0:
+            tail, head = _root(own, graph[0][edge]), _root(own, graph[1][edge])
+            own[tail], feasible[run] = head, tail != head
+
+
 class SpanningTree(Oracle):
     """The edges of the cheapest tree, or of a forest where the graph is disconnected.
 
@@ -89,6 +107,7 @@ class SpanningTree(Oracle):
     """
 
     adds_scores = False
+    takes_most_arms = True
 
     def __init__(self, graph: Graph, maximize: bool = False) -> None:
         self.graph = as_graph(graph)
@@ -111,6 +130,11 @@ class SpanningTree(Oracle):
         flag = program.flag("nothing is feasible: no edge between two nodes is available")
         program.launch(_boruvka, scores, available, self.sign, ends, scratch, action, flag)
         return action
+
+    def _plan_constraints(self, program: Program, action: Tensor, feasible: Tensor) -> None:
+        ends = tuple(program.constant(nodes.astype(np.int64)) for nodes in self._constraints())
+        parents = program.buffer(self.graph.num_nodes, dtype=torch.int64)
+        program.launch(_is_forest, action, ends, parents, feasible)
 
     def _constraints(self) -> tuple[ArrayLike, ...]:
         return self.graph.tails, self.graph.heads

@@ -71,6 +71,7 @@ class TopK(Oracle):
     """
 
     adds_scores = False
+    takes_most_arms = True
 
     def __init__(
         self, k: int, maximize: bool = True, *, order: str | Sequence[int] = "best_first"

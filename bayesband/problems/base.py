@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,10 +13,12 @@ from bayesband.backend.arrays import CPU, ArrayLike, as_finite, owned
 from bayesband.backend.intake import Range
 from bayesband.backend.program import Frozen, Program
 from bayesband.backend.routine import Array, routine, row_of
+from bayesband.backend.saved.savable import is_ours
 from bayesband.backend.streams import Stream
 from bayesband.feedback import ClickFeedback, Feedback, Played, Total, as_feedback
 from bayesband.learner import Learner
 from bayesband.oracles.base import Oracle, as_oracle
+from bayesband.oracles.feasibility import plan_admit
 from bayesband.posteriors.base import Posterior
 
 # Two equally good actions can differ by this much, from summing in another order.
@@ -120,10 +122,34 @@ class Problem(Frozen, ABC):
         """What was played, the arms [runs, M] that it revealed, and its outcome [runs, 1, .]."""
         feedback, keys = learner.feedback, world.plan_keys(program)
         action = learner.plan_ask(program, program.buffer(0, dtype=torch.bool))
+        action = self._plan_admitted(program, learner, action)
         played = Played.of(program, action[:, None], self.plan_arms(program, action, keys))
         revealed = feedback.plan_revealed(program, played.arms, self.num_arms)[:, 0]
         values = self.plan_round(program, Turn(action, revealed, keys, regret))
         return played, revealed, feedback.plan_outcome(program, played, values)[:, None]
+
+    def _plan_admitted(self, program: Program, learner: Learner, action: Tensor) -> Tensor:
+        """`action`, which raises unless it is feasible. A forbidden one could beat the best."""
+        oracle = self.oracle
+        if is_ours(type(learner)) and oracle.vouches_for(learner.oracle):
+            return action
+        # To leave an arm out is a mere loss only where no arm can have a harmful mean.
+        allow_fewer = min(oracle.sign * end for end in self._mean_bounds()) >= 0
+
+        def explain(refused: list[Any]) -> str:
+            named = oracle.describe_action(refused)
+            words = f"the action {named} is not feasible for the problem's {oracle!r}"
+            most = oracle.most_arms(self.num_arms)
+            if oracle.takes_most_arms and not allow_fewer and sum(i >= 0 for i in refused) < most:
+                words += f", which takes {most} arms; to take fewer would dodge their costs"
+            return words
+
+        feasible = oracle.plan_feasible(program, action, self.num_arms, allow_fewer)
+        return plan_admit(program, action, feasible, explain)
+
+    def _mean_bounds(self) -> tuple[float, float]:
+        """No arm's mean is ever outside these."""
+        return self.outcome_range.low, self.outcome_range.high
 
     def _plan_regret(self, program: Program, turn: Turn, best: Tensor, value: Tensor) -> None:
         """`best` is [1 or runs] and `value` is [runs]."""

@@ -131,6 +131,9 @@ class Drifting(_Changing):
         self.period = as_count(period, "period")
         as_scalar(self.period, "period", 1, 1e18)
 
+    def _mean_bounds(self) -> tuple[float, float]:
+        return float(self.phases.min()), float(self.phases.max())
+
     def _plan_means(self, program: Program) -> Tensor:
         phases, played = program.constant(self.phases), program.memory(dtype=torch.int64)
         means = program.map(_drift, self.num_arms, phases, played, self.period, self.gradual)

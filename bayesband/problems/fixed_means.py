@@ -77,6 +77,9 @@ class FixedMeans(Problem):
         self._plan_regret(program, turn, self._best, value)
         return self._plan_outcomes(program, turn.arms, turn.keys)
 
+    def _mean_bounds(self) -> tuple[float, float]:
+        return float(self._worth.min()), float(self._worth.max())
+
     @abstractmethod
     def _plan_outcomes(self, program: Program, arms: Tensor, keys: Tensor) -> Tensor: ...
 

@@ -71,7 +71,9 @@ class Ranking(Problem):
 
     def plan_round(self, program: Program, turn: Turn) -> Tensor:
         value, clicks = program.buffer(), program.buffer(turn.action.shape[1])
-        truth = program.rows(self._table), program.constant(self.stop)
+        # A user's solver pads its list beyond k.
+        stop = np.pad(self.stop.numpy(), (0, max(turn.action.shape[1] - self.k, 0)))
+        truth = program.rows(self._table), program.constant(stop)
         program.launch(_browse, turn.action, turn.keys, *truth, value, clicks)
         self._plan_regret(program, turn, self._best, value)
         return clicks
