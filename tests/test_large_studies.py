@@ -1,8 +1,10 @@
+import _thread
 import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -246,6 +248,63 @@ def test_progress_shows_under_an_executor(processes, capsys, monkeypatch):
     slow = policy_of(bb.NormalGamma(8), lambda posterior, **_: time.sleep(0.6) or posterior.mean)
     bb.simulate(RANKING, slow, rounds=1, executor=processes)
     assert "all policies: 100%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kind", ["processes", "client"])
+def test_the_problem_is_sent_once(kind, request, monkeypatch, tmp_path):
+    executor, sizes = request.getfixturevalue(kind), []
+    submit = type(executor).submit
+
+    def measured(self, function, *arguments, **options):
+        sizes.append(sum(len(it) for it in arguments if isinstance(it, bytes)))
+        return submit(self, function, *arguments, **options)
+
+    monkeypatch.setattr(type(executor), "submit", measured)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    table = np.random.default_rng(0).random((20_000, 8))
+    study = bb.problems.Replay(table, TOP), {name: policy_of(bb.NormalGamma(8)) for name in "ab"}
+    spread = bb.simulate(*study, **SETTINGS, executor=executor)
+    assert len(sizes) >= 2 * RUNS and sum(sizes) < 1.2 * table.nbytes
+    assert not list(tmp_path.iterdir())
+    assert_same(spread, bb.simulate(*study, **SETTINGS))
+
+
+def test_a_pool_does_without_a_temporary_folder(processes, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    study = RANKING, {"a": thompson_ranker(8, 2), "b": bb.algorithms.cascade_kl_ucb(8, 2)}
+    assert_same(
+        bb.simulate(*study, **SETTINGS, executor=processes), bb.simulate(*study, **SETTINGS)
+    )
+
+
+@pytest.mark.parametrize("kind", ["threads", "processes", "client"])
+def test_ctrl_c_frees_the_workers(kind, request, tmp_path):
+    executor, marks = request.getfixturevalue(kind), tmp_path / "marks"
+    marks.mkdir()
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def endless(posterior, *, t, **_):
+        if t == 1:
+            (marks / f"{os.getpid()}-{threading.get_ident()}").touch()
+        if not marks.exists():  # so that a failure of this test does not hang the others
+            raise ValueError
+        return posterior.mean
+
+    def interrupt_once_all_play():
+        while marks.exists() and len(os.listdir(marks)) < (3 if kind == "threads" else 2):
+            time.sleep(0.01)
+        _thread.interrupt_main()
+
+    threading.Thread(target=interrupt_once_all_play, daemon=True).start()
+    policy, settings = policy_of(bb.NormalGamma(8), endless), {"runs": 40, "share_size": 1}
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            bb.simulate(RANKING, policy, rounds=10**12, **settings, executor=executor)
+        # Every worker is taken, so this can only run if they have stopped.
+        assert executor.submit(abs, -1).result(60) == 1
+    finally:
+        signal.signal(signal.SIGINT, usual)
+        marks.rename(tmp_path / "done")
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")

@@ -9,7 +9,7 @@ import warnings
 from collections import deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, wait
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -19,8 +19,11 @@ from bayesband.backend.saved.file import PathLike
 from bayesband.experiments.checkpoint import Checkpoint
 from bayesband.experiments.player import Advance, Plays, Progress
 from bayesband.experiments.workers import Workers
+from bayesband.oracles.feasibility import InfeasibleAction
 
 SECONDS_TO_FIRST_SNAPSHOT = 1.0
+# A wait without an end is deaf to Ctrl-C on Windows, and to a notebook's interrupt.
+_SECONDS_PER_WAIT = 0.25
 
 
 class Dispatch:
@@ -45,11 +48,14 @@ class Dispatch:
 
     def play(self, executor: Executor | None, progress: bool) -> None:
         if executor is not None:
-            with _bar("all policies", self._rounds * len(self._names), progress) as advance:
-                self._play_on(Workers(executor, self._players), advance)
+            with (
+                _bar("all policies", self._rounds * len(self._names), progress) as advance,
+                closing(Workers(executor, self._players)) as workers,
+            ):
+                self._play_on(workers, advance)
             return
         for policy, name in enumerate(self._names):
-            with _bar(name, self._rounds, progress) as advance:
+            with _bar(name, self._rounds, progress) as advance, _naming(name):
                 for runs, start in self._unfinished(policy, advance):
                     own = partial(self._advance, advance, runs)
                     for leg in self._players[policy].legs(runs, start, self._shortest, own):
@@ -76,8 +82,10 @@ class Dispatch:
                     running[future] = policy, runs, start.played if start else 0
                 if not running:
                     return
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    (policy, runs, before), leg = running.pop(future), future.result()
+                for future in wait(running, _SECONDS_PER_WAIT, FIRST_COMPLETED).done:
+                    policy, runs, before = running.pop(future)
+                    with _naming(self._names[policy]):
+                        leg = future.result()
                     self._note(policy, runs, leg)
                     if not workers.are_local:
                         watch(runs, leg.played - before)
@@ -112,6 +120,14 @@ class Dispatch:
     def _advance(self, advance: Advance, runs: range, count: int) -> None:
         """The bar counts rounds of all the runs, of which a share plays a part."""
         advance(count * len(runs) / (self._shares[0][-1].stop - self._shares[0][0].start))
+
+
+@contextmanager
+def _naming(policy: object) -> Iterator[None]:
+    try:
+        yield
+    except InfeasibleAction as error:
+        raise ValueError(f"{policy!r} does not fit the problem: {error}") from None
 
 
 @contextmanager

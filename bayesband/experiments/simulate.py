@@ -54,7 +54,7 @@ def simulate(
     larger study, for `Results.join`.
     """
     rounds, runs = as_count(rounds, "rounds"), as_count(runs, "runs")
-    seed, device = as_count(seed, "seed", least=0), as_device(device)
+    seed, asked, device = as_count(seed, "seed", least=0), str(device), as_device(device)
     dtype = None if dtype is None else as_dtype(dtype)
     for name, count in (
         ("rounds", rounds),
@@ -71,7 +71,8 @@ def simulate(
     regret = {name: allocate((runs, records), CPU) for name in named}
     recorded = [(i + 1) * rounds // records for i in range(records)]
     players = {
-        name: Player(problem, it, recorded, seed, device, dtype) for name, it in named.items()
+        name: Player(problem, it, recorded, seed, device, dtype, any_card=asked == "cuda")
+        for name, it in named.items()
     }
     digest, digests = fingerprint(problem), {name: _digest(it, dtype) for name, it in named.items()}
     shares = [split(player, own, executor is not None, share_size) for player in players.values()]

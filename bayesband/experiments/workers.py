@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-import pickle
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import (
+    CancelledError,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+)
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
 
+from bayesband.backend.arrays import refuse_forked_cuda
 from bayesband.backend.blas import single_threaded_scipy
-from bayesband.experiments.player import Advance, Plays, Progress
+from bayesband.experiments.cards import own_card
+from bayesband.experiments.parcels import Parcel, in_file, is_wanted, on_cluster, pack, unpack
+from bayesband.experiments.player import Advance, Player, Plays, Progress
 
-# Shares wait in this process until a worker is nearly free, since each carries the whole problem.
+# Shares wait in this process until a worker is nearly free, since each may carry a snapshot.
 _TASKS_PER_WORKER, _LEAST_TASKS, _WORKERS_IF_UNKNOWN = 2, 16, 128
 
 
@@ -29,17 +39,22 @@ def as_executor(executor: Any) -> Executor | None:
 
 
 class Workers:
+    """Close it when the study ends or fails: its tasks in other processes then stop."""
+
     def __init__(self, executor: Executor, players: list[Plays]) -> None:
-        self._executor = executor
+        self._executor, self._players = executor, players
+        # No executor tells its size or its Dask client in public.
+        client: Any = getattr(executor, "_client", None)
+        self._client = client if hasattr(client, "nthreads") else None
         self.are_local = isinstance(executor, ThreadPoolExecutor)
-        self._players = players if self.are_local else list(map(_pack, players))
+        self._cleanup = ExitStack()
+        self._parcel = None if self.are_local else self._cleanup.enter_context(self._sent())
 
     @property
     def room(self) -> int:
-        """How many tasks to keep submitted. No executor tells its size in public."""
-        client = getattr(self._executor, "_client", None)
-        if client is not None and hasattr(client, "nthreads"):
-            count = sum(client.nthreads().values())
+        """How many tasks to keep submitted."""
+        if self._client is not None:
+            count = sum(self._client.nthreads().values())
         else:
             count = getattr(self._executor, "_max_workers", _WORKERS_IF_UNKNOWN)
         return max(_TASKS_PER_WORKER * count, _LEAST_TASKS)
@@ -48,29 +63,52 @@ class Workers:
         self, policy: int, runs: range, start: Progress | None, shortest: float, advance: Advance
     ) -> Future[Progress]:
         """Only a thread of this process can call `advance`."""
-        watch = advance if self.are_local else None
-        return self._executor.submit(play_leg, self._players[policy], runs, start, shortest, watch)
+        leg = runs, start, shortest
+        if self.are_local:
+            return self._executor.submit(play_leg, self._players[policy], *leg, advance)
+        if self._parcel is not None:
+            return self._executor.submit(play_sent_leg, self._parcel, policy, *leg)
+        return self._executor.submit(play_sent_leg, self._packed_each[policy], 0, *leg)
 
+    def close(self) -> None:
+        self._cleanup.close()
 
-def _pack(player: Plays) -> bytes:
-    """With cloudpickle, which unlike an executor's own pickle takes lambdas and closures."""
-    import cloudpickle
+    @cached_property
+    def _packed_each(self) -> list[bytes]:
+        return [pack([player]) for player in self._players]
 
-    try:
-        return cloudpickle.dumps(player)
-    except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
-        raise ValueError(
-            f"a part that you wrote cannot be sent to another process ({error}); "
-            "use a ThreadPoolExecutor, or no executor"
-        ) from None
+    def _sent(self) -> AbstractContextManager[Any]:
+        """What stands for all the players in a task; `None` if each task must carry its own."""
+        if self._client is not None:
+            return on_cluster(self._client, pack(self._players))
+        if isinstance(self._executor, ProcessPoolExecutor):
+            return in_file(pack(self._players))
+        return nullcontext()
 
 
 def play_leg(
-    player: Plays | bytes, runs: range, start: Progress | None, shortest: float, watch: Any
+    player: Plays, runs: range, start: Progress | None, shortest: float, advance: Advance
 ) -> Progress:
     with _one_thread():
-        plays: Plays = pickle.loads(player) if isinstance(player, bytes) else player
-        return next(plays.legs(runs, start, shortest, watch or (lambda count: None)))
+        return next(player.legs(runs, start, shortest, advance))
+
+
+def play_sent_leg(
+    parcel: Parcel, place: int, runs: range, start: Progress | None, shortest: float
+) -> Progress:
+    def stop_if_unwanted(count: int) -> None:
+        if not is_wanted(parcel):
+            raise CancelledError
+
+    with _one_thread(), ExitStack() as stack:
+        player = unpack(parcel)[place]
+        if isinstance(player, Player) and player.device.type == "cuda":
+            refuse_forked_cuda()
+            if player.any_card:
+                player = replace(player, device=own_card())
+            # For tensors that a user's own part puts on plain "cuda".
+            stack.enter_context(torch.cuda.device(player.device))
+        return play_leg(player, runs, start, shortest, stop_if_unwanted)
 
 
 class _OneThread:
