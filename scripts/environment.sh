@@ -3,7 +3,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv="$root/.venv"
 
-install() {
+create_venv() {
   if [ ! -x "$venv/bin/pip" ]; then
     local python=${PYTHON:-python3}
     "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' || {
@@ -12,6 +12,10 @@ install() {
     }
     "$python" -m venv "$venv"
   fi
+}
+
+install() {
+  create_venv
   local name pins stamp
   for name in "$@"; do
     pins="$root/scripts/requirements/$name.txt"

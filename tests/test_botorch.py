@@ -79,7 +79,9 @@ def test_botorch_optimizes_over_our_posteriors(make):
     analytic = LogExpectedImprovement(model, best)
     choice, top = optimize_acqf_discrete(analytic, 1, POOL)
     assert torch.equal(choice[0], POOL[bb.ExpectedImprovement()(posterior).argmax()])
-    assert optimize_acqf(analytic, BOX, 1, num_restarts=4, raw_samples=256)[1] > top - 1e-3
+    # Older BoTorch climbs the sum over a batch of starts, which can spoil the best of them.
+    search = {"num_restarts": 4, "raw_samples": 256, "options": {"batch_limit": 1}}
+    assert optimize_acqf(analytic, BOX, 1, **search)[1] > top - 1e-3
     assert_close(qLogExpectedImprovement(model, best)(choice[None]), top[None], 0.05)
     for merit in (
         qLogExpectedImprovement(model, best),

@@ -38,7 +38,7 @@ class Results:
     comparator: str
     """What the regret is measured against."""
     seconds: dict[str, float]
-    """The time that each policy took, with any compilation, added up over its workers."""
+    """The time that each policy took, added up over its workers. Compilation is left out."""
     cumulative: bool = True
     """False where `regret` is that of the best design so far, and not a sum over the rounds."""
     spans: tuple[Span, ...] = ()
@@ -112,10 +112,11 @@ class Results:
         for overlay in overlays.values():
             lines += ax.plot(rounds[start:], overlay, linestyle="--")
         names = [str(name) for name in (*self.regret, *overlays)]
-        for line, name in zip(lines, names, strict=True):
+        # Named afterwards, since Matplotlib 3.8 and 3.9 drop a name that starts with "_".
+        texts = ax.legend(lines, [""] * len(lines), frameon=False).get_texts()
+        for line, text, name in zip(lines, texts, names, strict=True):
             line.set_label(name)
-        for text in ax.legend(lines, names, frameon=False).get_texts():
-            text.set_parse_math(False)
+            text.set(text=name, parse_math=False)
         measure = "Cumulative regret" if self.cumulative else "Regret of the best so far"
         ax.set(xlabel="Round", ylabel=f"{measure} (mean ± 2 standard errors)")
         ax.set_title(f"Against {self.comparator}", fontsize="medium")
