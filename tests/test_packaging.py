@@ -1,6 +1,7 @@
 """Installs a copy of the package beside this environment's dependencies, and runs it there."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import matplotlib
 import pytest
+from packaging.version import Version
 
 ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
@@ -25,6 +27,14 @@ def call(*command, **options):
 def files_in(folder):
     files = (path for path in folder.rglob("*") if path.is_file())
     return {path.relative_to(folder) for path in files if "__pycache__" not in path.parts}
+
+
+def test_every_dependency_has_a_floor_and_a_pin_above_it():
+    floors = call(sys.executable, ROOT / "scripts" / "floors.py").stdout
+    pinned = "".join(path.read_text() for path in (ROOT / "scripts" / "requirements").iterdir())
+    floors, pins = (dict(re.findall(r"(\S+)==([\d.]+)", text)) for text in (floors, pinned))
+    assert {"torch", "dask", "pyarrow"} < floors.keys() <= pins.keys()
+    assert all(Version(floor) <= Version(pins[name]) for name, floor in floors.items())
 
 
 def from_wheel(source):

@@ -67,8 +67,6 @@ def kernel_source(function: Any, layout: tuple[Any, ...], has_lanes: bool) -> An
 def _kernel(launch: Launch, arguments: tuple[Any, ...]) -> Any:
     """Compiled now and not by its first launch, so that a damaged cache can be rebuilt."""
     kind = launch.routine, launch.layout, launch.lanes is not None
-    if numba.config.ENABLE_CUDASIM:
-        return cuda.jit(kernel_source(*kind))
     signature = tuple(map(numba.typeof, arguments))
     key = entry_name(*kind), signature
     if key not in _kernels:
@@ -80,7 +78,8 @@ def _kernel(launch: Launch, arguments: tuple[Any, ...]) -> Any:
 def _compiler(signature: tuple[Any, ...], cache: bool) -> Callable[[Any], Any]:
     def compile_kernel(source: Any) -> Any:
         kernel = cuda.jit(cache=cache)(source)
-        kernel.compile(signature)
+        if hasattr(kernel, "compile"):  # the simulator's kernels stay Python
+            kernel.compile(signature)
         return kernel
 
     return compile_kernel
