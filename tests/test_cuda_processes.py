@@ -172,6 +172,7 @@ def card_number():
 def test_workers_on_one_machine_take_different_cards(monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr(torch.cuda, "_is_in_bad_fork", lambda: False)
     monkeypatch.setattr(arrays, "_why_not_cuda", lambda: None)
     pools = [ProcessPoolExecutor(1, multiprocessing.get_context("fork")) for _ in range(6)]
     try:

@@ -62,6 +62,9 @@ class LinearProgram:
     def solve(self, gains: np.ndarray, available: np.ndarray) -> np.ndarray:
         """The best x [L] that is 0 wherever `available` [L] is false."""
         available = available & self._usable
+        # Older HiGHS gives no verdict on a row that has a negative limit and no entry.
+        if (self._matrix[self._limits < 0][:, available] >= 0).all(1).any():
+            raise ValueError(_NO_ANSWER[_INFEASIBLE])
         gains = self._relative(np.where(available, gains, 0.0))
         first = self._solve_in(self._balanced, gains, available)
         if self._balanced.is_safe and self._is_feasible(first):
