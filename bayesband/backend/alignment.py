@@ -147,7 +147,7 @@ def row_names(tables: Any) -> Axis | None:
 
 
 def shared_axis(*axes: Axis | None) -> Axis | None:
-    """For several inputs about the same things: the first with more than positions, or the first."""
+    """For inputs about the same things: the first with more than positions, or the first."""
 
     def is_sure(axis: Axis) -> bool:
         return axis.has_labels and not axis.has_same_names(Axis.positions(len(axis.names)))

@@ -58,8 +58,8 @@ def refuse_nodes(oracle: NodeOracle, action: Any, outcome: Any, seeds: Any) -> N
         rounds = zip(
             *(x if isinstance(x, list) else as_list(x) for x in (action, outcome)), strict=True
         )
-        for each in rounds:
-            refuse_nodes(oracle, *each, None)
+        for edges, values in rounds:
+            refuse_nodes(oracle, edges, values, None)
     if arms.ndim > 1:
         return
     arms, fired = arms.ravel(), fired.ravel()

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.alignment import (
+    by_last,
     by_rows,
     row_names,
     with_shared_axis,

@@ -66,7 +66,7 @@ def _index(cells: Any, name: Any, frequency: str | None) -> pd.Index:
 
 
 def _in_zone(utc: Any, zone: Any) -> Any:
-    return utc if zone is None else utc.tz_localize("UTC").tz_convert(zone)
+    return utc if zone is None else utc.tz_localize("UTC").tz_convert(getattr(zone, "key", zone))
 
 
 BUILDERS: dict[str, Callable[..., Any]] = {
