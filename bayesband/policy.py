@@ -77,7 +77,8 @@ class Policy(Composition):
         self._weights = as_weights(in_order_of(weights, arms, table, "weights"), size)
         self._check_parts(oracle, size)
         self._goes_by_numbers = labels is None and not oracle.chooses_nodes
-        posterior.serve(arms, order, adopts_names=labels is None)
+        posterior.arrange(arms, order, adopts_names=labels is None)
+        posterior._serves_a_learner = True
 
     @property
     def labels(self) -> tuple[Hashable, ...] | None:

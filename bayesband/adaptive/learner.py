@@ -86,7 +86,9 @@ class AdaptiveSubmodular(Learner):
         self._gain = own.arranged(names)
         self.acquisition, self.gain = acquisition, self._gain if own is gain else gain
         self.k = oracle.k
-        posterior.serve(names, None if names is None else posterior.order_for(names), True)
+        if names is not None:
+            posterior.arrange(names, posterior.order_for(names), adopts_names=True)
+        posterior._serves_a_learner = True
         # The open episode stays on the CPU, where its answers arrive. Scores are 0 until drawn.
         self._items = allocate((1, self.k), CPU, torch.int64, fill=-1)
         self._states = allocate((1, self.k), CPU)

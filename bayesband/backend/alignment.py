@@ -89,6 +89,10 @@ class Axis:
     def has_same_names(self, other: Axis) -> bool:
         return self.places.keys() == other.places.keys()
 
+    def conflicts_with(self, other: Axis) -> bool:
+        """Whether the two name some of the same things, but not all in the same places."""
+        return not (self.equals(other) or self.places.keys().isdisjoint(other.places))
+
     def order_in(self, given: Axis, name: str, whole: Axis | None = None) -> list[int] | None:
         """Where each of these names stands in `given`, or `None` if that is taken as it stands.
 

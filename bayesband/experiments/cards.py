@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import os
 import tempfile
-import threading
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -14,17 +13,18 @@ from typing import Any
 import torch
 
 from bayesband.backend.arrays import as_device
+from bayesband.backend.locks import Guard
 
 # Some file systems refuse every lock, which looks as if all were held.
 _MOST_WORKERS = 1024
-_CLAIMING = threading.Lock()
+_CLAIMING = Guard(keeps_state=False)
 
 
 def own_card() -> torch.device:
     """The card that this process keeps to. Workers share one only once each card has a worker."""
     cards = torch.cuda.device_count()
     if cards > 1:
-        with _CLAIMING, suppress(OSError):
+        with _CLAIMING.lock, suppress(OSError):
             return as_device(f"cuda:{_claim(os.getpid())[0] % cards}")
     return as_device("cuda")
 

@@ -55,9 +55,15 @@ def default_policy(problem: Problem, *, seed: int | None = None) -> Learner:
 
 
 def _posterior(problem: Problem) -> Posterior:
-    size = problem.num_arms
     if problem.prior is not None:
         return copy.deepcopy(problem.prior)
+    posterior = _untaught(problem)
+    posterior._arm_names, posterior._feature_names = problem._arm_names, problem._feature_names
+    return posterior
+
+
+def _untaught(problem: Problem) -> Posterior:
+    size = problem.num_arms
     if problem.features is not None:
         has_log_odds = isinstance(problem, Contextual) and problem.noise_std is None
         if has_log_odds and not isinstance(problem.feedback, Total):

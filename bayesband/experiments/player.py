@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,11 +14,12 @@ from torch import Tensor
 
 from bayesband.backend.blas import single_threaded_torch
 from bayesband.backend.clock import work_clock
+from bayesband.backend.copying import with_own_objects
 from bayesband.backend.program import Port, Program
 from bayesband.backend.saved.file import Contents
 from bayesband.backend.saved.layouts import is_ours
 from bayesband.backend.saved.reader import blaming, unpack
-from bayesband.backend.saved.savable import checked_like
+from bayesband.backend.saved.savable import checked_like, unsaved_attributes
 from bayesband.backend.saved.values import Unsavable
 from bayesband.backend.saved.writer import Writer
 from bayesband.backend.streams import WORLD, ShareSeed, Stream
@@ -91,8 +92,9 @@ class Player:
         regret = np.zeros((len(runs), len(self.recorded))) if regret is None else regret.copy()
         learner = self.replicate(runs)
         try:
-            program, total = self._resume(learner, runs, snapshot)
-            take_snapshot = self._snapshots(learner, program) if shortest < math.inf else None
+            own = self._with_own_problem(learner)
+            program, total = own._resume(learner, runs, snapshot)
+            take_snapshot = own._snapshots(learner, program) if shortest < math.inf else None
             due = _next_pause(began, seconds, shortest)
             # A fractional action passes every rounding error on to the regret.
             exact = learner.oracle.fractional and not program.separates_runs
@@ -107,6 +109,11 @@ class Player:
             # Plans and their owner refer to each other, which would keep the memory until a sweep.
             learner.plans.clear()
         yield Progress(played, regret, seconds + work_clock() - began)
+
+    def _with_own_problem(self, learner: Learner) -> Player:
+        """The problem gets copies of a user's objects: the learner's, where they are the same."""
+        copies = {id(vars(self.policy)[name]): it for name, it in _parts_of(learner).items()}
+        return replace(self, problem=with_own_objects(self.problem, copies))
 
     def _resume(
         self, learner: Learner, runs: range, snapshot: Contents | None
@@ -127,8 +134,12 @@ class Player:
         """A snapshot that missed some state would change the results, so in doubt there is none."""
         if program.hides_state or not (is_ours(type(learner)) and is_ours(type(self.problem))):
             return None
-        watched = users_objects((self.problem, self.policy))
-        before = fingerprint(watched)
+        watched = users_objects((self.problem, self.policy, _parts_of(learner)))
+
+        def out_of_reach() -> str:
+            return fingerprint((watched, unsaved_attributes(learner.state)))
+
+        before = out_of_reach()
 
         def take() -> Contents | None:
             writer = Writer()
@@ -138,9 +149,14 @@ class Player:
                 )
             except Unsavable:
                 return None
-            return contents if writer.is_complete and fingerprint(watched) == before else None
+            return contents if writer.is_complete and out_of_reach() == before else None
 
         return take
+
+
+def _parts_of(learner: Learner) -> dict[str, Any]:
+    names = "acquisition", "oracle", "feedback", "gain"
+    return {name: it for name, it in vars(learner).items() if name in names}
 
 
 def _next_pause(paused_at: float, seconds_so_far: float, shortest: float) -> float:

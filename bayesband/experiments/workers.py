@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator
 from concurrent.futures import (
     CancelledError,
@@ -20,6 +19,7 @@ import torch
 
 from bayesband.backend.arrays import refuse_forked_cuda
 from bayesband.backend.blas import single_threaded_scipy
+from bayesband.backend.locks import Guard
 from bayesband.experiments.cards import own_card
 from bayesband.experiments.parcels import Parcel, in_file, is_wanted, on_cluster, pack, unpack
 from bayesband.experiments.player import Advance, Player, Plays, Progress
@@ -115,11 +115,12 @@ class _OneThread:
     """Workers already fill the cores. The limits are lifted when a process's last task ends."""
 
     def __init__(self) -> None:
-        self._lock, self._tasks, self._usual, self._limits = threading.Lock(), 0, 1, ExitStack()
+        self._guard = Guard(keeps_state=False)
+        self._tasks, self._usual, self._limits = 0, 1, ExitStack()
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
-        with self._lock:
+        with self._guard.lock:
             # This also settles the thread's own count, which torch sets on its first use.
             threads = torch.get_num_threads()
             if self._tasks == 0:
@@ -130,7 +131,7 @@ class _OneThread:
         try:
             yield
         finally:
-            with self._lock:
+            with self._guard.lock:
                 self._tasks -= 1
                 torch.set_num_threads(self._usual)
                 if self._tasks == 0:

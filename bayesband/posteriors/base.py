@@ -137,15 +137,17 @@ class Posterior(BatchedState, ABC):
             self.check_reordering(not self._serves_a_learner, ", and another policy relies on that")
         return order
 
-    def serve(self, arms: Axis | None, order: list[int] | None, adopts_names: bool) -> None:
-        """Take on a learner's `arms`, in place, in the `order` that `order_for(arms)` gave."""
+    def arrange(self, arms: Axis, order: list[int] | None, adopts_names: bool) -> None:
+        """Take on the `order` that `order_for(arms)` gave, in place.
+
+        Unless it `adopts_names`, it is called by `arms` only if it had names of its own.
+        """
         with self.plans.lock, Change(self):
             if order is not None:
                 self._reorder(order)
                 self.plans.clear()
-            if arms is not None and arms.kind != POSITIONS:
+            if arms.kind != POSITIONS:
                 self._arm_names = arms if adopts_names else self.names_under(arms)
-            self._serves_a_learner = True
 
     def check_forgetting(self) -> None:
         if not self.can_forget:

@@ -11,6 +11,12 @@ from torch import Tensor
 from bayesband.adaptive.episode import StepByStep, best_item
 from bayesband.adaptive.gains import CoverageGain, Gain, GainFunction, Picks, as_gain
 from bayesband.adaptive.learner import AdaptiveSubmodular
+from bayesband.backend.alignment import (
+    Axis,
+    shared_axis,
+    with_shared_axis,
+    without_labels,
+)
 from bayesband.backend.arrays import CPU, ArrayLike, as_finite, owned
 from bayesband.backend.intake import BINARY
 from bayesband.backend.program import Program
@@ -18,6 +24,7 @@ from bayesband.backend.routine import Array, routine, row_of
 from bayesband.backend.streams import Stream, lane_state, next_uniform
 from bayesband.feedback import Played
 from bayesband.learner import Learner
+from bayesband.live.naming import in_order_of
 from bayesband.problems.base import Problem, Turn, as_table
 from bayesband.problems.tastes import genre_tastes
 
@@ -80,8 +87,12 @@ class Adaptive(Problem):
         *,
         features: ArrayLike | None = None,
     ) -> None:
+        names, (probabilities,) = with_shared_axis(probabilities=probabilities)
+        names = shared_axis(names, getattr(gain, "_arm_names", None))
         chances, oracle = as_finite(probabilities, "probabilities", 0, 1), StepByStep(k)
-        super().__init__(chances.shape, oracle, None, BINARY, features)
+        super().__init__(chances.shape, oracle, None, BINARY, features, names)
+        if isinstance(gain, Gain):
+            gain = as_gain(gain, self.num_arms).arranged(self._arm_names)
         self.probabilities, self.gain, self.k = owned(chances, CPU), gain, oracle.k
         self._chances = as_table(chances)
         self._gain = as_gain(gain, self.num_arms, remember=True)
@@ -140,8 +151,15 @@ class AdaptiveCoverage(Adaptive):
         features: ArrayLike | None = None,
         labels: Sequence[Hashable] | None = None,
     ) -> None:
-        super().__init__(probabilities, CoverageGain(covers, weights), k, features=features)
         self.labels = None if labels is None else tuple(labels)
+        gain = CoverageGain(covers, weights)
+        if self.labels is not None and len(self.labels) == gain.num_items:
+            names, table = Axis(self.labels), Axis.of_rows(labels)
+            gain = gain.arranged(names, table)
+            probabilities = without_labels(
+                in_order_of(probabilities, names, table, "probabilities"), "probabilities"
+            )
+        super().__init__(probabilities, gain, k, features=features)
         if self.labels is not None and len(self.labels) != self.num_arms:
             raise ValueError(f"there are {len(self.labels)} labels for {self.num_arms} items")
 

@@ -7,13 +7,16 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    by_last,
+)
 from bayesband.backend.arrays import CPU, ArrayLike, as_finite, broadcast, owned
 from bayesband.backend.intake import UNIT
 from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine
 from bayesband.feedback import SemiBandit
 from bayesband.oracles.base import Oracle
-from bayesband.problems.base import Problem, Turn, plan_pick
+from bayesband.problems.base import Problem, Turn, by_oracle, plan_pick
 
 
 @routine
@@ -52,6 +55,7 @@ class Adversarial(Problem):
         *,
         num_arms: int | None = None,
     ) -> None:
+        names, losses = by_oracle(losses, oracle, "losses")
         if callable(losses):
             self._losses, num_arms = losses, num_arms or getattr(oracle, "num_arms", None)
             if num_arms is None:
@@ -61,7 +65,7 @@ class Adversarial(Problem):
             if table.ndim != 2 or table.size == 0:
                 raise ValueError(f"losses must be [T, L], but has shape {table.shape}")
             self._losses, num_arms = owned(table, CPU), table.shape[1]
-        super().__init__((num_arms,), oracle, SemiBandit(), UNIT, None)
+        super().__init__((num_arms,), oracle, SemiBandit(), UNIT, None, names)
 
     def plan_round(self, program: Program, turn: Turn) -> Tensor:
         played, own = program.memory(dtype=torch.int64), program.memory()
@@ -81,7 +85,8 @@ class Adversarial(Problem):
 
         def consult() -> None:
             t = int(played[0]) + 1
-            losses = as_finite(adversary(t, previous.clone() if t > 1 else None), "losses", 0, 1)
+            answer = adversary(t, previous.clone() if t > 1 else None)
+            losses = as_finite(by_last(answer, self._arm_names, "losses"), "losses", 0, 1)
             row.write(broadcast(losses, tuple(row.tensor.shape), "losses"))
             previous.copy_(action)
 

@@ -9,9 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    Axis,
+    by_last,
+    by_rows,
+    is_labelled,
+    row_names,
+    shared_axis,
+    with_shared_axis,
+)
 from bayesband.backend.arrays import CPU, ArrayLike, as_finite, owned
 from bayesband.backend.intake import Range
-from bayesband.backend.program import Frozen, Program
+from bayesband.backend.named import Named
+from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine, row_of
 from bayesband.backend.saved.layouts import is_ours
 from bayesband.backend.streams import Stream
@@ -52,10 +62,11 @@ class Turn(NamedTuple):
     regret: Tensor  # [runs], the total so far
 
 
-class Problem(Frozen, ABC):
+class Problem(Named, ABC):
     """True values, the feasible actions, and the feedback that a policy would really get.
 
     `features` [L, d] or [runs, L, d] are what a policy may know about the arms in advance.
+    Tables about the arms are matched with the true values by label.
     """
 
     comparator = "the oracle's answer on the true means"
@@ -71,8 +82,12 @@ class Problem(Frozen, ABC):
         feedback: Feedback | None,
         outcome_range: Range,
         features: ArrayLike | None,
+        names: Axis | None = None,
     ) -> None:
-        """`shape` is that of the true values: [L], or [runs, L] for a world per run."""
+        """`shape` is that of the true values: [L], or [runs, L] for a world per run.
+
+        `names` are their labels, if they had any.
+        """
         if len(shape) not in (1, 2) or 0 in shape:
             raise ValueError(f"true values must be [L] or [runs, L], but have shape {shape}")
         self.num_arms = shape[-1]
@@ -80,7 +95,8 @@ class Problem(Frozen, ABC):
         as_oracle(oracle).check_num_arms(self.num_arms)
         if oracle.chooses_nodes and not self.chooses_nodes:
             raise ValueError("to choose nodes, use problems.Influence or problems.Coverage")
-        self.oracle, self.feedback = oracle, as_feedback(feedback)
+        self._arm_names = names = shared_axis(names, oracle._arm_names, row_names(features))
+        self.oracle, self.feedback = oracle.arranged(names), as_feedback(feedback)
         self.outcome_range = outcome_range
         self.features = None if features is None else self._as_features(features)
 
@@ -88,6 +104,9 @@ class Problem(Frozen, ABC):
         """Raise if `learner` was built for another problem, where its regret would mean nothing."""
         if learner.num_arms != self.num_arms:
             raise ValueError(f"it has {learner.num_arms} arms, but the problem has {self.num_arms}")
+        own, theirs = self._arm_names, learner.arm_names()
+        if own and own.has_labels and theirs.has_labels and own.conflicts_with(theirs):
+            raise ValueError("its arms have other labels than the problem's, or another order")
         if not self.oracle.same_choices(learner.oracle):
             raise ValueError(f"it uses {learner.oracle!r}, but the problem uses {self.oracle!r}")
         if isinstance(self.feedback, ClickFeedback) and learner.feedback.outcome_width(1):
@@ -155,7 +174,16 @@ class Problem(Frozen, ABC):
         """`best` is [1 or runs] and `value` is [runs]."""
         program.launch(add_shortfall, program.rows(best), value, self.oracle.sign, turn.regret)
 
+    def _by_arm(self, values: ArrayLike, name: str) -> ArrayLike:
+        """`values` [..., L] in the order of the true values."""
+        if self._arm_names is None and is_labelled(values):
+            self._arm_names = shared_axis(Axis.positions(self.num_arms), Axis.of_last(values))
+        return by_last(values, self._arm_names, name)
+
     def _as_features(self, features: ArrayLike) -> Tensor:
+        if row_names(features):
+            features = by_rows(features, self._arm_names, "features")
+        self._feature_names, (features,) = with_shared_axis(features=features)
         features = as_finite(features, "features")
         if features.ndim not in (2, 3) or features.shape[-2] != self.num_arms:
             raise ValueError(f"features has shape {features.shape}, for {self.num_arms} arms")
@@ -169,6 +197,13 @@ class Problem(Frozen, ABC):
             if value := getattr(self, name, None):
                 parts.append(f"{name}={value}")
         return f"{type(self).__name__}({', '.join(parts)})"
+
+
+def by_oracle(values: ArrayLike, oracle: Oracle, name: str) -> tuple[Axis | None, ArrayLike]:
+    """True values [..., L] and their labels. Those of a graph's edges are put in its order."""
+    graph = getattr(oracle, "graph", None)
+    names = (graph.axis_for(values) if graph else None) or Axis.of_last(values)
+    return names, by_last(values, names, name)
 
 
 def as_table(values: np.ndarray) -> Tensor:

@@ -9,6 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    Axis,
+    by_rows,
+    row_names,
+    with_shared_axis,
+)
 from bayesband.backend.arrays import (
     CPU,
     ArrayLike,
@@ -28,7 +34,7 @@ from bayesband.learner import Learner, advance
 from bayesband.oracles.base import Oracle
 from bayesband.posteriors.coefficients import CoefficientPosterior
 from bayesband.posteriors.context import Context
-from bayesband.problems.base import Problem, Turn, add_shortfall, as_table, refuse_clicks
+from bayesband.problems.base import Problem, Turn, add_shortfall, as_table, by_oracle, refuse_clicks
 from bayesband.problems.fixed_means import draw_bernoulli, draw_gaussian
 
 
@@ -84,9 +90,12 @@ class _Changing(Problem):
         noise_std: float | None,
         feedback: Feedback | None,
         features: ArrayLike | None,
+        names: Axis | None = None,
     ) -> None:
         refuse_clicks(feedback)
-        super().__init__(shape, oracle, feedback, BINARY if noise_std is None else REAL, features)
+        super().__init__(
+            shape, oracle, feedback, BINARY if noise_std is None else REAL, features, names
+        )
         self.noise_std = None if noise_std is None else as_scalar(noise_std, "noise_std", low=0)
 
     def plan_round(self, program: Program, turn: Turn) -> Tensor:
@@ -123,10 +132,11 @@ class Drifting(_Changing):
         features: ArrayLike | None = None,
         feedback: Feedback | None = None,
     ) -> None:
+        names, means = by_oracle(means, oracle, "means")
         phases = as_finite(means, "means", *(BINARY if noise_std is None else REAL)[:2])
         if phases.ndim != 2 or phases.size == 0:
             raise ValueError(f"means must be [P, L], but has shape {phases.shape}")
-        super().__init__(phases.shape[1:], oracle, noise_std, feedback, features)
+        super().__init__(phases.shape[1:], oracle, noise_std, feedback, features, names)
         self.phases, self.gradual = owned(phases, CPU), bool(gradual)
         self.period = as_count(period, "period")
         as_scalar(self.period, "period", 1, 1e18)
@@ -159,7 +169,8 @@ class Contextual(_Changing):
         *,
         feedback: Feedback | None = None,
     ) -> None:
-        theta = as_finite(theta, "theta")
+        columns, (contexts, theta) = with_shared_axis(contexts=contexts, theta=theta)
+        names, theta = row_names(contexts), as_finite(theta, "theta")
         if theta.ndim not in (1, 2) or theta.size == 0:
             raise ValueError(f"theta must be [d] or [runs, d], but has shape {theta.shape}")
         size = theta.shape[-1]
@@ -171,11 +182,14 @@ class Contextual(_Changing):
             check_size(table.shape[1:], CPU)
             typical = np.random.default_rng(0).normal(0, size**-0.5, table.shape[1:])
         else:
-            table = as_finite(contexts, "contexts")
+            table = as_finite(by_rows(contexts, names, "contexts"), "contexts")
             if table.ndim != 3 or table.size == 0 or table.shape[2] != size:
                 raise ValueError(f"contexts must be [T, L, {size}], but has shape {table.shape}")
             typical = table[0]
-        super().__init__((*theta.shape[:-1], table.shape[1]), oracle, noise_std, feedback, typical)
+        super().__init__(
+            (*theta.shape[:-1], table.shape[1]), oracle, noise_std, feedback, typical, names
+        )
+        self._feature_names = columns
         self._theta, self._contexts = as_table(theta), owned(table, CPU)
 
     def check_learner(self, learner: Learner) -> None:
@@ -183,6 +197,9 @@ class Contextual(_Changing):
         size, own = self._theta.shape[1], getattr(learner.state, "num_features", None)
         if own not in (None, size):
             raise ValueError(f"it has {own} features, but the problem's contexts have {size}")
+        mine, theirs = self._feature_names, learner.state._feature_names
+        if mine and theirs and mine.has_labels and mine.conflicts_with(theirs):
+            raise ValueError("its features have other names than the problem's, or another order")
 
     def plan_play(self, program: Program, learner: Learner, world: Stream, regret: Tensor) -> None:
         features, keys = self._features(program), world.plan_keys(program)

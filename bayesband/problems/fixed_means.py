@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable
 
 import numpy as np
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    Axis,
+    by_last,
+    by_rows,
+)
 from bayesband.backend.arrays import CPU, ArrayLike, as_finite, as_indices, broadcast, owned
 from bayesband.backend.intake import BINARY, REAL, Range
 from bayesband.backend.program import Port, Program
@@ -18,7 +24,7 @@ from bayesband.composition import as_weights
 from bayesband.feedback import Feedback
 from bayesband.oracles.base import Oracle
 from bayesband.posteriors.base import Posterior
-from bayesband.problems.base import Problem, Turn, as_table, plan_pick, refuse_clicks
+from bayesband.problems.base import Problem, Turn, as_table, by_oracle, plan_pick, refuse_clicks
 
 # An outcome's lane is its arm, not its slot, so policies that choose the same arm see the same.
 
@@ -64,13 +70,14 @@ class FixedMeans(Problem):
         features: ArrayLike | None,
         weights: ArrayLike | None,
         feedback: Feedback | None,
+        names: Axis | None = None,
     ) -> None:
         refuse_clicks(feedback)
-        super().__init__(means.shape, oracle, feedback, outcome_range, features)
+        super().__init__(means.shape, oracle, feedback, outcome_range, features, names)
         self.means = owned(means, CPU)
-        self.weights = as_weights(weights, self.num_arms)
+        self.weights = as_weights(self._by_arm(weights, "weights"), self.num_arms)
         self._worth = as_table(means if self.weights is None else means * self.weights.numpy())
-        self._best = oracle.value(oracle(self._worth), self._worth)
+        self._best = self.oracle.value(self.oracle(self._worth), self._worth)
 
     def plan_round(self, program: Program, turn: Turn) -> Tensor:
         value = self.oracle.plan_value(program, turn.action, program.rows(self._worth))
@@ -101,9 +108,10 @@ class Bernoulli(FixedMeans):
         feedback: Feedback | None = None,
         groups: ArrayLike | None = None,
     ) -> None:
-        super().__init__(
-            as_finite(means, "means", 0, 1), oracle, BINARY, features, weights, feedback
-        )
+        names, means = by_oracle(means, oracle, "means")
+        means = as_finite(means, "means", 0, 1)
+        super().__init__(means, oracle, BINARY, features, weights, feedback, names)
+        groups = self._by_arm(groups, "groups")
         lanes = np.arange(self.num_arms) if groups is None else as_indices(groups, "groups")
         if lanes.shape != (self.num_arms,):
             raise ValueError(f"groups has shape {lanes.shape}, for {self.num_arms} arms")
@@ -130,11 +138,16 @@ class Gaussian(FixedMeans):
         feedback: Feedback | None = None,
         prior: Posterior | None = None,
     ) -> None:
+        names, means = by_oracle(means, oracle, "means")
         means = as_finite(means, "means")
-        super().__init__(means, oracle, REAL, features, weights, feedback)
+        super().__init__(means, oracle, REAL, features, weights, feedback, names)
         if prior is not None and getattr(prior, "num_arms", None) != self.num_arms:
             raise ValueError(f"prior must be a posterior over {self.num_arms} arms, not {prior!r}")
-        self.prior = prior
+        if prior is not None and self._arm_names and prior._arm_names:
+            prior = copy.deepcopy(prior)
+            prior._serves_a_learner = False
+            prior.arrange(self._arm_names, prior.order_for(self._arm_names), adopts_names=True)
+        self.prior, noise_std = prior, self._by_arm(noise_std, "noise_std")
         spread = broadcast(as_finite(noise_std, "noise_std", low=0), means.shape, "noise_std")
         self._tables = as_table(means), as_table(spread)
 
@@ -156,12 +169,13 @@ class Uniform(FixedMeans):
         weights: ArrayLike | None = None,
         feedback: Feedback | None = None,
     ) -> None:
-        low = as_finite(low, "low")
+        names, low = by_oracle(low, oracle, "low")
+        low, high = as_finite(low, "low"), by_last(high, names, "high")
         high = broadcast(as_finite(high, "high"), low.shape, "high")
         if (low > high).any():
             raise ValueError("low must not be above high")
         reach = Range(float(low.min(initial=np.inf)), float(high.max(initial=-np.inf)))
-        super().__init__((low + high) / 2, oracle, reach, features, weights, feedback)
+        super().__init__((low + high) / 2, oracle, reach, features, weights, feedback, names)
         self._tables = as_table(low), as_table(high)
 
     def _plan_outcomes(self, program: Program, arms: Tensor, keys: Tensor) -> Tensor:
@@ -187,22 +201,20 @@ class Sampled(FixedMeans):
         feedback: Feedback | None = None,
     ) -> None:
         reach = Range.between(outcome_range, "outcome_range")
+        names, means = by_oracle(means, oracle, "means")
         means = as_finite(means, "means", reach.low, reach.high)
         if means.ndim != 1 or not callable(sample):
             raise ValueError("means must be [L], and sample a function of a NumPy generator")
-        super().__init__(means, oracle, reach, features, weights, feedback)
+        super().__init__(means, oracle, reach, features, weights, feedback, names)
         self._sample = sample
 
     def _plan_outcomes(self, program: Program, arms: Tensor, keys: Tensor) -> Tensor:
         row, (low, high, _) = Port(program.buffer(self.num_arms)), self.outcome_range
 
         def sample_each() -> None:
-            draws = np.stack(
-                [
-                    as_finite(self._sample(rng), "samples", low, high)
-                    for rng in numpy_generators(keys)
-                ]
-            )
+            samples = (self._sample(rng) for rng in numpy_generators(keys))
+            in_order = (by_rows(each, self._arm_names, "samples") for each in samples)
+            draws = np.stack([as_finite(each, "samples", low, high) for each in in_order])
             if draws.shape != row.tensor.shape:
                 raise ValueError(
                     f"sample gave the shape {draws.shape[1:]}, for {self.num_arms} arms"

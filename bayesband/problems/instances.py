@@ -6,6 +6,10 @@ import math
 
 import numpy as np
 
+from bayesband.backend.alignment import (
+    beside,
+    with_shared_axis,
+)
 from bayesband.backend.arrays import CPU, ArrayLike, as_count, as_finite, as_scalar, check_size
 from bayesband.feedback import Total
 from bayesband.graph import Graph
@@ -71,6 +75,7 @@ def linear(theta: ArrayLike, actions: ArrayLike | None = None, noise_std: float 
     The actions are the rows of `actions` [L, d], or else the whole unit ball. `theta` is [d] or
     [runs, d].
     """
+    _, (actions, theta) = with_shared_axis(actions=actions, theta=theta)
     theta, noise_std = np.atleast_1d(as_finite(theta, "theta")), as_scalar(noise_std, "noise_std")
     size = theta.shape[-1]
     if actions is None:
@@ -88,6 +93,8 @@ def pricing(prices: ArrayLike, demand: ArrayLike) -> Bernoulli:
     `demand` holds the chances of a sale, [P] or [products, P]; arm = product * P + price. Regret is
     in revenue.
     """
+    _, (demand, prices) = with_shared_axis(demand=demand, prices=prices)
+    prices = beside(prices, demand, "prices") if np.ndim(prices) == 2 else prices
     demand = np.atleast_2d(as_finite(demand, "demand", 0, 1))
     prices = as_finite(prices, "prices", low=0)
     if demand.ndim != 2 or prices.shape not in (demand.shape, demand.shape[1:]):

@@ -8,6 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    row_names,
+)
 from bayesband.backend.arrays import CPU, ArrayLike, owned
 from bayesband.backend.intake import BINARY
 from bayesband.backend.program import Program
@@ -26,7 +29,7 @@ from bayesband.oracles.cascades import (
 )
 from bayesband.oracles.influence import InfluenceMaximization
 from bayesband.oracles.nodes import NodeOracle, checked_probabilities
-from bayesband.problems.base import Problem, Turn, as_table
+from bayesband.problems.base import Problem, Turn, as_table, by_oracle
 
 _MEASURES = ("oracle", "approximation", "scaled")
 # The comparator is found once, so it can afford nine times the samples.
@@ -115,7 +118,11 @@ class _NodeProblem(Problem):
         if regret not in _MEASURES:
             raise ValueError(f"regret must be one of {', '.join(_MEASURES)}, not {regret!r}")
         chances = checked_probabilities(oracle.graph, probabilities)
-        super().__init__(chances.shape, oracle, None, BINARY, features)
+        names = (
+            oracle.graph.axis_for(row_names(features))
+            or by_oracle(probabilities, oracle, "probabilities")[0]
+        )
+        super().__init__(chances.shape, oracle, None, BINARY, features, names)
         self.graph, self.k, self.probabilities = oracle.graph, oracle.k, owned(chances, CPU)
         self._table = as_table(chances)
         self._best = owned(

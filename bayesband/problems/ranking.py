@@ -5,6 +5,9 @@ from __future__ import annotations
 import numpy as np
 from torch import Tensor
 
+from bayesband.backend.alignment import (
+    with_shared_axis,
+)
 from bayesband.backend.arrays import CPU, ArrayLike, as_finite, broadcast, owned
 from bayesband.backend.intake import BINARY
 from bayesband.backend.program import Program
@@ -54,6 +57,7 @@ class Ranking(Problem):
         *,
         features: ArrayLike | None = None,
     ) -> None:
+        names, (attraction,) = with_shared_axis(attraction=attraction)
         attraction = as_finite(attraction, "attraction", 0, 1)
         oracle = TopK(k)
         oracle.check_num_arms(attraction.shape[-1] if attraction.ndim else 0)
@@ -62,7 +66,7 @@ class Ranking(Problem):
         if (np.diff(stop) > 0).any():
             oracle = TopK(k, order=np.argsort(-stop, kind="stable").tolist())
         feedback = Cascade() if (stop == 1).all() else DependentClick()
-        super().__init__(attraction.shape, oracle, feedback, BINARY, features)
+        super().__init__(attraction.shape, oracle, feedback, BINARY, features, names)
         self.attraction, self.k, self.stop = owned(attraction, CPU), k, owned(stop, CPU)
         self._table = as_table(attraction)
         # The most attractive items belong where a click is most likely to satisfy.

@@ -14,7 +14,7 @@ from bayesband.backend.streams import lane_state, next_uniform
 from bayesband.feedback import ClickFeedback, Feedback
 from bayesband.oracles.base import Oracle
 from bayesband.oracles.top_k import TopK
-from bayesband.problems.base import Problem, Turn, as_table
+from bayesband.problems.base import Problem, Turn, as_table, by_oracle
 from bayesband.problems.best_list import best_coverage, pack_users
 
 _ONE_PER_BYTE = np.uint64(0x0101010101010101)
@@ -79,6 +79,7 @@ class Replay(Problem):
         *,
         features: ArrayLike | None = None,
     ) -> None:
+        names, matrix = by_oracle(matrix, oracle, "matrix")
         matrix = as_numbers(matrix, "matrix")
         if matrix.ndim != 2 or matrix.size == 0:
             raise ValueError(f"matrix must be [rows, L], but has shape {matrix.shape}")
@@ -87,7 +88,7 @@ class Replay(Problem):
         if not binary:
             matrix = as_finite(matrix, "matrix")
         reach = BINARY if binary else Range(float(matrix.min()), float(matrix.max()))
-        super().__init__(matrix.shape[1:], oracle, feedback, reach, features)
+        super().__init__(matrix.shape[1:], oracle, feedback, reach, features, names)
         self.num_rows = len(matrix)
         self.comparator = "the best fixed action"
         if isinstance(feedback, ClickFeedback):
@@ -95,7 +96,7 @@ class Replay(Problem):
         else:
             self._matrix = owned(matrix.astype(np.float64, copy=False), CPU)
             self._means = as_table(matrix.mean(0))
-            self._best = oracle.value(oracle(self._means), self._means)
+            self._best = self.oracle.value(self.oracle(self._means), self._means)
 
     def _prepare_lists(self, matrix: np.ndarray) -> None:
         if self.outcome_range != BINARY:

@@ -6,6 +6,9 @@ import math
 
 import numpy as np
 
+from bayesband.backend.alignment import (
+    with_shared_axis,
+)
 from bayesband.backend.arrays import CPU, ArrayLike, as_count, as_finite, check_size
 from bayesband.oracles.top_k import TopK
 from bayesband.posteriors.gp.posterior import GaussianProcess
@@ -32,6 +35,7 @@ class Sensors(Gaussian):
         maximize: bool = True,
         seed: int = 0,
     ) -> None:
+        _, (earlier, later) = with_shared_axis(earlier=earlier, later=later)
         earlier, later = as_finite(earlier, "earlier"), as_finite(later, "later")
         if (
             earlier.ndim != 2

@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from bayesband.backend.copying import ByValue
-from bayesband.backend.saved.layouts import attributes_by_key
+from bayesband.backend.saved.layouts import attributes_by_key, is_ours
 
 
 class StateOf(NamedTuple):
@@ -80,6 +80,12 @@ def _state_attributes(part: Savable) -> dict[str, str]:
     declared = (name for name in (*part._per_run, *part._also_saved) if name not in others)
     every = known | {name.lstrip("_"): name for name in declared}
     return {key: name for key, name in every.items() if name in vars(part)}
+
+
+def unsaved_attributes(part: Savable) -> dict[str, Any]:
+    """What a user's subclass holds without having declared it."""
+    saved = {*_state_attributes(part).values(), *part._not_saved}
+    return {} if is_ours(type(part)) else {k: v for k, v in vars(part).items() if k not in saved}
 
 
 def checked_like(own: Any, saved: Any, name: str) -> Any:
