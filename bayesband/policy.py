@@ -13,6 +13,7 @@ from bayesband.backend.alignment import (
     Axis,
     beside,
     by_rows,
+    in_order_of,
     is_labelled,
     row_names,
     shared_axis,
@@ -32,7 +33,7 @@ from bayesband.live.asking import count_users, decide
 from bayesband.live.contexts import FEATURES_OF, Given, tell_in_context
 from bayesband.live.edges import numbered_edges, refuse_nodes
 from bayesband.live.explaining import Decision, belief_table, inclusion, plot_beliefs, propensities
-from bayesband.live.naming import NewArms, as_labels, in_order_of, named_action
+from bayesband.live.naming import NewArms, as_labels, named_action
 from bayesband.oracles.base import Oracle, as_oracle
 from bayesband.oracles.nodes import NodeOracle
 from bayesband.posteriors.base import Posterior, as_posterior
@@ -159,7 +160,7 @@ class Policy(Composition):
         """
         with self.plans.lock, Change(self._state):
             self._follow_state()
-            others = weights, *prior.values()
+            others = *prior.values(), weights
             new = NewArms.check(self.posterior, self._labels, arms, labels, features, others)
             size, names = self.num_arms + new.number, self._state._arm_names
             if (weights is None) != (self._weights is None):

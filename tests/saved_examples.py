@@ -24,20 +24,25 @@ FEATURES = np.vander(POINTS, 3)
 GRAPH = bb.Graph(DIAMOND, edge_data={"length": range(5)}, zones=["s"])
 
 
+def answer(policy, action):
+    """The arguments of `tell`, in a world that depends only on the round."""
+    if policy.oracle.chooses_nodes:
+        graph = policy.oracle.graph
+        action = np.flatnonzero(np.isin(graph.tails, graph.labels.indices(action)))
+    shape = tuple(action.shape) if hasattr(action, "shape") else len(action)
+    values = (np.random.default_rng(policy.t).random(shape) < 0.4) * 1.0
+    if isinstance(policy.feedback, bb.FullInformation):
+        values = np.resize(values, policy.num_arms)
+    return action, values.sum() if isinstance(policy.feedback, bb.Total) else values
+
+
 def play(policy, rounds):
-    """The actions taken in a world that depends only on the round."""
+    """The actions taken."""
     actions = []
     for _ in range(rounds):
         action = policy.ask()
         actions.append(action.tolist() if torch.is_tensor(action) else action)
-        if policy.oracle.chooses_nodes:
-            graph = policy.oracle.graph
-            action = np.flatnonzero(np.isin(graph.tails, graph.labels.indices(action)))
-        shape = tuple(action.shape) if hasattr(action, "shape") else len(action)
-        values = (np.random.default_rng(policy.t).random(shape) < 0.4) * 1.0
-        if isinstance(policy.feedback, bb.FullInformation):
-            values = np.resize(values, policy.num_arms)
-        policy.tell(action, values.sum() if isinstance(policy.feedback, bb.Total) else values)
+        policy.tell(*answer(policy, action))
     return actions
 
 

@@ -86,6 +86,10 @@ class Axis:
             return False
         return self.names == other.names or tuple(self.names) == tuple(other.names)
 
+    def is_same(self, other: Axis | None) -> bool:
+        """Whether the two could be the index of one table."""
+        return other is not None and other.kind == self.kind and self.equals(other)
+
     def has_same_names(self, other: Axis) -> bool:
         return self.places.keys() == other.places.keys()
 
@@ -202,6 +206,18 @@ def with_shared_axis(**inputs: Any) -> tuple[Axis | None, list[Any]]:
     return axis, [by_last(values, axis, name) for name, values in inputs.items()]
 
 
+def in_order_of(values: Any, axis: Axis, table: Axis | None, name: str) -> Any:
+    """As `by_last`, but values from the `table` that held the labels go with them by position."""
+    is_from_table = hasattr(values, "iloc") and table and table.is_same(Axis.of_last(values))
+    return values if is_from_table else by_last(values, axis, name)
+
+
+def rows_in_order_of(values: Any, axis: Axis | None, table: Axis | None, name: str) -> Any:
+    """The same for the rows of a table."""
+    is_from_table = hasattr(values, "iloc") and table and table.is_same(Axis.of_rows(values))
+    return values if is_from_table else by_rows(values, axis, name)
+
+
 def without_labels(values: Any, name: str) -> Any:
     """Once they have been matched: plain numbers, which nothing will match again."""
     if not is_labelled(values):
@@ -237,7 +253,8 @@ def by_slot(values: Any, action: Any, arms: np.ndarray, axis: Axis, name: str) -
     )
     played = Axis(names, LABELS if axis.has_labels else DEFAULT)
     given, table = Axis.of_rows(values), Axis.of_rows(action)
-    if given and table and hasattr(values, "iloc") and table.has_same_names(given):
+    is_alike = given and table and (table.kind == LABELS) == (given.kind == LABELS)
+    if given and table and is_alike and hasattr(values, "iloc") and table.has_same_names(given):
         if not table.equals(given) and played.has_same_names(given) and not played.equals(table):
             raise Ambiguous(name)
         return by_rows(values, table, name)

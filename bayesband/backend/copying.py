@@ -13,6 +13,7 @@ import pickle
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from multiprocessing.reduction import ForkingPickler
+from types import MethodType
 from typing import Any, ClassVar, Self, TypeVar, cast
 from weakref import WeakKeyDictionary, ref
 
@@ -71,7 +72,7 @@ class ByValue:
     def _sealed(self, name: str, value: Any, is_sent: bool) -> Any:
         if name in self._under_same_lock:
             return _Reduced(value._reduced(is_sent))
-        if isinstance(value, Tensor):
+        if isinstance(value[0] if isinstance(value, tuple) and value else value, Tensor):
             return _Reduced((_loads, (pickle.dumps(value),)))
         if not is_sent or isinstance(value, ByValue | Guard | np.ndarray):
             return value
@@ -142,6 +143,8 @@ def with_own_objects(value: Value, memo: dict[int, Any] | None = None) -> Value:
         if not own:
             return value
         twin = memo[id(value)] = shallow_copy(value)
+    elif isinstance(value, MethodType):
+        return cast(Value, MethodType(value.__func__, with_own_objects(value.__self__, memo)))
     elif isinstance(value, ByValue) and not value._changes:
         twin = memo[id(value)] = shallow_copy(value)
         own = own_attributes(value, memo)

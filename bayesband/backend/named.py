@@ -31,7 +31,7 @@ class Named(Frozen):
         goes with it by position.
         """
         own = self._arm_names
-        if own is None or own.equals(table):
+        if own is None or own.is_same(table):
             return None
         return arms.order_in(own, f"the table behind {type(self).__name__}")
 
@@ -50,7 +50,7 @@ class Named(Frozen):
         else:
             self.check_reordering(bool(name))
             arguments = arguments_of(self)
-            twin = self._rebuild(arguments | {name: np.take(arguments[name], order, axis)})
+            twin = self._rebuild(arguments | {name: np.asarray(arguments[name]).take(order, axis)})
         twin._arm_names = self.names_under(arms)
         return twin
 

@@ -177,18 +177,21 @@ def _rows_in_order(
     if (given := row_names(features)) is None:
         return features, features_of
     names = policy.arm_names(given)
+    if features_of == "arms":
+        return by_rows(features, names, "features"), features_of
+    played = np.atleast_1d(as_indices(padded(arms, -1), "action"))
+    first = played[0] if played.ndim > 1 and len(played) else played
     if features_of is None and len(given.names) != policy.num_arms:
         features_of = "action"
     elif features_of is None and given.has_labels:
-        is_own_table = hasattr(action, "iloc") and given.equals(Axis.of_rows(action))
-        is_as_played = not names.has_labels and given.equals(Axis(np.ravel(arms).tolist()))
+        is_own_table = hasattr(action, "iloc") and given.is_same(Axis.of_rows(action))
+        is_as_played = not names.has_labels and given.equals(Axis(first.tolist()))
         if is_own_table or is_as_played:
             features_of = "action"
         elif names.has_same_names(given):
             features_of = "arms"
     if features_of != "action":
         return by_rows(features, names, "features"), features_of
-    played = np.atleast_1d(as_indices(padded(arms, -1), "action"))
     if played.ndim > 1 and not isinstance(features, list | tuple):
         return features, features_of
     return by_slot(features, action, played, names, "features"), features_of

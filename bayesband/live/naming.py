@@ -12,8 +12,8 @@ from torch import Tensor
 
 from bayesband.backend.alignment import (
     Axis,
-    by_last,
-    by_rows,
+    in_order_of,
+    rows_in_order_of,
     shared_axis,
     without_labels,
 )
@@ -54,15 +54,6 @@ def named_action(labels: Labels, oracle: Oracle, action: Tensor) -> Any:
     if action.dim() > 1:
         return [named_action(labels, oracle, row) for row in action]
     return dict(zip(labels.names, action.tolist(), strict=True))
-
-
-def in_order_of(values: Any, arms: Axis, table: Axis | None, name: str) -> Any:
-    """Values [..., L] for `arms`. Those from the `table` that held the labels go by position."""
-    return (
-        values
-        if table and table.equals(Axis.of_last(values)) and hasattr(values, "iloc")
-        else by_last(values, arms, name)
-    )
 
 
 class NewArms(NamedTuple):
@@ -119,8 +110,7 @@ class NewArms(NamedTuple):
         counts = {count, None if labels is None else len(labels)}
         if has_features:
             features = by_column(features, posterior._feature_names, "features")
-            if not (table and table.equals(Axis.of_rows(features))):
-                features = by_rows(features, names, "features")
+            features = rows_in_order_of(features, names, table, "features")
             features = np.atleast_1d(as_numbers(features, "features"))
             counts.add(features.shape[-min(features.ndim, 2)])
         if len(known := [n for n in counts if n is not None]) != 1:

@@ -13,9 +13,10 @@ from bayesband.adaptive.gains import CoverageGain, Gain, GainFunction, Picks, as
 from bayesband.adaptive.learner import AdaptiveSubmodular
 from bayesband.backend.alignment import (
     Axis,
+    in_order_of,
+    rows_in_order_of,
     shared_axis,
     with_shared_axis,
-    without_labels,
 )
 from bayesband.backend.arrays import CPU, ArrayLike, as_finite, owned
 from bayesband.backend.intake import BINARY
@@ -24,7 +25,6 @@ from bayesband.backend.routine import Array, routine, row_of
 from bayesband.backend.streams import Stream, lane_state, next_uniform
 from bayesband.feedback import Played
 from bayesband.learner import Learner
-from bayesband.live.naming import in_order_of
 from bayesband.problems.base import Problem, Turn, as_table
 from bayesband.problems.tastes import genre_tastes
 
@@ -151,15 +151,15 @@ class AdaptiveCoverage(Adaptive):
         features: ArrayLike | None = None,
         labels: Sequence[Hashable] | None = None,
     ) -> None:
-        self.labels = None if labels is None else tuple(labels)
-        gain = CoverageGain(covers, weights)
-        if self.labels is not None and len(self.labels) == gain.num_items:
-            names, table = Axis(self.labels), Axis.of_rows(labels)
+        gain, table = CoverageGain(covers, weights), Axis.of_rows(labels)
+        labels = None if labels is None else tuple(labels)
+        if labels is not None and len(labels) == gain.num_items:
+            names = Axis(labels)
             gain = gain.arranged(names, table)
-            probabilities = without_labels(
-                in_order_of(probabilities, names, table, "probabilities"), "probabilities"
-            )
+            probabilities = in_order_of(probabilities, names, table, "probabilities")
+            features = rows_in_order_of(features, names, table, "features")
         super().__init__(probabilities, gain, k, features=features)
+        self.labels = labels
         if self.labels is not None and len(self.labels) != self.num_arms:
             raise ValueError(f"there are {len(self.labels)} labels for {self.num_arms} items")
 

@@ -6,6 +6,7 @@ that the packages below export are ever looked up.
 
 from __future__ import annotations
 
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -96,5 +97,15 @@ def build(
     for prior in priors:
         # The closure that tied a prior to its parameter is code; the name tells as much.
         if hasattr(module, target := prior.removesuffix("_prior")):
-            module.register_prior(prior, getattr(module, prior), target)
+            # Given only the name, GPyTorch would make closures that cannot be pickled.
+            access = partial(_get_parameter, target), partial(_set_parameter, target)
+            module.register_prior(prior, getattr(module, prior), *access)
     return module
+
+
+def _get_parameter(name: str, module: Any) -> Any:
+    return getattr(module, name)
+
+
+def _set_parameter(name: str, module: Any, value: Any) -> None:
+    module.initialize(**{name: value})

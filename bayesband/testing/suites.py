@@ -1,8 +1,4 @@
-"""Conformance checks that every part passes, yours included.
-
-Each raises `AssertionError` with the broken promise. The random ones are seeded, and would wrongly
-fail a correct part under fewer than one seed in ten thousand.
-"""
+"""One suite for each kind of part."""
 
 from __future__ import annotations
 
@@ -10,7 +6,7 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -19,35 +15,27 @@ from torch import Tensor
 from bayesband.acquisition.bayesian import Thompson
 from bayesband.experiments.player import plan_step
 from bayesband.feedback import FullInformation
+from bayesband.learner import Learner
 from bayesband.oracles.base import Oracle
 from bayesband.policy import Policy
 from bayesband.posteriors.base import Posterior
 from bayesband.posteriors.normal_gamma import NormalGamma
 from bayesband.problems.base import Problem
+from bayesband.testing.promises import close, expect, expect_error
+from bayesband.testing.state import check_copies, check_interrupts
 
 _DRAWS = 4000
 _STANDARD_ERRORS = 6.0
-
-
-def _expect(holds: Any, promise: str) -> None:
-    if not holds:
-        raise AssertionError(promise)
-
-
-def _expect_error(call: Callable[[], object], promise: str) -> None:
-    try:
-        call()
-    except (ValueError, IndexError):
-        return
-    raise AssertionError(promise)
+_MOMENTS = 8
+"""At how many points of a call Ctrl-C is tried."""
 
 
 def _moments(posterior: Posterior) -> Tensor:
     return torch.stack([posterior.mean, posterior.variance]).cpu()
 
 
-def _close(a: Tensor, b: Tensor, tolerance: float = 1e-8) -> bool:
-    return torch.allclose(a, b, rtol=tolerance, atol=tolerance * float(b.abs().max()))
+def _belief(posterior: Posterior) -> list[Tensor]:
+    return [posterior.mean, posterior.variance, posterior.counts]
 
 
 def check_posterior(make: Callable[[], Posterior], *, order_tolerance: float = 1e-8) -> None:
@@ -64,26 +52,32 @@ def check_posterior(make: Callable[[], Posterior], *, order_tolerance: float = 1
     for arm, value in zip(arms, values, strict=True):
         stepwise.update([arm], [value])
     before = _moments(whole)
-    _expect(before.shape == (2, size), "mean and variance are [L]")
-    _expect(before.isfinite().all() and (before[1] >= 0).all(), "moments are finite")
-    _expect(not _close(before, _moments(make())), "data change the belief")
-    _expect(_close(_moments(stepwise), before, order_tolerance), "one by one equals all at once")
+    expect(before.shape == (2, size), "mean and variance are [L]")
+    expect(before.isfinite().all() and (before[1] >= 0).all(), "moments are finite")
+    expect(not close(before, _moments(make())), "data change the belief")
+    expect(close(_moments(stepwise), before, order_tolerance), "one by one equals all at once")
     _check_draws(whole)
 
     whole.mean.zero_(), whole.variance.zero_()
     whole.update([-1, 0], [math.nan, math.nan], mask=[True, False])
-    _expect(_close(_moments(whole), before), "reads are copies; padding and masks are skipped")
+    expect(close(_moments(whole), before), "reads are copies; padding and masks are skipped")
     for bad in ([0, size], [1, 1]), ([0, -2], [1, 1]), ([0, 0], [1, math.nan]), ([0, 0], [1]):
-        _expect_error(lambda bad=bad: whole.update(*bad), f"update{bad} raises")  # type: ignore[misc]
-    _expect(_close(_moments(whole), before), "an update that raises changes nothing")
+        expect_error(lambda bad=bad: whole.update(*bad), f"update{bad} raises")  # type: ignore[misc]
+    expect(close(_moments(whole), before), "an update that raises changes nothing")
 
     batch, twin = whole.replicate(3, whole.device), copy.deepcopy(whole)
     batch.update([[-1], [0], [-1]], [[1.0]] * 3)
     twin.update([0], [1.0])
-    _expect(_close(_moments(whole), before), "copies are independent of the original")
-    _expect(_close(_moments(batch)[:, 0], before), "runs of a batch are independent")
-    _expect(_close(_moments(batch)[:, 1], _moments(twin)), "a run of a batch equals a single one")
-    _expect(batch.sample(2).shape == (2, 3, size), "draws are [n, ..., L]")
+    expect(close(_moments(whole), before), "copies are independent of the original")
+    expect(close(_moments(batch)[:, 0], before), "runs of a batch are independent")
+    expect(close(_moments(batch)[:, 1], _moments(twin)), "a run of a batch equals a single one")
+    expect(batch.sample(2).shape == (2, 3, size), "draws are [n, ..., L]")
+
+    def learn(posterior: Posterior) -> None:
+        posterior.update([0, size - 1], [1.0, 0.0])
+
+    check_copies(whole, learn, _belief)
+    check_interrupts(whole, learn, _belief, _MOMENTS)
 
 
 def _check_draws(posterior: Posterior) -> None:
@@ -92,18 +86,16 @@ def _check_draws(posterior: Posterior) -> None:
 
     global_state = torch.get_rng_state()
     draws, (mean, variance) = draw(), _moments(posterior)
-    _expect(draws.shape == (_DRAWS, posterior.num_arms), "draws are [n, L]")
-    _expect(torch.equal(draws, draw()), "the same generator gives the same draws")
-    _expect(torch.equal(global_state, torch.get_rng_state()), "the global generator is untouched")
+    expect(draws.shape == (_DRAWS, posterior.num_arms), "draws are [n, L]")
+    expect(torch.equal(draws, draw()), "the same generator gives the same draws")
+    expect(torch.equal(global_state, torch.get_rng_state()), "the global generator is untouched")
     slack = _STANDARD_ERRORS / math.sqrt(_DRAWS)
-    _expect(((draws.mean(0) - mean).abs() <= slack * variance.sqrt()).all(), "draws have the mean")
+    expect(((draws.mean(0) - mean).abs() <= slack * variance.sqrt()).all(), "draws have the mean")
     squares = (draws - mean).square()
-    _expect(
-        ((squares.mean(0) - variance).abs() <= slack * squares.std(0)).all(), "and the variance"
-    )
+    expect(((squares.mean(0) - variance).abs() <= slack * squares.std(0)).all(), "and the variance")
     for q in (0.1, 0.5, 0.9):
         share = (draws <= posterior.quantile(q).cpu()).double().mean(0)
-        _expect(((share - q).abs() <= slack * math.sqrt(q * (1 - q))).all(), "and the quantiles")
+        expect(((share - q).abs() <= slack * math.sqrt(q * (1 - q))).all(), "and the quantiles")
 
 
 def check_oracle(
@@ -130,24 +122,30 @@ def check_oracle(
         allowed = [sorted(action) for action in feasible(set(np.flatnonzero(mask).tolist()))]
         available = None if mask.all() else mask
         if not allowed:
-            _expect_error(lambda: oracle(scores[row], available), "nothing feasible is an error")  # noqa: B023
+            expect_error(lambda: oracle(scores[row], available), "nothing feasible is an error")  # noqa: B023
             continue
         action, weights = oracle(scores[row], available), scores[row].cpu().numpy()
-        _expect(action.dtype == torch.int64 and action.device == scores.device, "arms are int64")
-        _expect(sorted(action.tolist()) in allowed, f"{action.tolist()} is feasible")
+        expect(action.dtype == torch.int64 and action.device == scores.device, "arms are int64")
+        expect(sorted(action.tolist()) in allowed, f"{action.tolist()} is feasible")
         best = (max if oracle.maximize else min)(weights[arms].sum() for arms in allowed)
-        _expect(abs(weights[action.tolist()].sum() - best) < 1e-9, f"{action.tolist()} is the best")
-        _expect(abs(oracle.value(action, scores[row]) - best) < 1e-9, "value is the sum")
+        expect(abs(weights[action.tolist()].sum() - best) < 1e-9, f"{action.tolist()} is the best")
+        expect(abs(oracle.value(action, scores[row]) - best) < 1e-9, "value is the sum")
         solved.append(row)
         answers.append(action.tolist())
     if solved:
         batch = oracle(scores[solved][None], masks[solved][None])[0].tolist()
         padded = [arms + [-1] * (len(batch[0]) - len(arms)) for arms in answers]
-        _expect(batch == padded, "a batch equals single calls, padded with -1")
-    _expect(torch.equal(scores, untouched), "the scores are left as they were")
+        expect(batch == padded, "a batch equals single calls, padded with -1")
+
+        def solve(each: Oracle) -> list[Tensor]:
+            return [each(scores[solved[0]], masks[solved[0]])]
+
+        check_copies(oracle, solve, solve)
+        check_interrupts(oracle, solve, solve, _MOMENTS)
+    expect(torch.equal(scores, untouched), "the scores are left as they were")
     for bad in (math.nan, math.inf):
         scores[0, -1] = bad
-        _expect_error(lambda: oracle(scores[0]), f"a score of {bad} is an error")
+        expect_error(lambda: oracle(scores[0]), f"a score of {bad} is an error")
 
 
 def check_acquisition(acquisition: Callable[..., Any], posterior: Posterior) -> None:
@@ -162,11 +160,41 @@ def check_acquisition(acquisition: Callable[..., Any], posterior: Posterior) -> 
     for belief in (posterior, posterior.replicate(3, posterior.device)):
         for t, maximize in product((1, 2, 10**9), (True, False)):
             result = scores(belief, t, maximize)
-            _expect(result.shape == (*belief.batch_shape, size), "scores are [..., L]")
-            _expect(result.isfinite().all(), f"scores are finite in round {t}")
-            _expect(torch.equal(result, scores(belief, t, maximize)), "the generator decides")
-    _expect(torch.equal(global_state, torch.get_rng_state()), "the global generator is untouched")
-    _expect(_close(_moments(posterior), before), "the posterior is left as it was")
+            expect(result.shape == (*belief.batch_shape, size), "scores are [..., L]")
+            expect(result.isfinite().all(), f"scores are finite in round {t}")
+            expect(torch.equal(result, scores(belief, t, maximize)), "the generator decides")
+    expect(torch.equal(global_state, torch.get_rng_state()), "the global generator is untouched")
+    expect(close(_moments(posterior), before), "the posterior is left as it was")
+
+
+def check_learner(learner: Learner, answer: Callable[[Any, Any], tuple[Any, ...]]) -> None:
+    """Check that a policy stays whole when it is copied, sent to a process or interrupted.
+
+    Args:
+        learner: It is left as it is.
+        answer: `answer(learner, action)` gives the arguments of `tell` for an action from `ask`.
+    """
+
+    def read(each: Any) -> list[Tensor]:
+        belief = (
+            _belief(each.posterior) if hasattr(each, "posterior") else [each.edge_probabilities]
+        )
+        picks = torch.tensor([(each.t, 0), *getattr(each, "picks", ())])
+        return [*belief, picks, each.stream.counters.clone()]
+
+    def tell(each: Any) -> None:
+        each.tell(*told[each.t, len(getattr(each, "picks", ()))])
+
+    def play(each: Any) -> None:
+        each.tell(*answer(each, each.ask()))
+
+    check_copies(copy.deepcopy(learner), play, read)
+    check_interrupts(learner, lambda each: each.ask(), read, _MOMENTS)
+    scout, told = cast(Any, copy.deepcopy(learner)), {}
+    for _ in range(2):
+        told[scout.t, len(getattr(scout, "picks", ()))] = arguments = answer(scout, scout.ask())
+        scout.tell(*arguments)
+    check_interrupts(learner, tell, read, _MOMENTS)
 
 
 def check_problem(problem: Problem, *, rounds: int = 200) -> None:
@@ -184,10 +212,10 @@ def check_problem(problem: Problem, *, rounds: int = 200) -> None:
         return regret, learner.posterior
 
     regret, seen = play()
-    _expect(torch.equal(regret, play()[0]), "the seed decides")
-    _expect(regret.isfinite().all(), "regret is finite")
+    expect(torch.equal(regret, play()[0]), "the seed decides")
+    expect(regret.isfinite().all(), "regret is finite")
     if means is not None:
         errors = seen.sample_means - means
         slack = _STANDARD_ERRORS * (seen.variance.sum(0).sqrt() / len(errors)) + 1e-9
-        _expect((errors.mean(0).abs() <= slack).all(), "outcomes have the stated means")
-        _expect((regret >= 0).all(), "no action beats the oracle's answer on the true means")
+        expect((errors.mean(0).abs() <= slack).all(), "outcomes have the stated means")
+        expect((regret >= 0).all(), "no action beats the oracle's answer on the true means")
