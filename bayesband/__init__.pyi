@@ -59,9 +59,11 @@ from .posteriors.hierarchical import HierarchicalBernoulli as HierarchicalBernou
 from .posteriors.linear import BayesianLinear as BayesianLinear
 from .posteriors.normal_gamma import NormalGamma as NormalGamma
 from .posteriors.pyro.posterior import PyroPosterior as PyroPosterior
+from .readers.experiments import read_experiments as read_experiments
 from .readers.graphs import read_graph as read_graph
 from .readers.logs import read_log as read_log
 from .readers.ratings import read_ratings as read_ratings
+from .readers.readings import read_readings as read_readings
 
 __version__: str
 from .experiments.relevance import max_observed_relevance as max_observed_relevance

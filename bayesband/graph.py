@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from numbers import Real
@@ -44,6 +45,17 @@ class Adjacency(NamedTuple):
         grouped = csr_array((np.ones(len(ends), bool), (ends, arcs)), shape=(size, len(ends)))
         columns = grouped.indptr, others[grouped.indices], edges[grouped.indices]
         return cls(*(column.astype(np.uint32) for column in columns))
+
+
+class EdgeData(dict[str, Tensor]):
+    """One number for each edge, [E], under each name. `faults` says why a name was left out."""
+
+    def __init__(self, *columns: Any) -> None:
+        super().__init__(*columns)
+        self.faults: dict[str, str] = {}
+
+    def __missing__(self, name: str) -> Tensor:
+        raise KeyError(self.faults.get(name, name))
 
 
 def _pairs_as_array(edges: Any) -> np.ndarray:
@@ -106,7 +118,7 @@ class Graph(Frozen):
         self.num_nodes = len(self.nodes)
         self.tails, self.heads = indices[0::2].astype(np.int64), indices[1::2].astype(np.int64)
         self.zones = frozenset(self.nodes[self.node_index(zone)] for zone in zones)
-        self.edge_data: dict[str, Tensor] = {}
+        self.edge_data = EdgeData()
         for name, values in (edge_data or {}).items():
             column = as_finite(values, f"edge_data[{name!r}]")
             if column.shape != (self.num_edges,):
@@ -116,19 +128,35 @@ class Graph(Frozen):
             self.edge_data[name] = owned(column, CPU)
 
     @classmethod
-    def from_networkx(cls, graph: Any) -> Graph:
-        """With the edges in NetworkX's order, and the finite numbers that every edge has."""
+    def from_networkx(cls, graph: Any, attributes: Iterable[str] | None = None) -> Graph:
+        """With the edges in NetworkX's order, and their numeric attributes as `edge_data`.
+
+        Args:
+            graph: A NetworkX graph of any class.
+            attributes: Those that must be a finite number on every edge; by default `weight`, if
+                any edge has it. Another that some edge lacks is left out, and asking `edge_data`
+                for it names that edge.
+        """
         edges = list(graph.edges(data=True))
-        columns = {
-            name: [data.get(name) for *_, data in edges] for *_, d in edges[:1] for name in d
-        }
-        numeric = {
-            name: column
-            for name, column in columns.items()
-            if all(isinstance(value, Real) and np.isfinite(float(value)) for value in column)
-        }
+        names = dict.fromkeys(name for *_, data in edges for name in data)
+        needed = names.keys() & {"weight"} if attributes is None else list(attributes)
+        columns, faults = {}, {}
+        for name in names | dict.fromkeys(needed):
+            column = [data.get(name) for *_, data in edges]
+            lacking = [e for e, value in enumerate(column) if not _is_finite(value)]
+            if not lacking:
+                columns[name] = column
+                continue
+            faults[name] = (
+                f"{len(lacking):,} of {len(edges):,} edges have no finite number as their "
+                f"{name!r}; the first is {edges[lacking[0]][:2]}, with {column[lacking[0]]!r}"
+            )
+            if name in needed:
+                raise ValueError(f"{faults[name]}; set it, or leave it out of attributes=[...]")
         pairs = [(tail, head) for tail, head, _ in edges]
-        return cls(pairs, graph.is_directed(), edge_data=numeric, nodes=graph.nodes)
+        result = cls(pairs, graph.is_directed(), edge_data=columns, nodes=graph.nodes)
+        result.edge_data.faults.update(faults)
+        return result
 
     def edge_ids(self, pairs: Any) -> Tensor:
         """The arm of each (tail, head) pair, [N]; of parallel edges, the first."""
@@ -159,7 +187,9 @@ class Graph(Frozen):
         labels = np.fromiter(self.nodes, kind, self.num_nodes)
         data = {name: column[edges] for name, column in self.edge_data.items()}
         pairs = labels[np.stack([tails, heads], axis=1)]
-        return Graph(pairs, edge_data=data, nodes=self.nodes, zones=self.zones)
+        graph = Graph(pairs, edge_data=data, nodes=self.nodes, zones=self.zones)
+        graph.edge_data.faults.update(self.edge_data.faults)
+        return graph
 
     def arcs(self) -> Arcs:
         edges = np.arange(self.num_edges)
@@ -204,7 +234,7 @@ class Graph(Frozen):
         return f"Graph({self.num_nodes:,} nodes, {self.num_edges:,} {kind} edges{data})"
 
     def _saved_arguments(self) -> dict[str, Any]:
-        return {"edges": (self.tails, self.heads)}
+        return {"edges": (self.tails, self.heads), "edge_data": dict(self.edge_data)}
 
     @classmethod
     def _rebuild(cls, arguments: dict[str, Any]) -> Self:
@@ -223,6 +253,10 @@ class Graph(Frozen):
         keys = tails * self.num_nodes + heads
         order = np.lexsort((edges, keys))
         return keys[order], edges[order]
+
+
+def _is_finite(value: object) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)
 
 
 def as_graph(graph: object) -> Graph:

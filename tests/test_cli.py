@@ -134,3 +134,53 @@ def test_readings_in_any_layout(run, write, rng):
 )
 def test_public_sensors(run, data, file, option, found):
     assert found in run("run", "sensors", data / file, option, "--runs", 3)[1]
+
+
+@pytest.mark.parametrize(
+    ("command", "text", "said"),
+    [
+        (
+            "seeds {} -k 1 --source-column b --target-column 2",
+            "# links\nlink,a,b,p\n7,1,2,5%\n8,3,2,5%\n",
+            "3 nodes and 2 directed edges, from column 'b' to column 'a'. Lines skipped as titles "
+            "or comments: 1.",
+        ),
+        (
+            "run routing {} --source 1 --target 3 --cost km",
+            "from,to,km,cost\n1,2,1,?\n2,3,1,4\n1,3,inf,4\n",
+            "2 directed edges, from column 'from' to column 'to'. Closed links left out: 1.",
+        ),
+        ("run spanning-tree {}", "1 2 5\n2 1 5\n2 3 4\n3 2 4\n", "3 nodes and 2 undirected edges"),
+        (
+            "run ranking {} -k 1 --user-column 2 --item-column 1 --rating-column 3",
+            "7 a 5\n8 b 5\n7 b 1\n7 b 5\n",
+            "item in column 1, the rating in column 3. Ratings replaced by a later one",
+        ),
+        (
+            "run sensors {} --ignore volts",
+            "day,a,b,c,volts\n1,4,2,,9\n2,5,,,9\n3,3,1,,9\n4,,7,1,9\n5,2,2,1,9\n",
+            "5 gaps. Left out: day, volts. Left out, with fewer than 2 readings for the prior: c.",
+        ),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_command_says_what_it_understood(run, write, command, text, said):
+    briefly = ("--rounds", 2, "--runs", 2) * command.startswith("run")
+    status, _, remarks = run(*(word.format(write(text)) for word in command.split()), *briefly)
+    assert status == 0 and said in remarks
+
+
+@pytest.mark.parametrize(
+    ("command", "text", "cause"),
+    [
+        ("run spanning-tree", "from,to,lanes,cost\n1,2,1,50 min\n", "'50 min' is not a number"),
+        ("run spanning-tree", "from,to,lanes,cost\n1,2,1,high\n", "'high' is not a number"),
+        ("run spanning-tree", "from,to,lanes,wait\n1,2,1,50 min\n", "one of: lanes, wait"),
+        ("run spanning-tree", "from,to,id,year\n1,2,7,1999\n", "no numeric column of costs"),
+        ("seeds -k 1", "from,to,p,weight\n1,2,low,0.5\n", "'low' is not a number"),
+        ("seeds -k 1", "from,to,p\n1,2,0.5\n2,3,inf\n", "line 3"),
+    ],
+)
+def test_no_column_stands_in_for_the_one_that_is_meant(run, write, command, text, cause):
+    status, _, error = run(*command.split(), write(text))
+    assert status == 1 and cause in error

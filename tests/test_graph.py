@@ -44,6 +44,16 @@ def test_from_networkx_keeps_nodes_parallel_edges_and_numbers():
     assert graph.edge_data["w"].tolist() == [1, 2.5]
 
 
+def test_from_networkx_names_what_some_edges_lack():
+    network = nx.Graph([(0, 1, {"km": 4}), (1, 2, {"km": 5, "weight": 2})])
+    with pytest.raises(ValueError, match=r"1 of 2 edges .* 'weight'; the first is \(0, 1\)"):
+        bb.Graph.from_networkx(network)
+    graph = bb.Graph.from_networkx(network, attributes=["km"]).to_directed()
+    assert graph.edge_data["km"].tolist() == [4, 5, 4, 5]
+    with pytest.raises(KeyError, match="1 of 2 edges"):
+        graph.edge_data["weight"]
+
+
 @pytest.mark.parametrize(
     ("edges", "cause"),
     [([], "one edge"), ([(1, 2, 3)], "pair"), ([(1, None)], "missing"), ([([1], 2)], "hashable")],

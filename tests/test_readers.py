@@ -1,10 +1,11 @@
 import gzip
 import unicodedata
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import bayesband as bb
-from bayesband.readers.readings import read_readings
 
 RATINGS = [["ann", 10, 4.5], ["bob", 7, 3.0], ["ann", 7, 1.0]]
 SAVED_RATINGS = {
@@ -18,6 +19,11 @@ SAVED_RATINGS = {
     "reordered": "time,rating,movieId,userId\n1,4.5,10,ann\n2,3,7,bob\n3,1,7,ann\n",
     "ids as floats": "user,item,rating\nann,10.0,4.5\nbob,7.0,3\nann,7,1\n",
     "ids with exponents": "user,item,rating\nann,1e+01,4.5\nbob,7.000000e+00,3\nann,7,1\n",
+    "numbered rows": "id,who,what,mark\n1,ann,10,4.5\n2,bob,7,3\n3,ann,7,1\n",
+    "dates first": "2026-01-30,ann,10,4.5\n2026-01-31,bob,7,3\n2026-02-01,ann,7,1\n",
+    "times between": "ann 10 1700000000 4.5\nbob 7 1700000050 3\nann 7 1700000090 1\n",
+    "header in a comment": "# item user rating\n10 ann 4.5\n7 bob 3\n7 ann 1\n",
+    "header again": "user,item,rating\nann,10,4.5\nuser,item,rating\nbob,7,3\nann,7,1\n",
     "row numbers": ",a,b,c\n0,ann,10,4.5\n1,bob,7,3\n2,ann,7,1\n",
 }
 
@@ -39,7 +45,13 @@ def test_gzip_double_colons_and_awkward_ids(write):
     [
         ("", "no rows"),
         ("user,item,rating\n", "no rows"),
-        ("user,item\n1,2\n", "no column for the rating"),
+        ("user,rating\n1,2\n", "no column is clearly the item"),
+        ("who,what,mark,cost\n1,2,3,4\n", "--user-column, --item-column, --rating-column"),
+        ("user,item,mark,cost\n1,2,3,4\n", "no column is clearly the rating among: user, item"),
+        ("0,7,1,5\n1,7,2,3\n2,8,1,4\n3,9,1,4\n", "no column is clearly the user"),
+        ("user,Up,Jaws,Big,Her\nann,1,5,,2\nbob,4,,3,3\n", "a column of ratings for each item"),
+        ("user,item,rating\n1,2,5%\n1,3,4\n", "line 3, column 'rating': '4' has no %"),
+        ("user,item,rating\n1,2,3\n1,3,4\nTotal,5,7\n", "line 4: delete the 'Total' row"),
         ("user,item,rating\n1,2,n/a\n1,3,4\n2,3,4\n", "line 2, column 'rating': 'n/a' is not a"),
         ("user,item,rating\n1,2,3\n\n1,,4\n2,3,4\n", "line 4, column 'item': the value is missing"),
         ("user,item,rating\n1,2,3\n1,3,4,5\n2,3,4\n", "line 3: 4 values"),
@@ -62,6 +74,61 @@ def test_gzip_double_colons_and_awkward_ids(write):
 def test_a_bad_table_names_its_cause(text, cause, write):
     with pytest.raises(ValueError, match=cause):
         bb.read_ratings(write(text))
+
+
+def test_the_columns_of_ratings_can_be_chosen(write):
+    path = write("mark,cost,what,who\n4.5,9,10,ann\n3,?,7,bob\n1,9,7,ann\n")
+    ratings = bb.read_ratings(path, user="WHO", item=3, rating="mark")
+    assert ratings.to_numpy().tolist() == RATINGS
+    assert "2 items by 2 users, with the user in column 'who'" in ratings.attrs["summary"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "user,item\n1,5\n2,5\n1,6\n",
+        "user,item,date\n1,5,31/01/2026\n2,5,31/01/2026\n1,6,01/02/2026\n",
+        "1 5 1700000000\n2 5 1700000050\n1 6 1700000090\n",
+        "%%MatrixMarket matrix coordinate pattern general\n2 6 3\n1 5\n2 5\n1 6\n",
+    ],
+)
+def test_a_row_without_a_rating_is_a_like(text, write):
+    assert bb.read_ratings(write(text)).to_numpy().tolist() == [[1, 5, 1], [2, 5, 1], [1, 6, 1]]
+
+
+def test_a_column_of_clicks_for_each_item(write):
+    ratings = bb.read_ratings(write("red,tan,jet\n0,0,0\n1,0,1\n"))
+    assert len(ratings) == 6
+    assert ratings.query("rating == 1").to_numpy().tolist() == [[2, "red", 1], [2, "jet", 1]]
+    named = bb.read_ratings(write("name,red,tan,jet\nann,,1,0\nbob,1,0,1\n"))
+    assert named.to_numpy().tolist()[:2] == [["ann", "tan", 1], ["ann", "jet", 0]]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "liked"),
+    [
+        ("weight", [0, 2, 40, 9000], 2),
+        ("n", [1, 1, 2, 30], 1),
+        ("plays", [1, 1, 2, 6], 1),
+        ("stars", [1, 1, 2, 6], 4),
+        ("score", [0, 55, 70, 100], 60),
+    ],
+)
+def test_any_count_is_a_like(name, values, liked, write):
+    rows = "".join(f"{u},{i},{value}\n" for u in range(4) for i, value in enumerate(values))
+    ratings = bb.read_ratings(write(f"user,item,{name}\n{rows}"))
+    assert bb.problems.Ratings(ratings, 1).liked == liked
+
+
+def test_parquet(tmp_path):
+    pytest.importorskip("pyarrow")
+    frame = pd.DataFrame(RATINGS, columns=["user", "item", "rating"]).assign(tags=[[1], [], [2]])
+    frame.set_index("user").to_parquet(path := tmp_path / "a.parquet")
+    assert bb.read_ratings(path).to_numpy().tolist() == RATINGS
+    assert bb.read_experiments(path, "rating", ["tags"]).inputs.item.tolist() == [10, 7, 7]
+    frame.assign(rating=[1, None, 2]).to_parquet(path)
+    with pytest.raises(ValueError, match="row 2, column 'rating': the value is missing"):
+        bb.read_ratings(path)
 
 
 def edges_of(graph):
@@ -107,11 +174,62 @@ def test_labels_are_kept_apart_only_if_they_look_different(write):
 
 def test_readings_as_people_save_them(write):
     text = "Roof\n\nTime;North;South\n08:00;\u22121,5;2\n09:00;0,5;3\n"
-    assert read_readings(write(text))[0].to_dict("list") == {"North": [-1.5, 0.5], "South": [2, 3]}
+    assert bb.read_readings(write(text)).to_dict("list") == {"North": [-1.5, 0.5], "South": [2, 3]}
     with pytest.raises(ValueError, match="line 6: delete the 'Total' row"):
-        read_readings(write(text + "Total;-1;5\n"))
+        bb.read_readings(write(text + "Total;-1;5\n"))
     with pytest.raises(ValueError, match="column 'Average' is no sensor"):
-        read_readings(write(text.replace("South", "Average")))
+        bb.read_readings(write(text.replace("South", "Average")))
+
+
+READINGS = np.random.default_rng(0).normal(20, 3, (12, 3)).round(2)
+CLOCKS = {
+    "Time (s)": [0, 1.5, 4, 4.5, 7, 8, 9.5, 11, 12, 15, 16, 18],
+    "Zeit": np.arange(12) * 0.25,
+    "No": np.arange(12) + 1,
+    "when": [f"{hour}:30" for hour in range(12)],
+    "logged": 1_700_000_000 + np.arange(12) * 60,
+    "t": np.arange(12) % 4,
+}
+
+
+@pytest.mark.parametrize("name", CLOCKS)
+def test_a_time_is_no_sensor(name, write):
+    frame = pd.DataFrame(READINGS, columns=["T", "west", "east"])
+    frame.insert(0, name, CLOCKS[name])
+    readings = bb.read_readings(write(frame.to_csv(index=False)))
+    assert readings.equals(frame.iloc[:, 1:]) and f"Left out: {name}." in readings.attrs["summary"]
+
+
+def test_readings_without_names(write):
+    frame = pd.DataFrame(READINGS)
+    dated = frame.set_index([[99] * 12, np.arange(12) // 3 + 1, np.arange(12) % 3 + 1])
+    across = frame.set_axis(pd.date_range("2026-01-01", periods=12)).T.rename("s{}".format)
+    for text in frame.to_csv(), dated.to_csv(header=False, sep=" "), across.to_csv():
+        assert (bb.read_readings(write(text)).to_numpy() == READINGS).all()
+    meters = frame.cumsum()
+    assert bb.read_readings(write(meters.to_csv(index=False, header=False))).shape == (12, 3)
+
+
+def test_gaps_in_readings(write):
+    readings = bb.read_readings(write("a,b,c\nNaN,,1\n2,n/a,3\n4,5,-\n6,7,8\n"))
+    assert readings.fillna(0).to_numpy().tolist() == [[0, 0, 1], [2, 0, 3], [4, 5, 0], [6, 7, 8]]
+    for text, cause in [
+        ("a b c\n1 2 3\n4 5\n6 7 8\n", "line 3: 2 values"),
+        ("a,b\n1,20 °C\n2,21 °C\n", "line 2, column 'b': '20 °C' is not a number"),
+        ("a,b\nK,K\n1,2\n3,4\n5,6\n", "line 2: delete this second row of names or units"),
+        ("time,sensor,value\n1,7,2\n1,8,3\n2,7,4\n", "a row for each reading"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            bb.read_readings(write(text))
+
+
+def test_a_gap_is_filled_from_the_sensors_that_move_with_it(rng):
+    earlier = rng.normal(size=(400, 1)) * [1, 2, 3] + [10, 20, 30]
+    whole = bb.problems.Sensors(earlier, earlier[:1], runs=1)
+    earlier[rng.random(earlier.shape) < 0.05] = np.nan
+    problem = bb.problems.Sensors(earlier, [[11, 22, np.nan], [np.nan] * 3], runs=2)
+    assert problem.noise_std == pytest.approx(whole.noise_std, rel=0.03)
+    assert np.asarray(problem.means) == pytest.approx(np.tile([11, 22, 33], (2, 1)), abs=0.3)
 
 
 def test_a_demanded_column_is_found_and_checked(write):

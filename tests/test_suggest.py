@@ -1,10 +1,13 @@
 import io
+import sys
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
-from bayesband.readers.experiments import read_experiments
+import bayesband as bb
+from bayesband.cli.main import main
 
 HEADER = ["entry", "Ligand", "Conc", "Temp", "Yield"]
 ROWS = [
@@ -76,7 +79,7 @@ def test_ids_constants_and_ignored_columns_are_no_inputs(write, suggest):
         n=np.arange(27)[::-1], vial=[f"V{i}" for i in range(27)], lab="B", cost=np.arange(27) ** 2
     )
     padded["note"] = ["cloudy", *[""] * 26]
-    table = read_experiments(write(padded.to_csv(index=False)), "Yield", ignore=["COST"])
+    table = bb.read_experiments(write(padded.to_csv(index=False)), "Yield", ignore=["COST"])
     assert table.left_out == ["entry", "n", "vial", "note"] and list(table.inputs) == [
         *HEADER[1:4],
         "lab",
@@ -137,3 +140,87 @@ def test_a_bad_table_gets_one_line(suggest, text, name, cause):
 
 def test_a_stray_word_may_be_declared_a_choice(suggest):
     assert len(suggest(CLEAN.replace(",20,", ",rt,"), "--category", "Temp")) == 3
+
+
+GRID = "vial,n,group,dose,yield\n" + "".join(
+    f"V{n},{n},{group},{dose},\n"
+    for n, (group, dose) in enumerate(
+        (group, dose) for group in ("-OMe", "# 1", "Zoë") for dose in (0.1, 1 / 3, 0.5, 1.0, 2.0)
+    )
+)
+
+
+@pytest.mark.parametrize("way", ["lines", "lines and header", "sheet", "inputs only"])
+def test_results_pasted_below_the_grid_plate_after_plate(way, run, write):
+    text, seen = GRID, []
+    for _ in range(3):
+        status, out, error = run("suggest", write(text), "--target", "yield", "--batch", 5)
+        assert status == 0 and "Inputs: group (3 choices), dose (number)." in error
+        plate = pd.read_csv(io.StringIO(out))
+        assert list(plate)[4:] == ["yield", "predicted_mean", "predicted_std"]
+        seen += plate.vial.tolist()
+        plate["yield"] = plate.dose * 10
+        if way.startswith("lines"):
+            text += plate.to_csv(index=False, header=way != "lines")
+        else:
+            plate = plate if way == "sheet" else plate[["group", "dose", "yield"]].round(8)
+            both = pd.concat([pd.read_csv(io.StringIO(text)), plate])
+            text = both.to_csv(index=False)
+    assert len(set(seen)) == 15
+    assert "no candidates" in run("suggest", write(text), "--target", "yield")[2]
+
+
+def test_one_cell_beyond_the_header_is_no_prediction(suggest):
+    assert "line 29: 6 values" in suggest(CLEAN + "28,NA,0,5,20,7\n")
+
+
+def test_candidates_that_only_their_names_tell_apart(suggest):
+    text = "molecule,heat,yield\n" + "".join(f"M{n},{n % 2},{'5' * (n < 2)}\n" for n in range(14))
+    assert len(suggest(text)) == 3
+
+
+def test_redirected_output_is_utf8(write, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(raw := io.BytesIO(), "cp1252"))
+    with pytest.raises(SystemExit, match="0"):
+        main(["suggest", str(write("ligand,yield\nβ-é,\nb,1\n")), "--target", "yield"])
+    sys.stdout.flush()
+    assert "β-é" in raw.getvalue().decode()
+
+
+def test_tables_of_other_optimizers(write, suggest):
+    edbo = "x,priority,yield,ee,yield_predicted_mean\n5,1,PENDING,PENDING,2\n7,-1,3,9,3\n"
+    table = bb.read_experiments(write(edbo), "yield")
+    assert list(table.inputs) == ["x"] and not table.pending.any()
+    assert suggest(edbo).x.tolist() == ["5"]
+    assert suggest("x,yield\n5,PENDING\n7,3\n9,\n").x.tolist() == ["9"]
+    assert "no candidates" in suggest("x,yield\n5,pending\n7,3\n")
+    summit = "NAME,x,y,clock\nTYPE,DATA,DATA,METADATA\n0,4,1,0.3\n1,6,2,0.2\n"
+    assert bb.read_experiments(write(summit), "y").inputs.to_dict("list") == {"x": [4, 6]}
+    bare = bb.read_experiments(write("3,a,5%\n7,b,\n3,b,20%\n"), 3)
+    assert bare.inputs.to_numpy().tolist() == [[3, "a"], [7, "b"], [3, "b"]]
+    assert bare.outcomes.fillna(0).tolist() == [0.05, 0, 0.2]
+
+
+def sheet(rows, merged=()):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in rows:
+        book.active.append(row)
+    for cells in merged:
+        book.active.merge_cells(cells)
+    book.save(file)
+    return file.getvalue()
+
+
+def test_merged_cells_and_notes_in_the_margin(write):
+    rows = [["Screen"], ["gas", "x", "y"], ["air", 1, 5, None, 7], [None, 3], ["neon", 3, 6]]
+    rows += [[], [None, None, None, None, "ask Bo"]]
+    table = bb.read_experiments(write(sheet(rows, ["A1:C1", "A3:A4"]), "a.xlsx"), "y")
+    assert table.inputs.to_numpy().tolist() == [["air", 1], ["air", 3], ["neon", 3]]
+    assert table.left_out == ["column 5"]
+
+
+def test_a_formula_without_a_value_is_named_where_it_is_used(write):
+    path = write(sheet([["x", "z", "y"], [2, "=A2*2", 5], [4, "=A3*2", None]]), "a.xlsx")
+    with pytest.raises(ValueError, match="line 2, column 'z': a formula has no stored value"):
+        bb.read_experiments(path, "y")
+    assert list(bb.read_experiments(path, "y", ignore=["z"]).inputs) == ["x"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from typing import Annotated
 
@@ -61,13 +62,15 @@ def seeds(
     probability: run.Probability = None,
     undirected: run.Undirected = False,
     epsilon: run.Epsilon = 0.1,
+    source_column: run.SourceColumn = None,
+    target_column: run.TargetColumn = None,
     seed: Seed = None,
     device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
 ) -> None:
     """Print the nodes from which an independent cascade spreads furthest, best first."""
     from bayesband.cli import networks
 
-    network = networks.read_network(file, undirected, probability)
+    network = networks.read_network(file, (source_column, target_column), undirected, probability)
     networks.print_seeds(network, k, epsilon, seed or 0, device)
 
 
@@ -83,6 +86,9 @@ def _describe(error: BaseException) -> str:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake ends it with one line and a non-zero status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Redirected, it would otherwise have the locale's encoding, and could not be read back.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         command = typer.main.get_command(app)
         status = command.main(arguments, prog_name="bayesband", standalone_mode=False)

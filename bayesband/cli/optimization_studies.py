@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -49,6 +49,11 @@ class _Replays(NamedTuple):
         yield Progress(self.rounds, shortfall(self.values, tried)[None], perf_counter() - began)
 
 
+def describe_pool(table: Experiments) -> str:
+    unused = table.outcomes.isna().sum()
+    return table.summary + (f" Rows left out for want of an outcome: {unused:,}." if unused else "")
+
+
 def pool(
     table: Experiments, maximize: bool, batch: int, settings: Settings, executor: Any
 ) -> bb.Results:
@@ -77,17 +82,32 @@ def pool(
 
 
 def sensors(
-    file: Path, test: Path | None, in_rows: bool | None, maximize: bool, settings: Settings
+    file: Path,
+    test: Path | None,
+    in_rows: bool | None,
+    ignore: Collection[str],
+    sheet: str | None,
+    maximize: bool,
+    settings: Settings,
 ) -> Study:
-    earlier, in_rows = read_readings(file, in_rows)
+    earlier = read_readings(file, in_rows, ignore=ignore, sheet=sheet)
+    in_rows, summary = earlier.attrs["sensors_in_rows"], earlier.attrs["summary"]
+    if empty := earlier.isna().all(axis=1).sum():
+        earlier = earlier.dropna(how="all")
+        summary += f" Times left out, with no reading: {empty:,}."
     if test is None:
         split = 2 * len(earlier) // 3
         earlier, later = earlier.iloc[:split], earlier.iloc[split:]
     else:
-        later = read_readings(test, in_rows)[0]
-        if set(later.columns) != set(earlier.columns):
+        later = read_readings(test, in_rows, ignore=ignore, sheet=sheet)
+        summary += f" For the runs: {later.attrs['summary']}"
+        if sorted(later.columns) != sorted(earlier.columns):
             raise ValueError(f"{test} and {file} do not have the same sensors")
         later = later[earlier.columns] if earlier.columns.is_unique else later
+    if (known := earlier.count().to_numpy() > 1).any() and not known.all():
+        unknown = ", ".join(map(str, earlier.columns[~known]))
+        summary += f" Left out, with fewer than 2 readings for the prior: {unknown}."
+        earlier, later = earlier.loc[:, known], later.loc[:, known]
     problem = bb.problems.Sensors(
         earlier, later, runs=settings.runs, maximize=maximize, seed=settings.seed
     )
@@ -105,4 +125,4 @@ def sensors(
         f"({'rows' if in_rows else 'columns'}; prior from {len(earlier):,} times, "
         f"runs from {len(later):,})"
     )
-    return Study(title, problem, policies)
+    return Study(title, problem, policies, summary)

@@ -16,8 +16,10 @@ Cost = Annotated[str | None, typer.Option(help="The column of mean costs.")]
 Noise = Annotated[
     float, typer.Option(min=0, max=1, help="Each cost varies by up to this share of its mean.")
 ]
-TableFile = Annotated[Path, typer.Argument(help="A table of experiments: CSV, TSV or xlsx.")]
-Target = Annotated[str, typer.Option(help="The column of outcomes.")]
+TableFile = Annotated[
+    Path, typer.Argument(help="A table of experiments: CSV, TSV, xlsx or Parquet.")
+]
+Target = Annotated[str, typer.Option(help="The column of outcomes, by name or number.")]
 Batch = Annotated[int, typer.Option(min=1, help="Experiments chosen at a time.")]
 Minimize = Annotated[bool, typer.Option("--minimize", help="Less is better.")]
 Ignore = Annotated[list[str] | None, typer.Option(help="A column that is no input. Repeatable.")]
@@ -25,7 +27,12 @@ Category = Annotated[
     list[str] | None, typer.Option(help="A column of choices, even if numeric. Repeatable.")
 ]
 Sheet = Annotated[str | None, typer.Option(help="The sheet of an xlsx file that has several.")]
-GraphFile = Annotated[Path, typer.Argument(help="An edge list.")]
+GraphFile = Annotated[
+    Path,
+    typer.Argument(help="An edge list, TNTP, DIMACS, GraphML, GML, GEXF, Pajek or Matrix Market."),
+]
+SourceColumn = Annotated[str | None, typer.Option(help="Where edges start, by name or number.")]
+TargetColumn = Annotated[str | None, typer.Option(help="Where edges end, by name or number.")]
 Undirected = Annotated[bool, typer.Option("--undirected", help="Edges run both ways.")]
 Probability = Annotated[
     str | None,
@@ -62,8 +69,13 @@ def ranking(
     dimensions: Annotated[int, typer.Option(min=1, help="Features of each item.")] = 20,
     liked: Annotated[
         float | None,
-        typer.Option(help="The least rating that counts as a like.  [default: 60% up the scale]"),
+        typer.Option(
+            help="The least rating that is a like.  [default: 60% up the scale, or any count]"
+        ),
     ] = None,
+    user_column: Annotated[str | None, typer.Option(help="The users, by name or number.")] = None,
+    item_column: Annotated[str | None, typer.Option(help="The items, likewise.")] = None,
+    rating_column: Annotated[str | None, typer.Option(help="The ratings, likewise.")] = None,
 ) -> None:
     """Learn which items to list, from ratings.
 
@@ -71,15 +83,17 @@ def ranking(
     are 10 runs of 20,000 rounds.
     """
     from bayesband.cli import studies
+    from bayesband.readers.ratings import read_ratings
 
-    studies.report(studies.ranking(file, k, items, dimensions, liked, settings), settings)
+    ratings = read_ratings(file, user=user_column, item=item_column, rating=rating_column)
+    studies.report(studies.ranking(ratings, k, items, dimensions, liked, settings), settings)
 
 
 @app.command()
 @with_settings(rounds=2_000)
 def routing(
     settings: Settings,
-    file: Annotated[Path, typer.Argument(help="An edge list or a TNTP network.")],
+    file: GraphFile,
     source: Annotated[str, typer.Option(help="The node where the route starts.")],
     target: Annotated[str, typer.Option(help="The node where the route ends.")],
     cost: Cost = None,
@@ -88,32 +102,37 @@ def routing(
     ] = None,
     noise: Noise = 0.5,
     undirected: Undirected = False,
+    source_column: SourceColumn = None,
+    target_column: TargetColumn = None,
 ) -> None:
     """Learn the cheapest route through a network.
 
     By default there are 20 runs of 2,000 rounds.
     """
-    from bayesband.cli import studies
+    from bayesband.cli import networks, studies
 
-    study = studies.routing(file, source, target, cost, flow, noise, undirected)
-    studies.report(study, settings)
+    network = networks.read_costs(file, (source_column, target_column), undirected, cost, flow)
+    studies.report(studies.routing(network, source, target, noise), settings)
 
 
 @app.command()
 @with_settings(rounds=2_000)
 def spanning_tree(
     settings: Settings,
-    file: Annotated[Path, typer.Argument(help="An edge list with a cost for each edge.")],
+    file: GraphFile,
     cost: Cost = None,
     noise: Noise = 0.5,
+    source_column: SourceColumn = None,
+    target_column: TargetColumn = None,
 ) -> None:
     """Learn the cheapest tree that joins all nodes.
 
     Edges run both ways. By default there are 20 runs of 2,000 rounds.
     """
-    from bayesband.cli import studies
+    from bayesband.cli import networks, studies
 
-    studies.report(studies.spanning_tree(file, cost, noise), settings)
+    network = networks.read_costs(file, (source_column, target_column), True, cost)
+    studies.report(studies.spanning_tree(network, noise), settings)
 
 
 @app.command()
@@ -144,6 +163,8 @@ def influence(
     probability: Probability = None,
     undirected: Undirected = False,
     epsilon: Epsilon = 0.1,
+    source_column: SourceColumn = None,
+    target_column: TargetColumn = None,
 ) -> None:
     """Learn whom to seed, from the edges that each cascade tries.
 
@@ -151,7 +172,7 @@ def influence(
     """
     from bayesband.cli import networks, studies
 
-    network = networks.read_network(file, undirected, probability)
+    network = networks.read_network(file, (source_column, target_column), undirected, probability)
     studies.report(studies.influence(network, k, epsilon, settings.rounds), settings)
 
 
@@ -171,11 +192,11 @@ def pool(
 
     After 5 random designs, each strategy chooses the rest. By default there are 12 runs of 50.
     """
-    from bayesband.cli import optimization_studies, studies, suggest
+    from bayesband.cli import optimization_studies, studies
     from bayesband.readers.experiments import read_experiments
 
     experiments = read_experiments(table, target, ignore or (), category or (), sheet)
-    print(suggest.describe_inputs(experiments))
+    print(optimization_studies.describe_pool(experiments))
     compare = partial(optimization_studies.pool, experiments, not minimize, batch, settings)
     studies.publish(f"Finding the {'least' if minimize else 'most'} {target}", compare, settings)
 
@@ -192,10 +213,14 @@ def sensors(
         bool | None,
         typer.Option(
             "--sensors-in-rows/--sensors-in-columns",
-            help="[default: columns if there is a header, or else the shorter side]",
+            help="[default: as the header shows, or else the shorter side]",
         ),
     ] = None,
     minimize: Minimize = False,
+    ignore: Annotated[
+        list[str] | None, typer.Option(help="A column that holds no readings. Repeatable.")
+    ] = None,
+    sheet: Sheet = None,
 ) -> None:
     """Find the sensor with the highest reading.
 
@@ -204,6 +229,7 @@ def sensors(
     """
     from bayesband.cli import optimization_studies, studies
 
-    studies.report(
-        optimization_studies.sensors(file, test, in_rows, not minimize, settings), settings
+    study = optimization_studies.sensors(
+        file, test, in_rows, ignore or (), sheet, not minimize, settings
     )
+    studies.report(study, settings)

@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 import bayesband as bb
 from bayesband.backend.arrays import CPU, as_device, check_size
 from bayesband.backend.precision import as_dtype
 from bayesband.cli.cluster import cluster_of
-from bayesband.cli.networks import Network
+from bayesband.cli.networks import Network, describe
 from bayesband.cli.settings import Settings
 from bayesband.learner import Learner
-from bayesband.readers.layout import plain_name
 
 _USUAL_SEEDS = 10
-_COST_NAMES = ("cost", "traveltime", "time", "freeflowtime", "latency", "weight")
 
 
 class Study(NamedTuple):
     title: str
     problem: bb.problems.Problem
     policies: dict[str, Learner]
+    summary: str = ""
+    """How its file was understood."""
 
 
 def report(study: Study, settings: Settings) -> None:
@@ -47,6 +49,8 @@ def report(study: Study, settings: Settings) -> None:
             checkpoint=settings.checkpoint,
         )
 
+    if study.summary:
+        print(study.summary, file=sys.stderr)
     publish(study.title, compare, settings)
 
 
@@ -82,15 +86,15 @@ def built_in() -> Study:
 
 
 def ranking(
-    file: Path, k: int, items: int, dimensions: int, liked: float | None, settings: Settings
+    ratings: pd.DataFrame,
+    k: int,
+    items: int,
+    dimensions: int,
+    liked: float | None,
+    settings: Settings,
 ) -> Study:
     problem = bb.problems.Ratings(
-        bb.read_ratings(file),
-        k,
-        items=items,
-        dimensions=dimensions,
-        liked=liked,
-        seed=settings.seed,
+        ratings, k, items=items, dimensions=dimensions, liked=liked, seed=settings.seed
     )
     features = problem.features
     policies = {
@@ -102,40 +106,34 @@ def ranking(
         f"Ranking {k} of {problem.num_arms:,} items for {problem.num_rows:,} users, "
         f"who click at a rating of {problem.liked:g} or more"
     )
-    return Study(title, problem, policies)
+    summary = ratings.attrs["summary"]
+    if repeats := ratings.duplicated(["user", "item"]).sum():
+        summary += f" Ratings replaced by a later one of the same user and item: {repeats:,}."
+    return Study(title, problem, policies, summary)
 
 
-def routing(
-    file: Path,
-    source: str,
-    target: str,
-    cost: str | None,
-    flow: Path | None,
-    noise: float,
-    undirected: bool,
-) -> Study:
-    graph = bb.read_graph(file, directed=not undirected)
+def routing(network: Network, source: str, target: str, noise: float) -> Study:
+    graph, means, column, summary = network
     oracle = bb.ShortestPath(graph, _node(graph, source), _node(graph, target))
-    column, means = _flow_costs(graph, flow, cost) if flow else _costs(graph, file, cost)
-    problem = _varying(means, noise, oracle)
-    best = oracle(means)
+    problem, best = _varying(means, noise, oracle), oracle(means)
     title = (
         f"Routing from {source} to {target} over {graph.num_edges:,} edges "
         f"(best route: {len(best)} edges, {column} {float(oracle.value(best, means)):.6g})"
     )
-    return Study(title, problem, _cost_policies(problem, "CombUCB1", bb.algorithms.comb_ucb1))
+    policies = _cost_policies(problem, "CombUCB1", bb.algorithms.comb_ucb1)
+    return Study(title, problem, policies, summary)
 
 
-def spanning_tree(file: Path, cost: str | None, noise: float) -> Study:
-    graph = bb.read_graph(file, directed=False)
-    oracle, (column, means) = bb.SpanningTree(graph), _costs(graph, file, cost)
+def spanning_tree(network: Network, noise: float) -> Study:
+    graph, means, column, summary = network
+    oracle = bb.SpanningTree(graph)
     problem, best = _varying(means, noise, oracle), oracle(means)
     kind = "tree" if len(best) == graph.num_nodes - 1 else "forest"
     title = (
         f"Spanning {graph.num_nodes:,} nodes with {len(best):,} of {graph.num_edges:,} edges "
         f"(best {kind}: {column} {float(oracle.value(best, means)):.6g})"
     )
-    return Study(title, problem, _cost_policies(problem, "OMM", bb.algorithms.omm))
+    return Study(title, problem, _cost_policies(problem, "OMM", bb.algorithms.omm), summary)
 
 
 def matching(rows: int, columns: int, seed: int) -> Study:
@@ -153,7 +151,7 @@ def matching(rows: int, columns: int, seed: int) -> Study:
 def influence(network: Network, k: int | None, epsilon: float, rounds: int) -> Study:
     graph = network.graph
     k = k or max(min(_USUAL_SEEDS, graph.num_nodes // 4), 1)
-    problem = bb.problems.Influence(graph, network.probabilities, k, epsilon=epsilon)
+    problem = bb.problems.Influence(graph, network.values, k, epsilon=epsilon)
     linear = graph, k, bb.edge_features(graph)
     policies: dict[str, Learner] = {
         "CUCB": bb.algorithms.cucb(graph.num_edges, problem.oracle),
@@ -161,7 +159,7 @@ def influence(network: Network, k: int | None, epsilon: float, rounds: int) -> S
         "IMLinUCB": bb.algorithms.im_lin_ucb(*linear, horizon=rounds, epsilon=epsilon),
         "IMLinTS": bb.algorithms.im_lin_ts(*linear, epsilon=epsilon),
     }
-    return Study(f"Seeding {k} of {network.description}", problem, policies)
+    return Study(f"Seeding {k} of {describe(network)}", problem, policies, network.summary)
 
 
 def _varying(means: np.ndarray, noise: float, oracle: bb.Oracle) -> bb.problems.Problem:
@@ -182,39 +180,3 @@ def _cost_policies(
 def _node(graph: bb.Graph, typed: str) -> Hashable:
     """The label that the user typed; a file's labels are ints if all of them can be."""
     return next((node for node in graph.nodes if str(node) == typed.strip()), typed)
-
-
-def _costs(graph: bb.Graph, file: Path, wanted: str | None) -> tuple[str, np.ndarray]:
-    columns = {plain_name(name): name for name in graph.edge_data}
-    if not columns:
-        raise ValueError(f"{file} has no numeric column of costs beside the two nodes")
-    choices = (
-        [plain_name(wanted)] if wanted else [*_COST_NAMES, *(columns if len(columns) == 1 else ())]
-    )
-    name = next((columns[choice] for choice in choices if choice in columns), None)
-    if name is None:
-        problem = (
-            f"no numeric column {wanted!r}" if wanted else "several columns that could be costs"
-        )
-        raise ValueError(f"{file} has {problem}; give --cost one of: {', '.join(graph.edge_data)}")
-    costs = graph.edge_data[name].numpy()
-    if costs.min() < 0:
-        tail, head = graph.endpoints(costs.argmin())[0]
-        raise ValueError(
-            f"{file}: the edge from {tail} to {head} has the negative {name} {costs.min():g}"
-        )
-    return name, costs
-
-
-def _flow_costs(graph: bb.Graph, flow: Path, wanted: str | None) -> tuple[str, np.ndarray]:
-    listed = bb.read_graph(flow, directed=graph.directed)
-    name, costs = _costs(listed, flow, wanted)
-    pairs = graph.endpoints(np.arange(graph.num_edges))
-    if pairs == listed.endpoints(np.arange(listed.num_edges)):
-        return name, costs
-    if len(set(pairs)) < len(pairs):
-        raise ValueError(f"with parallel edges, {flow} must list the edges in the network's order")
-    try:
-        return name, costs[listed.edge_ids(pairs).numpy()]
-    except KeyError as error:
-        raise ValueError(f"{flow} does not fit the network: {error.args[0]}") from None

@@ -6,53 +6,79 @@ import csv
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from bayesband.optimization.optimizer import Optimizer, unused_name
-from bayesband.readers.experiments import Experiments
-from bayesband.readers.layout import NUMBER
+from bayesband.optimization.optimizer import Optimizer
+from bayesband.readers.cells import FIGURE_OR_PERCENTAGE
+from bayesband.readers.experiments import PREDICTIONS, Experiments
 
-
-def describe_inputs(table: Experiments) -> str:
-    """How each column was understood, so that no guess is silent."""
-    kinds = [
-        f"{name} ({cells.nunique(dropna=False)} choices)"
-        if cells.dtype == "category"
-        else f"{name} (number)"
-        for name, cells in table.inputs.items()
-    ]
-    return f"Inputs: {', '.join(kinds)}." + (
-        f" Left out as ids or notes: {', '.join(table.left_out)}." if table.left_out else ""
-    )
+# A spreadsheet may save fewer digits of a number than it was given.
+_ROUNDING = 1e-6
 
 
 def suggest(table: Experiments, file: Path, batch: int, maximize: bool, seed: int) -> None:
     """Print the rows to try next as CSV. Remarks go to standard error."""
     inputs, done = table.inputs, table.outcomes.notna()
-    left = len(inputs) - int((done | table.pending | table.failed).sum())
+    tried = done | table.pending | table.failed
+    designs = _designs(table, ~tried)
+    candidates = ~designs.isin(designs[tried]) & ~designs.duplicated()
+    left, repeats = int(candidates.sum()), int((~tried & ~candidates).sum())
     if left == 0:
-        raise ValueError(f"{file} has no candidates: add rows, and leave their target empty")
-    optimizer = Optimizer(inputs, maximize=maximize, seed=seed)
+        raise ValueError(f"{file} has no candidates: add new designs, and leave their target empty")
+    optimizer = Optimizer(inputs[tried | candidates], maximize=maximize, seed=seed)
     optimizer.tell(inputs[done], table.outcomes[done])
     optimizer.tell_failed(inputs[table.failed])
     optimizer.add_pending(inputs[table.pending])
     rows = optimizer.ask(min(batch, left))
-    unknown = pd.DataFrame("", rows.index, ["mean", "std"])
+    unknown = pd.DataFrame("", rows.index, PREDICTIONS)
     predictions = optimizer.predict(rows).map("{:.8g}".format) if done.sum() > 1 else unknown
 
-    remarks = [describe_inputs(table), f"{done.sum():,} outcomes and {left:,} candidates."]
+    remarks = [
+        table.summary,
+        f"{done.sum():,} outcomes, {table.pending.sum():,} pending, {table.failed.sum():,} failed "
+        f"and {left:,} candidates.",
+    ]
+    if repeats:
+        remarks.append(f"Rows that repeat a design, and are no candidates: {repeats:,}.")
     if left < batch:
-        remarks.append(f"That is fewer than the batch of {batch:,}, so all are listed.")
+        remarks.append(f"There are fewer than the batch of {batch:,}, so all are listed.")
     if done.sum() < optimizer.initial:
         remarks.append("With so few outcomes, the first suggestions only spread over the space.")
     print(" ".join(remarks), file=sys.stderr)
-    names = list(table.cells.columns)
-    lines = [[*names, *(unused_name(f"predicted_{name}", names) for name in predictions.columns)]]
-    lines += pd.concat([table.cells.loc[rows.index], predictions], axis=1).to_numpy().tolist()
+    # Where the table has the columns of an earlier plate's predictions, the new ones go there.
+    cells = table.cells.loc[rows.index]
+    for name, column in zip(PREDICTIONS, predictions, strict=True):
+        cells[name] = predictions[column]
+    lines = [cells.columns, *cells.to_numpy()]
     csv.writer(sys.stdout, lineterminator="\n").writerows([map(_inert, line) for line in lines])
+
+
+def _designs(table: Experiments, untried: pd.Series) -> pd.Series:
+    """A number for each row, which the rows of one design share.
+
+    Names that tell equal candidates apart, such as those of molecules, are part of the design.
+    """
+    keys = [
+        cells.cat.codes if cells.dtype == "category" else _levels(cells.to_numpy())
+        for _, cells in table.inputs.items()
+    ]
+    designs = table.inputs.groupby(keys).ngroup()
+    for name, cells in table.cells.items():
+        own = cells[untried]
+        is_names = name in table.left_out and not own.str.fullmatch(r"[-+.,\deE]*").any()
+        if is_names and (own.groupby(designs[untried]).nunique() > 1).any():
+            keys.append(cells)
+    return table.inputs.groupby(keys).ngroup()
+
+
+def _levels(values: np.ndarray) -> np.ndarray:
+    distinct, places = np.unique(values, return_inverse=True)
+    is_new = np.diff(distinct) > _ROUNDING * np.minimum(abs(distinct[1:]), np.ptp(distinct))
+    return np.append(0, is_new.cumsum())[places]
 
 
 def _inert(cell: str) -> str:
     """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
-    is_formula = len(cell) > 1 and cell[0] in "=+-@" and not NUMBER.fullmatch(cell)
+    is_formula = len(cell) > 1 and cell[0] in "=+-@" and not FIGURE_OR_PERCENTAGE.fullmatch(cell)
     return "'" + cell if is_formula else cell

@@ -19,9 +19,18 @@ _LARGEST_DENSE_SVD = 2_000_000
 class Ratings(Replay):
     """Ranks k of the `items` most liked items for users who click the first item that they like.
 
-    `ratings` is a DataFrame with `user`, `item` and `rating`. A rating of at least `liked` is a
-    like; by default that is 60% of the way from the lowest rating to the highest. A random half of
-    the users gives `features` [L, dimensions] through an SVD, and the other half are replayed.
+    A random half of the users gives `features` [L, dimensions] through an SVD, and the other half
+    are replayed.
+
+    Args:
+        ratings: A DataFrame with `user`, `item` and `rating`. Of a user's ratings of one item, the
+            last counts.
+        k: The length of a list.
+        items: How many items to keep, at most.
+        dimensions: The number of features of each item.
+        liked: The least rating that is a like. By default that is 60% of the way from the lowest
+            rating to the highest; among counts, such as plays, it is any above 0.
+        seed: Decides which users are replayed.
     """
 
     def __init__(
@@ -41,7 +50,9 @@ class Ratings(Replay):
             raise ValueError("ratings must have rows, and each row a user and an item")
         ratings = ratings.drop_duplicates(["user", "item"], keep="last")
         values = as_finite(ratings["rating"], "ratings")
-        if liked is None:
+        if liked is None and _are_counts(values, ratings.attrs.get("implicit", False)):
+            liked = values[values > 0].min()
+        elif liked is None:
             liked = values.min() + _LIKED_SHARE_OF_SCALE * np.ptp(values)
         self.liked = as_scalar(liked, "liked")
         likes, self.items = _most_liked(ratings, values >= self.liked, as_count(items, "items"))
@@ -54,6 +65,13 @@ class Ratings(Replay):
         check_size((len(replayed), likes.shape[1]), CPU)
         features = _item_features(likes[known].astype(float), as_count(dimensions, "dimensions"))
         super().__init__(likes[replayed].toarray(), TopK(k), Cascade(), features=features)
+
+
+def _are_counts(values: np.ndarray, is_stated: bool) -> bool:
+    """Implicit feedback has no top of the scale: it passes 100, or has a long tail beyond 10."""
+    low, median, high = np.quantile(values, [0, 0.5, 1])
+    is_unbounded = high > 100 or (high > 10 and median < low + (high - low) / 4)
+    return bool(low >= 0 and high > 0 and (is_stated or is_unbounded))
 
 
 def _most_liked(ratings: Any, is_like: np.ndarray, count: int) -> tuple[Any, list[Any]]:

@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
-import os
+import re
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bayesband.readers.cells import is_numeric
-from bayesband.readers.files import read_sheet_or_text
-from bayesband.readers.layout import plain_name
-from bayesband.readers.tables import Table
-
-_ID_NAMES = frozenset(
-    ("id", "entry", "index", "no", "nr", "number", "row", "run", "sample", "experiment", "exp", "")
+from bayesband.readers.cells import (
+    FAILED_WORDS,
+    FIGURE_OR_PERCENTAGE,
+    PENDING_WORDS,
+    as_texts,
+    is_numeric,
+    matching,
+    plain_name,
 )
-_PENDING_WORDS, _FAILED_WORDS = ("pending", "running"), ("failed", "fail")
+from bayesband.readers.files import File, read_file
+from bayesband.readers.layout import ragged_row
+from bayesband.readers.roles import ID_NAME, header_test
+from bayesband.readers.tables import Column, Table
+
+PREDICTIONS = ("predicted_mean", "predicted_std")
+"""The columns that `suggest` adds to a row, and that come back when its output is pasted."""
+_PREDICTION = re.compile(r".*(predicted(mean|std|stddev|variance)|expectedimprovement)")
 
 
 class Experiments(NamedTuple):
-    """All are indexed by the file's line numbers."""
+    """The N rows of a table of experiments, indexed by the file's line numbers."""
 
     cells: pd.DataFrame
     """Every column, as text."""
@@ -32,94 +40,128 @@ class Experiments(NamedTuple):
     pending: pd.Series
     failed: pd.Series
     left_out: list[str]
-    """The columns that only name the rows, or hold notes on those that were run."""
+    """The columns that only name the rows, or hold notes or an optimizer's output."""
+    summary: str
+    """How the file was understood."""
 
 
 def read_experiments(
-    path: str | os.PathLike[str],
-    target: str,
-    ignore: Collection[str] = (),
-    categories: Collection[str] = (),
+    path: File,
+    target: Column,
+    ignore: Collection[Column] = (),
+    categories: Collection[Column] = (),
     sheet: str | None = None,
 ) -> Experiments:
-    """From CSV, TSV or xlsx. A `target` cell is a number, empty, "pending" or "failed"."""
-    table = Table(read_sheet_or_text(path, sheet), path, header_has=target)
-    table.load(range(table.layout.width))
-    outcome = table.find(target)
-    table.refuse_summary_row()
-    skipped, forced = ({table.find(name) for name in names} for names in (ignore, categories))
-    names, index = table.layout.names or [], pd.Index(table.lines, name="line")
-    filled = [c for c, cells in table.cells.items() if names[c] or len(cells.categories)]
+    """The inputs and outcomes in a table with a row for each experiment, done or not.
 
-    inputs, left_out, untried = {}, [], table.cells[outcome].isna()
-    alone = len(filled) - len(skipped) == 2
-    for column in filled:
-        name, cells = names[column] or table.title(column), table.cells[column]
-        if column == outcome or column in skipped or len(cells.categories) == 0:
-            continue
-        if names.count(name) > 1:
+    Args:
+        path: Text, xlsx or Parquet.
+        target: The column of outcomes, by name or by its number from 1. A cell is a number, empty,
+            "pending" or "failed". Where none is empty, EDBO+'s "PENDING" stands for empty.
+        ignore: Columns that are no inputs, such as other outcomes.
+        categories: Columns of choices, even if they hold numbers.
+        sheet: The sheet of a workbook that has several.
+    """
+    table = Table(read_file(path, sheet), path, header_test({}, [target]), len(PREDICTIONS))
+    outcome = table.find(target)
+    skipped, forced = (set(map(table.find, names)) for names in (ignore, categories))
+    table.load([], texts=range(table.width + len(PREDICTIONS) * bool(table.layout.separator)))
+    _refuse_long_rows(table)
+    names, index = table.names, pd.Index(table.lines, name="line")
+    filled = [c for c in range(table.width) if c in table.used or table.cells[c].notna().any()]
+
+    told = table.cells[outcome]
+    pending, failed = (matching(told, "(?i)" + "|".join(w)) for w in (PENDING_WORDS, FAILED_WORDS))
+    try:
+        outcomes = table.with_gaps(outcome, told[pending | failed].unique().tolist())
+    except ValueError as error:
+        raise ValueError(f'{error}; a target is a number, empty, "pending" or "failed"') from None
+    untried = told.isna() if told.isna().any() else np.asarray(told == "PENDING")
+
+    values = {}
+    for column in sorted(set(filled) - skipped - {outcome}):
+        cells, name = table.cells[column], plain_name(names[column])
+        is_output = _PREDICTION.fullmatch(name) or (name == "priority" and "PENDING" in told)
+        is_note = _is_note(cells, untried) or (not names[column] and cells.isna().any())
+        if column in forced or not (is_output or is_note or column in table.layout.metadata):
+            values[column] = _unescaped(cells)
+    # A result that was added below the grid repeats its row's id, or has none.
+    once, inputs = ~pd.DataFrame(values, index).duplicated().reindex(index).to_numpy(bool), {}
+    for column, cells in values.items():
+        name, grid = names[column], cells[once & (cells.notna() | untried | ~untried.any())]
+        if name and names.count(name) > 1:
             raise ValueError(f"{path} has two columns named {name!r}")
-        if column in forced:
-            inputs[name] = cells
-        elif _is_id(names[column], cells, alone) or _is_notes(cells, untried):
-            left_out.append(name)
-        else:
-            inputs[name] = _numbers(table, column) if is_numeric(cells) else _choices(table, column)
+        if column in forced or not _is_id(name, grid, alone=len(values) == 1):
+            inputs[name or table.title(column)] = _as_input(table, column, cells, column in forced)
     if not inputs:
         raise ValueError(f"{path} has no column of inputs beside {names[outcome]!r} and the ids")
 
-    told = table.cells[outcome]
-    words = pd.Series(told, index).astype(str).str.casefold()
-    pending, failed = words.isin(_PENDING_WORDS), words.isin(_FAILED_WORDS)
-    try:
-        outcomes = table.parse(outcome, told.remove_categories(told[pending | failed].unique()))
-    except ValueError as error:
-        raise ValueError(f'{error}; a target is a number, empty, "pending" or "failed"') from None
-    texts = pd.DataFrame({column: table.cells[column] for column in filled}, index, dtype=object)
+    others = (names[c] or table.title(c) for c in filled if c not in {outcome, *skipped})
+    left_out = [name for name in others if name not in inputs]
+    texts = pd.DataFrame({c: _unescaped(table.cells[c]) for c in filled}, index, dtype=object)
     texts = texts.fillna("").set_axis([names[column] for column in filled], axis=1)
-    return Experiments(
-        texts, pd.DataFrame(inputs, index), pd.Series(outcomes, index), pending, failed, left_out
-    )
+    counts = {name: len(set(c.codes)) for name, c in inputs.items() if c.dtype == "category"}
+    kinds = (f"{n} ({counts[n]} choices)" if n in counts else f"{n} (number)" for n in inputs)
+    summary = f"Read {len(index):,} rows, with the target in {table.title(outcome)}."
+    summary += f"{table.remarks()} Inputs: {', '.join(kinds)}."
+    summary += f" Left out as ids, notes or predictions: {', '.join(left_out)}." * bool(left_out)
+    columns = (pd.Series(column, index) for column in (outcomes, pending & ~untried, failed))
+    return Experiments(texts, pd.DataFrame(inputs, index), *columns, left_out, summary)
 
 
-def _choices(table: Table, column: int) -> pd.Categorical:
-    """Letter case may be a slip, or all that tells two molecules apart, so only the user knows."""
+def _refuse_long_rows(table: Table) -> None:
+    """Only both predictions may stand beyond the header: one cell more means a stray separator."""
+    spare = [cells for column, cells in table.cells.items() if column >= table.width]
+    filled = sum(cells.notna().astype(int) for cells in spare)
+    numbers = sum(matching(cells, FIGURE_OR_PERCENTAGE).astype(int) for cells in spare)
+    if spare and (long := (filled > 0) & (numbers < len(spare))).any():
+        raise ragged_row(
+            table.source, table.lines[long][0], table.width + filled[long][0], table.width
+        )
+
+
+def _unescaped(cells: pd.Categorical) -> pd.Categorical:
+    """Without the apostrophe that keeps text from being run as a formula."""
+    texts = [re.sub(r"^'(?=[=+@-])", "", text) for text in cells.categories]
+    return as_texts(pd.Series(np.array([*texts, None], dtype=object)[cells.codes]))
+
+
+def _as_input(table: Table, column: int, cells: pd.Categorical, is_forced: bool) -> Any:
+    if is_numeric(table.computed(column), FIGURE_OR_PERCENTAGE) and not is_forced:
+        try:
+            return table.numbers(column)
+        except ValueError as error:
+            advice = "correct it, or use --ignore or --category on the column"
+            raise ValueError(f"{error}; {advice}") from None
+    # Letter case may be a slip, or all that tells two molecules apart, so only the user knows.
     spellings: dict[str, str] = {}
-    for text in table.cells[column].categories:
+    for text in () if is_forced else cells.categories:
         if (first := spellings.setdefault(text.casefold(), text)) != text:
             raise ValueError(
                 f"{table.source}, {table.title(column)}: {first!r} and {text!r} differ only in "
                 "letter case; spell them alike, or use --category on the column to keep them apart"
             )
-    return table.cells[column]
+    return cells
 
 
-def _is_notes(cells: pd.Categorical, untried: np.ndarray) -> bool:
-    return bool(untried.any() and cells[untried].isna().all() and not is_numeric(cells))
-
-
-def _numbers(table: Table, column: int) -> np.ndarray:
-    try:
-        return table.numbers(column)
-    except ValueError as error:
-        raise ValueError(
-            f"{error}; correct it, or use --ignore or --category on the column"
-        ) from None
+def _is_note(cells: pd.Categorical, untried: np.ndarray) -> bool:
+    """Empty, or text that no candidate has, or another outcome that is pending for all of them."""
+    is_remark = cells[untried].isna().all() and not is_numeric(cells)
+    is_outcome = (cells[untried] == "PENDING").all()
+    return bool(cells.isna().all() or (untried.any() and (is_remark or is_outcome)))
 
 
 def _is_id(name: str, cells: pd.Categorical, alone: bool) -> bool:
     """Named like an id, or all different and either text or a count of the rows."""
-    texts, plain = cells.categories.tolist(), plain_name(name)
-    stem = plain.removesuffix("id").removesuffix("no").removesuffix("number")
-    if plain in _ID_NAMES or stem in _ID_NAMES:
+    texts, plain = cells.dropna().unique().tolist(), plain_name(name)
+    if ID_NAME.fullmatch(plain):
         # Replicates may share an id, but a handful of values is a factor such as a furnace's run.
         return 2 * len(texts) > len(cells) or plain in ("id", "entry")
     if len(texts) < len(cells) or alone:
         return False
-    if not all(text.isascii() and text.isdecimal() and len(text) < 19 for text in texts):
+    if not texts or not matching(cells, r"[0-9]{1,15}(\.0)?").all():
         # In a short table every choice may be different by chance.
-        return not is_numeric(cells) and len(cells) > 12
-    numbers = sorted(map(int, texts))
-    return numbers[-1] - numbers[0] == len(numbers) - 1 and (
-        numbers[0] <= 1 or plain.endswith("id")
-    )
+        return not is_numeric(cells, FIGURE_OR_PERCENTAGE) and len(cells) > 12
+    numbers = sorted(map(float, texts))
+    is_count = numbers[-1] - numbers[0] == len(numbers) - 1
+    return is_count and (numbers[0] <= 1 or plain.endswith("id"))

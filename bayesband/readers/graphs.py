@@ -1,101 +1,170 @@
-"""Edge lists and TNTP road networks."""
+"""Graphs from the rows of a file: which columns are the nodes, and which the values of edges."""
 
 from __future__ import annotations
 
-import os
-import re
-from collections.abc import Mapping
+import warnings
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
 
+from bayesband.backend.arrays import LARGEST
 from bayesband.graph import Graph
-from bayesband.readers.files import read_text
-from bayesband.readers.tables import Table
+from bayesband.readers.cells import matching, plain_name, whole_number
+from bayesband.readers.files import File
+from bayesband.readers.formats import read_graph_file
+from bayesband.readers.roles import ID_NAME, assign, header_test, is_time
+from bayesband.readers.tables import Column, Table
 
+COST_NAMES = ("cost", "traveltime", "time", "freeflowtime", "latency", "weight")
+PROBABILITY_NAMES = ("probability", "prob", "p", "chance", "weight")
+_TYPE_NAMES = ("type", "edgetype", "direction")
+_NODE, _STEM = "(node|vertex)?(id)?", "(node|vertex|id|user)"
 _ROLES = {
-    "source": ("source", "from", "tail", "src", "origin", "start", "u", "initnode", "fromnodeid"),
-    "target": ("target", "to", "head", "dst", "destination", "end", "v", "termnode", "tonodeid"),
+    "source": (f"(source|from|src|tail|init){_NODE}", f"(origin|start){_NODE}|u|{_STEM}[1a]"),
+    "target": (f"(target|to|dst|head|term){_NODE}", f"(dest|destination|end){_NODE}|v|{_STEM}[2b]"),
 }
-_KNOWN_NAMES = {name for names in _ROLES.values() for name in names} - {"u", "v"}
-_TNTP_COLUMNS = ("capacity", "length", "free_flow_time", "b", "power", "speed", "toll", "link_type")
 
 
 def read_graph(
-    path: str | os.PathLike[str],
-    directed: bool = True,
+    path: File,
+    directed: bool | None = None,
     *,
+    source: Column | None = None,
+    target: Column | None = None,
     within: Mapping[str, tuple[float, float]] | None = None,
 ) -> Graph:
-    """An edge list or a TNTP network, with its numeric columns as `edge_data`.
+    """A graph from an edge list, TNTP, DIMACS, GraphML, GML, GEXF, Pajek or Matrix Market.
 
-    Without a header, the third column is `weight` and later ones are `column 4` and so on. With
-    `directed=False`, a file that lists every edge in both directions gives each edge once.
+    Columns of clean numbers become `edge_data`. Without a header, the third column is `weight` and
+    later ones are `column 4` and so on. A link whose cost is `inf` is closed, and is left out with
+    a warning.
 
-    `within={"chance": (0, 1)}` demands a column, in any letter case, whose values lie in that
-    range. It is in `edge_data` under the name given here, and an error names a bad value's line.
+    Args:
+        path: The file. An edge list is text, xlsx or Parquet.
+        directed: By default as the file says, and directed if it does not. With `True`, undirected
+            edges become one arc each way. With `False`, a file that lists every edge in both
+            directions gives each edge once.
+        source: The column of the edges' tails, by name or by its number from 1.
+        target: The column of their heads.
+        within: The columns in use and their ranges, as in `{"chance": (0, 1)}`. Each is in
+            `edge_data` under the name given here, and an error names a bad value's line. By
+            default they are those with the usual name of a cost or a probability, or else the only
+            column of numbers.
     """
-    text = read_text(path)
-    metadata = {
-        key.strip().upper(): value.strip()
-        for key, value in re.findall(r"(?m)^[ \t]*<([A-Za-z ]+)>(.*)$", text[:10_000])
-    }
-    is_tntp = bool({"END OF METADATA", "NUMBER OF LINKS"} & set(metadata))
-    table = Table(_tntp_links(text) if is_tntp else _without_counts(text), path, _KNOWN_NAMES)
-    del text  # it may be a gigabyte
-    ends = table.assign(_ROLES)
-    table.name_columns(["", "", *(_TNTP_COLUMNS if is_tntp else ["weight"])])
-    demanded = {table.find(name): name for name in within or {}}
-    if taken := set(demanded) & set(ends):
-        raise ValueError(f"{path}: {table.title(taken.pop())} holds nodes, not a value of an edge")
-    numeric = sorted({*table.layout.numeric_columns, *demanded} - set(ends))
-    table.load([*ends, *numeric], ids=ends)
-    codes, labels = table.labels(*ends)
-    data = {}
-    for column in numeric:
-        name = demanded.get(column, table.names[column])
-        if name in data:
-            raise ValueError(f"{path} has two columns named {name!r}")
-        data[name] = table.numbers(column, *(within or {}).get(name, ()))
-    zones = _tntp_zones(metadata, labels, len(codes), path) if is_tntp else []
-    if not directed:
-        kept = _one_way(codes, list(data.values()))
-        codes, data = codes[kept], {name: column[kept] for name, column in data.items()}
-    return Graph(labels[codes], directed, edge_data=data, zones=zones)
+    edges = EdgeList(path, source, target, within or ())
+    if within is None:
+        usual = edges.usual(COST_NAMES + PROBABILITY_NAMES, edges.table.numeric)
+        lone = edges.measures if len(edges.measures) == 1 else []
+        within = dict.fromkeys(usual or lone, (-LARGEST, LARGEST))
+    graph = edges.graph(None if directed is None else bool(directed), within)
+    if edges.num_closed:
+        warnings.warn(f"{path}: closed links left out: {edges.num_closed:,}", stacklevel=2)
+    return graph
 
 
-def _tntp_links(text: str) -> str:
-    """Only the rows of links, on their own line numbers."""
-    text = re.sub(r"(?m)^[ \t]*[<~].*$", "", text)
-    return text.replace(";", " ").replace("\t", " ")
+class EdgeList:
+    """A file whose columns are known, so that those in use can be chosen before it is parsed."""
+
+    def __init__(
+        self, path: File, source: Column | None, target: Column | None, asked: Collection[str] = ()
+    ) -> None:
+        rows, self._file = (file := read_graph_file(path)).rows, file._replace(rows="")
+        self.table = table = Table(rows, path, header_test(_ROLES, [source, target, *asked]))
+        # Looking at a column of text forgoes the quick way through a table of numbers.
+        has_types = not isinstance(rows, str) or "ndirected" in rows or "NDIRECTED" in rows
+        if file.names is not None and not table.has_header:
+            source, target = source or 1, target or 2
+        if source is None and _is_adjacency_matrix(table):
+            raise ValueError(f"{path} looks like an adjacency matrix; list one edge in each row")
+        plain = {c: plain_name(table.names[c]) for c in table.used}
+        values = [c for c in plain if plain[c] in COST_NAMES + PROBABILITY_NAMES]
+        self.ends = assign(table, _ROLES, {"source": source, "target": target}, values)
+        self._others = [c for c in table.used if c not in self.ends]
+        self._types = [c for c in self._others if has_types and plain[c] in _TYPE_NAMES]
+        after = [c for c in self._others if c > max(self.ends) and not table.has_header]
+        for column, name in zip(after, file.names or ["weight"], strict=False):
+            table.names[column] = name if column in table.numeric else table.names[column]
+        numeric = [c for c in self._others if c in table.numeric and not is_time(table, c)]
+        self.measures = [table.names[c] for c in numeric if not ID_NAME.fullmatch(plain[c])]
+        self.num_closed = 0
+
+    def usual(self, names: Collection[str], among: Collection[int] | None = None) -> list[str]:
+        """The columns with these plain names, in that order, whatever they hold."""
+        own = [self.table.names[c] for c in self._others if among is None or c in among]
+        return [column for name in names for column in own if plain_name(column) == name]
+
+    def graph(self, directed: bool | None, within: Mapping[str, tuple[float, float]]) -> Graph:
+        table, path = self.table, self.table.source
+        demanded = {table.find(name): name for name in within}
+        if taken := set(demanded) & set(self.ends):
+            raise ValueError(f"{path}: {table.title(taken.pop())} holds nodes, not an edge's value")
+        names = {c: table.names[c] for c in table.numeric if c not in self.ends} | demanded
+        table.load(names, self.ends, self._types)
+        codes, labels = table.labels(*self.ends)
+        nodes = self._stated_nodes(labels, len(codes))
+        costs = [c for c, name in names.items() if c in demanded or plain_name(name) in COST_NAMES]
+        unbounded = [c for c in costs if within.get(names[c], (0, LARGEST))[1] >= LARGEST]
+        if (closed := table.drop_closed(unbounded)) is not None:
+            nodes += labels[codes[closed].ravel()].tolist()
+            codes, self.num_closed = codes[~closed], int(closed.sum())
+
+        data, faults = {}, {}
+        for column, name in names.items():
+            try:
+                if list(names.values()).count(name) > 1:
+                    raise ValueError(f"{path} has two columns named {name!r}")
+                data[name] = table.numbers(column, *within.get(name, ()))
+            except ValueError as error:
+                if column in demanded:
+                    raise
+                faults[name] = str(error)
+
+        two_way = np.full(len(codes), directed is False or self._file.directed is False)
+        for column in self._types:
+            two_way |= matching(table.cells[column], "(?i)undirected")
+        if two_way.all():
+            kept = _one_way(codes, list(data.values()))
+            codes, data = codes[kept], {name: values[kept] for name, values in data.items()}
+        elif two_way.any():
+            back = two_way & (codes[:, 0] != codes[:, 1])
+            codes = np.concatenate([codes, codes[back, ::-1]])
+            data = {name: np.append(values, values[back]) for name, values in data.items()}
+        thru = self._file.first_thru_node
+        zones = labels[labels < thru].tolist() if thru else []
+        graph = Graph(labels[codes], not two_way.all(), edge_data=data, nodes=nodes, zones=zones)
+        graph.edge_data.faults.update(faults)
+        return graph.to_directed() if directed else graph
+
+    def describe(self, graph: Graph) -> str:
+        return (
+            f"Read {graph.num_nodes:,} nodes and {graph.num_edges:,} "
+            f"{'directed' if graph.directed else 'undirected'} edges, "
+            f"from {' to '.join(map(self.table.title, self.ends))}.{self.table.remarks()}"
+        ) + f" Closed links left out: {self.num_closed:,}." * bool(self.num_closed)
+
+    def _stated_nodes(self, labels: np.ndarray, num_edges: int) -> list:
+        """Holds the rows to what the file says of them, and gives the nodes that no edge has."""
+        file, path, are_ints = self._file, self.table.source, labels.dtype.kind == "i"
+        if file.num_edges not in (None, num_edges):
+            raise ValueError(f"{path} states {file.num_edges:,} links, but lists {num_edges:,}")
+        if not are_ints and (file.first_thru_node or isinstance(file.nodes, range)):
+            raise ValueError(f"{path}: in this format, the nodes must be whole numbers")
+        if not isinstance(file.nodes, range):
+            whole = [whole_number(str(node)) if are_ints else None for node in file.nodes]
+            return [node if n is None else n for node, n in zip(file.nodes, whole, strict=True)]
+        if labels[0] < 1 or labels[-1] > len(file.nodes):
+            raise ValueError(
+                f"{path} states nodes 1 to {len(file.nodes):,}, but has {labels[0]} to {labels[-1]}"
+            )
+        return np.delete(np.arange(1, len(file.nodes) + 1), labels - 1).tolist()
 
 
-def _tntp_zones(
-    metadata: dict[str, str], labels: np.ndarray, links: int, path: object
-) -> list[int]:
-    def stated(key: str, default: int) -> int:
-        if not re.fullmatch("[0-9]{1,18}", metadata.get(key, "0")):
-            raise ValueError(f"{path}: <{key}> must be a whole number, but is {metadata[key]!r}")
-        return int(metadata.get(key, default))
-
-    if stated("NUMBER OF LINKS", links) != links:
-        raise ValueError(f"{path} states {metadata['NUMBER OF LINKS']} links, but lists {links}")
-    if labels.dtype.kind != "i":
-        raise ValueError(f"{path}: the nodes of a TNTP network must be whole numbers")
-    return labels[labels < stated("FIRST THRU NODE", 0)].tolist()
-
-
-def _without_counts(text: str) -> str:
-    """Blank out a first line of node and edge counts, known by its width and its edge count."""
-    found = re.match(r"[ \t]*\d++[ \t]++(\d++)[ \t\d]*+\n\s*+(.+)", text)
-    if found is None:
-        return text
-    first = text[: text.index("\n")]
-    if len(first.split()) == len(found[2].split()):
-        return text
-    rest = text[len(first) :]
-    rows = rest.count("\n") - sum(1 for _ in re.finditer(r"\n[ \t]*(?![^\n])", rest))
-    return rest if str(rows) == found[1] else text
+def _is_adjacency_matrix(table: Table) -> bool:
+    """Without a header, as long as it is wide, and with zeros on its diagonal."""
+    diagonal = [cells[c] for c, cells in enumerate(table.sample[: len(table.sample[0])])]
+    is_square = len(diagonal) == len(table.sample[0]) > 3 and not table.has_header
+    return is_square and all(whole_number(cell or "0") == 0 for cell in diagonal)
 
 
 def _one_way(codes: np.ndarray, data: list[np.ndarray]) -> np.ndarray:

@@ -1,131 +1,170 @@
-"""Finds a text table's separator, header and first row of data from its first lines."""
+"""Finds a text table's separator, comments, header and first row of data from its first lines."""
 
 from __future__ import annotations
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
-from itertools import takewhile
+from collections.abc import Callable, Sequence
+from itertools import dropwhile, islice, takewhile
 from typing import NamedTuple
 
-NUMBER = re.compile(r"[+\u2212-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+\u2212-]?[0-9]+)?")
-GROUPED = re.compile(
-    r"[+\u2212-]?[1-9][0-9]{0,2}([.,'\u2019 \xa0\u202f])[0-9]{3}(\1[0-9]{3})*((?!\1)[.,][0-9]+)?"
-)
+from bayesband.readers.cells import NUMBER, kind_of, plain_name, usual_kind
+
+HeaderTest = Callable[[list[str]], bool]
+"""Whether the plain names of a row's cells are those of a header."""
+
+SAMPLED_ROWS = 200
 _SEPARATORS = ("\t", ";", ",", "|", " ")
-_SAMPLED_ROWS = 200
-_MOST_COLUMNS = 20_000
-_LONGEST_LINE = 1_000_000
+_MARKS = ("#", "%")
+_MOST_COLUMNS, _MOST_COMMENTS, _LONGEST_LINE = 20_000, 10_000, 1_000_000
 
 
 class Layout(NamedTuple):
-    separator: str
-    """A space stands for any run of spaces and tabs."""
-    width: int
     names: list[str] | None
-    first_line: int
-    """Where the data start, counted from 1."""
-    used_columns: list[int]
-    numeric_columns: list[int]
+    sample: list[tuple[str, ...]]
+    """The first cells of each column."""
+    separator: str = ""
+    """A space stands for any run of spaces and tabs."""
+    first_line: int = 1
+    skipped: int = 0
+    """How many lines are titles or comments."""
+    metadata: Sequence[int] = ()
+    """The columns that a row of types, as Summit writes it, does not call DATA."""
 
 
 class _Row(NamedTuple):
     line: int
     cells: list[str]
 
+    @property
+    def filled(self) -> list[str]:
+        return list(filter(None, self.cells))
 
-def plain_name(name: str) -> str:
-    """A column's name without letter case, spaces or punctuation."""
-    return re.sub(r"[\W_]", "", name).casefold()
 
+class _Shape:
+    """What the rows of data look like. The later rows are data, whatever stands above them."""
 
-def is_meant_as_number(cell: str) -> bool:
-    """With marks between its thousands it is refused, but its column must not pass for text."""
-    return bool(NUMBER.fullmatch(cell) or GROUPED.fullmatch(cell))
+    def __init__(self, rows: list[_Row], separator: str) -> None:
+        self.separator, self.width = separator, _usual_width(rows)
+        self.widths = {len(row.cells) for row in rows[len(rows) // 2 :]} | {self.width}
+        usual = [row.cells for row in rows if len(row.cells) == self.width]
+        columns = list(zip(*usual[len(usual) // 2 :], strict=True))
+        self.num_used = sum(map(any, columns))
+        kinds = enumerate(map(usual_kind, columns))
+        self._valued = {column: kind for column, kind in kinds if kind in ("number", "date")}
+        data = [row for row in rows if not self.labels(row.cells)]
+        self._last_line = {cell: row.line for row in data for cell in row.cells}
+
+    def labels(self, cells: list[str], first: int = 0) -> int:
+        """How many words a row has where the data have numbers or dates; 0 if it has a value."""
+        found = [(kind_of(cells[c]), k) for c, k in self._valued.items() if first <= c < len(cells)]
+        is_value = any(own in (usual, "number") for own, usual in found)
+        return 0 if is_value else sum(bool(own) for own, _ in found)
+
+    def is_data(self, row: _Row) -> bool:
+        """Beyond doubt: it has only numbers, or a word that comes again, as a node does."""
+        words = [cell for cell in row.filled if kind_of(cell) != "number"]
+        recurs = any(self._last_line.get(word, 0) > row.line for word in words)
+        return not words or (recurs and len(row.cells) <= self.width and self.labels(row.cells) < 2)
+
+    def is_prose(self, row: _Row) -> bool:
+        """Whether it has labels where the data have numbers, or is a title that fills no row."""
+        is_short = len(row.cells) != self.width or len(row.filled) < min(self.num_used, 2)
+        is_title = is_short and kind_of(row.filled[0]) != "number"
+        return (is_title or self.labels(row.cells) > 0) and not self.is_data(row)
+
+    def is_comment(self, line: str) -> bool:
+        """It starts with a mark, and is no full row of values."""
+        if not line.startswith(_MARKS):
+            return False
+        cells = _split(line, self.separator)
+        is_bare = self.separator == " " and not cells[0].strip("#%")
+        is_lone = not any(cells[1:]) and self.num_used > 2
+        return is_bare or is_lone or len(cells) not in self.widths or self.labels(cells, 1) > 0
 
 
 def ragged_row(source: object, line: int, width: int, usual: int) -> ValueError:
     return ValueError(f"{source}, line {line}: {width} values, where the other rows have {usual}")
 
 
-def find_layout(
-    text: str, source: object, known_names: Collection[str], header_has: str | None
-) -> Layout:
-    """Two of the plain `known_names` in a row mark it as the header, even if no column is numeric.
+def find_layout(text: str, source: object, is_header: HeaderTest) -> tuple[Layout, str]:
+    """The layout, and the text from its first row of data on, with the comments blanked out."""
 
-    So does the one name `header_has`. The header then sets the width, since rows whose last cells
-    are empty are often saved without them.
-    """
+    def is_named(row: _Row) -> bool:
+        return len(row.filled) > 1 and is_header(list(map(plain_name, row.filled)))
+
     lines = _first_lines(text, source)
-    splits = {s: [_Row(number, _split(line, s)) for number, line in lines] for s in _SEPARATORS}
-    if header_has is not None and (layout := _layout_below(header_has, splits, source)):
-        return layout
-    separator = max(splits, key=lambda s: _likeness_to_a_table(splits[s]))
-    rows = splits[separator]
-    width = _usual_width(rows)
-    if width > _MOST_COLUMNS:
+    unmarked = {n: line for n, line in lines.items() if not line.startswith(_MARKS)} or lines
+    splits = {s: [_Row(n, _split(line, s)) for n, line in unmarked.items()] for s in _SEPARATORS}
+    last_line = unmarked[max(unmarked)]
+    separator = max(splits, key=lambda s: _likeness(splits[s], s, last_line, is_named))
+    if _usual_width(splits[separator]) > _MOST_COLUMNS:
         raise ValueError(f"{source} is above the limit of {_MOST_COLUMNS:,} columns")
-    usual = [row.cells for row in rows if len(row.cells) == width]
-    # The later rows are data whatever stands above them.
-    columns = list(zip(*usual[len(usual) // 2 :], strict=True))
-    used = [c for c, cells in enumerate(columns) if any(cells)]
-    numbers = [sum(map(is_meant_as_number, cells)) for cells in columns]
-    numeric = [c for c in used if 2 * numbers[c] > sum(map(bool, columns[c]))]
-
-    above = list(takewhile(lambda row: _is_prose(row.cells, width, used, numeric), rows))
-    headers = [row for row in rows[:20] if _names_columns(row.cells, known_names)]
-    headers += [row for row in above if len(row.cells) == width and sum(map(bool, row.cells)) > 1]
-    names = None
-    if headers:
-        header = headers[0]
-        if any(header.cells[width:]) or len(header.cells) <= max(used, default=0):
-            raise ragged_row(source, header.line, len(header.cells), width)
-        names = (header.cells + [""] * width)[:width]
-        # A column without a name beside named ones holds row numbers that were saved along.
-        used = [column for column, name in enumerate(names) if name]
-        above = rows[: rows.index(header) + 1]
-    if len(above) == len(rows):
+    plain, rows = _Shape(splits[separator], separator), []
+    for number, line in lines.items():
+        is_comment = plain.is_comment(line)
+        row = _Row(number, _split(line.lstrip("#% ") if is_comment else line, separator))
+        if is_named(row) and len(row.cells) == plain.width if is_comment else row.filled:
+            rows.append(row)
+    if not rows:
         raise ValueError(f"{source} holds no rows of data")
-    first = rows[len(above)]
-    if len(first.cells) > width:
-        raise ragged_row(source, first.line, len(first.cells), width)
-    return Layout(separator, width, names, first.line, used, [c for c in numeric if c in used])
+    shape = plain if unmarked == lines and rows == splits[separator] else _Shape(rows, separator)
 
-
-def _layout_below(name: str, splits: dict[str, list[_Row]], source: object) -> Layout | None:
-    def filled(row: _Row) -> int:
-        return sum(map(bool, row.cells))
-
-    # The name may be in a title too; the header is the fullest row that has it.
-    headers = [
-        (separator, place, row)
-        for separator, rows in splits.items()
-        for place, row in enumerate(rows[:20])
-        if filled(row) > 1 and plain_name(name) in map(plain_name, filter(None, row.cells))
-    ]
-    if not headers:
-        return None
-    separator, place, header = max(headers, key=lambda found: (found[0] != " ", filled(found[2])))
-    below = splits[separator][place + 1 :]
+    header, metadata = _find_header(rows, shape, is_named), []
+    below = rows[rows.index(header) + 1 :] if header else list(dropwhile(shape.is_prose, rows))
+    if header and below and set(below[0].filled) <= {"TYPE", "DATA", "METADATA"}:
+        metadata = [c for c, kind in enumerate(below.pop(0).cells) if kind != "DATA"]
     if not below:
         raise ValueError(f"{source} holds no rows of data")
-    if any(below[0].cells[len(header.cells) :]):
-        raise ragged_row(source, below[0].line, len(below[0].cells), len(header.cells))
-    width = max(len(header.cells), len(below[0].cells))
-    names = (header.cells + [""] * width)[:width]
-    return Layout(separator, width, names, below[0].line, [c for c in range(width) if names[c]], [])
+    # The header sets the width, since rows are often saved without their last, empty cells.
+    first, width = below[0], len(header.cells) if header else shape.width
+    if any(first.cells[width:]):
+        odd = header if header and len(first.cells) == shape.width else first
+        raise ragged_row(source, odd.line, len(odd.cells), shape.width)
+    if header and shape.labels(first.cells) > 1:
+        raise ValueError(f"{source}, line {first.line}: delete this second row of names or units")
+    width = max(width, len(first.cells))
+    names = (header.cells + [""] * width)[:width] if header else None
+    sample = list(zip(*((row.cells + [""] * width)[:width] for row in below), strict=True))
+
+    # Cut here: a stray quotation mark in a title would make pandas skip the wrong lines.
+    body, comments = text.split("\n", first.line - 1)[-1], 0
+    if "#" in body or "%" in body:
+        rest = body.split("\n")
+        kept = ["" if plain.is_comment(line) else line for line in rest]
+        body, comments = "\n".join(kept), kept.count("") - rest.count("")
+    titles = sum(number < first.line for number in lines) - bool(header) - bool(metadata)
+    return Layout(names, sample, separator, first.line, titles + comments, metadata), body
 
 
-def _first_lines(text: str, source: object) -> list[tuple[int, str]]:
-    lines, number, position = [], 1, 0
+def _find_header(rows: list[_Row], shape: _Shape, is_named: Callable[[_Row], bool]) -> _Row | None:
+    """Of the rows above the data that are named or are prose, the one that names most columns."""
+    top = takewhile(lambda row: is_named(row) or not shape.is_data(row), rows[:20])
+    prose = (row for row in takewhile(shape.is_prose, rows) if len(row.cells) == shape.width)
+    headers = [*filter(is_named, top), *(row for row in prose if len(row.filled) > 1)]
+    if [row.cells[0] for row in rows[:3]] == ["", "0", "1"]:
+        headers.append(rows[0])  # as pandas saves its row numbers, whatever the names are
+
+    def rank(row: _Row) -> tuple[bool, bool, int, int]:
+        count = len(set(row.filled))
+        return count >= shape.num_used, is_named(row), count, -row.line
+
+    # A header that is repeated further down may have gained columns.
+    firsts = {tuple(row.filled[:2]): row for row in sorted(headers, reverse=True)}
+    return max(firsts.values(), key=rank, default=None)
+
+
+def _first_lines(text: str, source: object) -> dict[int, str]:
+    lines, number, position, unmarked = {}, 1, 0, 0
     for found in re.finditer(r"[^\n]+", text):
         if found.end() - found.start() > _LONGEST_LINE:
             raise ValueError(f"{source} has a line above the limit of {_LONGEST_LINE:,} characters")
         if found[0].strip('\t;,| "\xa0'):
             number, position = number + text.count("\n", position, found.start()), found.start()
-            lines.append((number, found[0]))
-            if len(lines) == _SAMPLED_ROWS:
+            lines[number] = found[0]
+            unmarked += not found[0].startswith(_MARKS)
+            if unmarked == SAMPLED_ROWS or len(lines) == _MOST_COMMENTS:
                 break
     if not lines:
         raise ValueError(f"{source} holds no rows of data")
@@ -139,11 +178,7 @@ def _split(line: str, separator: str) -> list[str]:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     except csv.Error:
         return [line]
-    return [cell.strip() for cell in cells]
-
-
-def _count_numbers(cells: Sequence[str]) -> int:
-    return sum(NUMBER.fullmatch(cell) is not None for cell in cells)
+    return [cell.strip() for cell in cells] or [""]
 
 
 def _usual_width(rows: Sequence[_Row]) -> int:
@@ -151,23 +186,17 @@ def _usual_width(rows: Sequence[_Row]) -> int:
     return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
 
 
-def _likeness_to_a_table(rows: Sequence[_Row]) -> tuple[bool, float]:
-    """Rows of one width, and cells that are numbers: names may hold commas, and numbers too."""
+def _likeness(
+    rows: list[_Row], separator: str, line: str, is_named: Callable[[_Row], bool]
+) -> tuple[int, bool, float]:
+    """A known header, rows of one width, and cells that are numbers, which may hold commas too."""
     width = _usual_width(rows)
     usual = [row.cells for row in rows if len(row.cells) == width]
-    return width > 1, len(usual) + sum(min(_count_numbers(cells), 3) for cells in usual) / 3
-
-
-def _names_columns(cells: list[str], known_names: Collection[str]) -> bool:
-    return len(set(map(plain_name, cells)) & set(known_names)) >= 2 and not _count_numbers(cells)
-
-
-def _is_prose(cells: list[str], width: int, used: list[int], numeric: list[int]) -> bool:
-    """Whether a row has text where the data have numbers, or is one lone piece of text."""
-    texts = [c for c, cell in enumerate(cells) if cell and not is_meant_as_number(cell)]
-    filled = sum(map(bool, cells))
-    if len(cells) == width and filled >= len(used):
-        return bool(numeric) and set(numeric) <= set(texts)
-    if not texts:
-        return False
-    return filled == 1 or texts[0] in numeric or (bool(numeric) and len(texts) == filled)
+    numbers = sum(len(list(islice(filter(NUMBER.fullmatch, cells), 3))) for cells in usual) / 3
+    if separator == " ":
+        # The numbers in "Gate 1,Gate 2" and "5 min" are parts of cells.
+        splits_cells = re.search(r" \d+[,;|\t][^\W\d]|\t[\d.]+ [^\W\d]|\t[^\W\d]+ \d", line)
+        return 0, width > 1, len(usual) + (0 if splits_cells else numbers)
+    named = [len(row.filled) for row in rows[:20] if is_named(row)]
+    is_split = len(rows) == 1 or sum(len(row.cells) > 1 for row in rows) > 1
+    return max(named, default=0) * is_split, width > 1, len(usual) + numbers

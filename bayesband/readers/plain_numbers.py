@@ -28,14 +28,14 @@ def read_plain_numbers(
     body: bytes, layout: Layout, columns: Collection[int], ids: Collection[int]
 ) -> dict[int, np.ndarray]:
     """Each of `columns` as finite floats, or as ints if it is among `ids`; or else no column."""
-    if not set(columns) <= set(layout.numeric_columns) or body.translate(None, _ORDINARY_BYTES):
+    if not columns or body.translate(None, _ORDINARY_BYTES):
         return {}
     if layout.separator == ";" and b"." in body:  # where a point may group thousands
         return {}
     if ids and any(pattern.search(body) for pattern in _NOT_PLAIN):
         return {}
     kinds = dict.fromkeys(columns, "f8") | dict.fromkeys(ids, "i8")
-    row = [(str(column), kinds.get(column, "S1")) for column in range(layout.width)]
+    row = [(str(column), kinds.get(column, "S1")) for column in range(len(layout.sample))]
     separator = None if layout.separator == " " else layout.separator
     try:
         # Before NumPy 2.3, cutting the decimals off an integer was only warned about.

@@ -1,110 +1,124 @@
-"""Delimited text as people save it: any common separator, a title above the header, empty rows."""
+"""A file's columns by name or number, as ids, numbers or text, with errors that name the line."""
 
 from __future__ import annotations
 
 import io
 import re
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bayesband.backend.arrays import LARGEST, range_error
-from bayesband.readers.cells import NO_VALUE, as_texts, parse_numbers
-from bayesband.readers.layout import find_layout, plain_name, ragged_row
+from bayesband.readers.cells import (
+    NO_VALUE,
+    UNCOMPUTED,
+    as_texts,
+    matching,
+    parse_numbers,
+    plain_name,
+    usual_kind,
+    whole_number,
+)
+from bayesband.readers.files import MOST_CELLS
+from bayesband.readers.layout import SAMPLED_ROWS, HeaderTest, Layout, find_layout, ragged_row
 from bayesband.readers.plain_numbers import read_plain_numbers
 
-_WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,17})([.,]0{1,2})?")
-_WITH_EXPONENT = re.compile(r"-?[0-9](\.[0-9]{1,30})?[eE]\+(0[0-9]|1[0-4])")
-_MOST_CELLS = 1 << 28
+Column = str | int
+"""A column's name, or its number from 1."""
+
 SUMMARY_WORDS = ("total", "grandtotal", "sum", "average", "mean")
-
-
-class Labels(NamedTuple):
-    """Row i holds `names[codes[i]]`. The names are sorted, and are ints if all of them can be."""
-
-    codes: np.ndarray
-    names: np.ndarray
+_TRUTH, _INFINITE = "(?i)true|false", r"(?i)\+?(inf(inity)?|∞)"
+_NO_ID = re.compile(NO_VALUE.pattern + "|[#%].*")
 
 
 class Table:
-    """The cells of a text table. `known_names` and `header_has` are as in `find_layout`."""
+    """The rows of a text or a DataFrame. Later rows may have `spare` cells beyond the header."""
 
     def __init__(
-        self,
-        text: str,
-        source: object,
-        known_names: Collection[str] = (),
-        header_has: str | None = None,
+        self, content: str | pd.DataFrame, source: object, is_header: HeaderTest, spare: int = 0
     ) -> None:
-        self.source = source
-        # An accent may be stored apart from its letter, which would make one name into two.
-        text = _without_comments(unicodedata.normalize("NFC", text))
-        self.layout = find_layout(text, source, known_names, header_has)
-        # Cut here: a stray quotation mark in a title would make pandas skip the wrong lines.
-        self._body = text.split("\n", self.layout.first_line - 1)[-1].encode()
-        self.names = self.layout.names or []
+        self.source, self._spare = source, spare
+        self._rows: bytes | pd.DataFrame
+        self._columns: set[int] = set()
+        if isinstance(content, str):
+            # An accent may be stored apart from its letter, which would make one name into two.
+            text = unicodedata.normalize("NFC", content)
+            if re.search(r"(?m)^[0-9]+::[0-9]+::", text[:4096]):  # as in MovieLens
+                text = text.replace("::", "\t")
+            self.layout, text = find_layout(text, source, is_header)
+            self._rows = text.encode()
+            self._refuse_totals(text)
+        elif content.empty:
+            raise ValueError(f"{source} holds no rows of data")
+        else:
+            self._rows = content.set_axis(range(content.shape[1]), axis=1)
+            first = [_as_texts(cells[:SAMPLED_ROWS]) for _, cells in self._rows.items()]
+            sample = [tuple(pd.Series(cells, dtype=object).fillna("")) for cells in first]
+            self.layout = Layout(list(map(str, content.columns)), sample)
+        self.sample, self.has_header = self.layout.sample, self.layout.names is not None
+        self.width, self.kinds = len(self.sample), list(map(usual_kind, self.sample))
+        self.names = self.layout.names or [f"column {c + 1}" for c in range(self.width)]
+        # A column without a name beside named ones holds row numbers, or notes in the margin.
+        self.used = [
+            c
+            for c, name in enumerate(self.names)
+            if name and (self.has_header or any(self.sample[c]))
+        ]
+        self.numeric = [c for c in self.used if self.kinds[c] == "number"]
 
-    def name_columns(self, usual: Sequence[str]) -> None:
-        """Without a header, let the columns go by the `usual` names, and then by their numbers."""
-        numbered = [f"column {c + 1}" for c in range(len(usual), self.layout.width)]
-        self.names = self.names or [*usual, *numbered][: self.layout.width]
-
-    def assign(self, roles: Mapping[str, Collection[str]]) -> list[int]:
-        """A column for each role: one with a plain name of the role, or else the next free one."""
-        plain = [plain_name(name) for name in self.layout.names or ()]
-        named: dict[str, int] = {}
-        for role, names in roles.items():
-            matches = [column for column, name in enumerate(plain) if name in names]
-            if len(matches) > 1:
-                both = " and ".join(self.title(column) for column in matches)
-                raise ValueError(f"{self.source}: {both} could each be the {role}; rename one")
-            if matches:
-                named[role] = matches[0]
-        free = [column for column in self.layout.used_columns if column not in named.values()]
-        missing = [role for role in roles if role not in named]
-        if len(free) < len(missing):
-            raise ValueError(
-                f"{self.source} has no column for the {missing[len(free)]}; "
-                f"it needs {', '.join(roles)}"
-            )
-        # Beside named columns, trust a position only if it is the role's usual one.
-        for role, column in zip(missing, free, strict=False):
-            if self.layout.used_columns.index(column) != list(roles).index(role):
-                raise ValueError(
-                    f"{self.source}: no column is clearly the {role}; name it {role!r}"
-                )
-        return [named[role] if role in named else free.pop(0) for role in roles]
-
-    def find(self, name: str) -> int:
-        """The column with this name or, failing that, with the same plain name."""
-        names = self.names
-        name = unicodedata.normalize("NFC", name)
-        matches = [c for c, own in enumerate(names) if own == name.strip()]
+    def find(self, wanted: Column) -> int:
+        """The column with this name or, failing that, with the same plain name or this number."""
+        name = unicodedata.normalize("NFC", str(wanted)).strip()
+        names = self.names if isinstance(wanted, str) else []
+        matches = [c for c, own in enumerate(names) if own == name]
         matches = matches or [
             c for c, own in enumerate(names) if own and plain_name(own) == plain_name(name)
         ]
+        matches = matches or [c for c in range(self.width) if str(c + 1) == name]
         if len(matches) != 1:
-            listed = ", ".join(filter(None, names)) or "(it has no header)"
-            raise ValueError(
-                f"{self.source} has {len(matches) or 'no'} columns named {name!r} among: {listed}"
-            )
+            count = len(matches) or "no"
+            raise ValueError(f"{self.source} has {count} columns named {name!r} {self.among()}")
         return matches[0]
 
-    def load(self, columns: Collection[int], ids: Collection[int] = ()) -> None:
-        """Parse the rows, keeping these columns. Naming those that hold `ids` makes it quicker."""
+    def all_fit(self, column: int, pattern: str) -> bool:
+        """As far as the first rows show."""
+        return all(map(re.compile(pattern).fullmatch, self.sample[column]))
+
+    def among(self) -> str:
+        if self.has_header:
+            return f"among: {', '.join(self.names[c] for c in self.used[:40])}"
+        return f"(it has no header, and columns 1 to {self.width})"
+
+    def title(self, column: int) -> str:
+        is_named = self.has_header and column < self.width and self.names[column]
+        return f"column {self.names[column]!r}" if is_named else f"column {column + 1}"
+
+    def remarks(self) -> str:
+        skipped = f" Lines skipped as titles or comments: {self.layout.skipped:,}."
+        return skipped if self.layout.skipped else ""
+
+    def load(
+        self, numbers: Collection[int], ids: Collection[int] = (), texts: Collection[int] = ()
+    ) -> None:
+        """Parse the rows, keeping the columns that are wanted as numbers, as ids or as text."""
+        if (quick := {*numbers, *ids}) | {*texts} != self._columns:
+            vars(self).pop("_as_text", None)
+        self._columns, self._ids, self._texts = quick | {*texts}, ids, texts
+        if isinstance(self._rows, pd.DataFrame):
+            arrays = {c: self._rows[c].to_numpy() for c in quick}
+            typed = {c: a for c, a in arrays.items() if a.dtype.kind in ("i" if c in ids else "if")}
+            self._plain = {c: array for c, array in typed.items() if np.isfinite(array).all()}
+            return
         # Short and empty rows are filled up, so a small file can stand for a huge table.
-        rows, width = self._body.count(b"\n"), self.layout.width
-        if rows * width > _MOST_CELLS:
+        if (rows := self._rows.count(b"\n")) * self.width > MOST_CELLS:
             raise ValueError(
-                f"{self.source}: {rows:,} lines of {width:,} columns are above the limit of "
-                f"{_MOST_CELLS:,} cells"
+                f"{self.source}: {rows:,} lines of {self.width:,} columns are above the limit of "
+                f"{MOST_CELLS:,} cells"
             )
-        self._columns = columns
-        self._plain = read_plain_numbers(self._body, self.layout, columns, ids)
+        self._plain = read_plain_numbers(self._rows, self.layout, quick, ids)
 
     @property
     def cells(self) -> dict[int, pd.Categorical]:
@@ -116,16 +130,27 @@ class Table:
         """The line of the file on which each row starts."""
         return self._as_text[1]
 
+    def drop_closed(self, costs: Collection[int]) -> np.ndarray | None:
+        """Leave out the rows with an infinite cost, and give their mask if there are any."""
+        found = [matching(self.cells[c], _INFINITE) for c in costs if c not in self._plain]
+        if not (rows := np.any(found, axis=0)).any():
+            return None
+        if rows.all():
+            raise ValueError(f"{self.source}: every link is closed")
+        self._as_text, self._plain = (_select(self.cells, ~rows), self.lines[~rows]), {}
+        return rows
+
     @cached_property
     def _as_text(self) -> tuple[dict[int, pd.Categorical], np.ndarray]:
-        columns = self._columns
+        if isinstance(rows := self._rows, pd.DataFrame):
+            return {c: _as_texts(rows[c]) for c in self._columns}, np.arange(len(rows)) + 1
         try:
             frame = pd.read_csv(
-                io.BytesIO(self._body),
+                io.BytesIO(rows),
                 sep=r"\s+" if self.layout.separator == " " else self.layout.separator,
                 header=None,
-                names=range(self.layout.width),
-                dtype=dict.fromkeys(columns, object),
+                names=range(self.width + self._spare),
+                dtype=dict.fromkeys(self._columns, object),
                 skipinitialspace=True,
                 skip_blank_lines=False,
                 keep_default_na=False,
@@ -134,106 +159,116 @@ class Table:
             )
         except pd.errors.ParserError as error:
             raise self._parser_error(str(error)) from None
-        cells = {column: as_texts(frame[column]) for column in columns}
-        filled = np.any([column.codes >= 0 for column in cells.values()], axis=0)
-        for column in frame.columns.difference(list(columns)):
+        cells = {column: as_texts(frame[column]) for column in self._columns}
+        named = [c for c in cells if c in self.used]
+        filled = np.any([cells[column].codes >= 0 for column in named], axis=0)
+        for column in set(self.used) - set(named):
             others = frame[column][~filled]
             filled[~filled] = others.notna() & others.astype(str).str.strip().ne("")
+        # Tables that were pasted one below the other repeat the header.
+        filled &= ~np.all([cells[c] == self.names[c] for c in named], axis=0)
         lines = np.arange(len(frame)) + self.layout.first_line
-        if b'"' in self._body and self._body.count(b"\n", 0, -1) >= len(frame):
+        if b'"' in rows and rows.count(b"\n", 0, -1) >= len(frame):
             texts = frame.select_dtypes(exclude="number").fillna("").astype(str)
             breaks = texts.map(lambda cell: cell.count("\n")).sum(axis=1).to_numpy(dtype=int)
             lines += breaks.cumsum() - breaks
-        last = self.layout.width - 1
-        if self.layout.separator == " " and last in set(self.layout.numeric_columns) - set(columns):
+        last = self.width - 1
+        if self.layout.separator == " " and last in {*self.numeric} - {*self._ids, *self._texts}:
             # Spaces cannot mark an empty cell, so the values after a gap would move left unseen.
             widths = frame.notna().sum(axis=1).to_numpy()
             if (short := filled & (widths <= last)).any():
                 raise ragged_row(self.source, lines[short][0], widths[short][0], last + 1)
+        if filled.all():
+            return cells, lines
         if not filled.any():
             raise ValueError(f"{self.source} holds no rows of data")
-        return {column: values[filled] for column, values in cells.items()}, lines[filled]
+        return _select(cells, filled), lines[filled]
 
-    def refuse_summary_row(self) -> None:
-        """A last row of totals would pass for data with extreme values."""
-        if 0 in self._plain:
-            return
-        label = self.cells[0]
-        first = str(label[-1])
-        if plain_name(first) in SUMMARY_WORDS and (label == first).sum() == 1:
-            raise ValueError(f"{self.source}, line {self.lines[-1]}: delete the {first!r} row")
-
-    def title(self, column: int) -> str:
-        named = self.layout.names and self.layout.names[column]
-        return f"column {named!r}" if named else f"column {column + 1}"
-
-    def labels(self, *columns: int) -> Labels:
-        """The columns' cells as ids of one kind; `codes` is [rows, columns]."""
-        plain = [self._plain[column] for column in columns if column in self._plain]
-        if plain and all(values.dtype.kind == "i" for values in plain):
-            places, names = pd.factorize(np.stack(plain, axis=1).ravel(), sort=True)
-            return Labels(places.reshape(-1, len(columns)), names)
+    def labels(self, *columns: int) -> tuple[np.ndarray, np.ndarray]:
+        """Codes [rows, columns] into sorted ids of one kind, which are ints if all can be."""
+        if all(column in self._plain and column in self._ids for column in columns):
+            plain = np.stack([self._plain[column] for column in columns], axis=1)
+            places, names = pd.factorize(plain.ravel(), sort=True)
+            return places.reshape(plain.shape), names
         cells = [self._complete(column) for column in columns]
         texts = [text for column in cells for text in column.categories.tolist()]
-        whole = list(map(_whole_number, texts))
+        whole = list(map(whole_number, texts))
         words = [text for text, number in zip(texts, whole, strict=True) if number is None]
-        if 0 < 2 * len(words) <= len(texts) and all(map(NO_VALUE.fullmatch, words)):
-            column = next(c for c in columns if words[0] in self.cells[c].categories)
-            rows = np.asarray(self.cells[column] == words[0])
-            raise self._error(column, rows, f"{words[0]!r} stands where the others have an id")
-        values = np.array(texts, dtype=object) if None in whole else np.array(whole, dtype=np.int64)
+        if words and all(map(_NO_ID.fullmatch, words)):
+            for column in set(columns) & set(self.numeric):
+                if (rows := self.cells[column].isin(words)).any():
+                    word = self.cells[column][rows.argmax()]
+                    raise self.error(column, rows, f"{word!r} stands where the others have an id")
+        values = np.array(texts, dtype=object) if words else np.array(whole, dtype=np.int64)
         places, names = pd.factorize(values, sort=True)
         starts = np.cumsum([0] + [len(column.categories) for column in cells])
         codes = [places[start:][column.codes] for start, column in zip(starts, cells, strict=False)]
-        return Labels(np.stack(codes, axis=1), names)
+        return np.stack(codes, axis=1), names
+
+    def categories(self, column: int) -> pd.Categorical:
+        codes, names = self.labels(column)
+        return pd.Categorical.from_codes(codes[:, 0], names)
 
     def numbers(self, column: int, low: float = -LARGEST, high: float = LARGEST) -> np.ndarray:
-        """The column as floats in [low, high], written with decimal points or decimal commas."""
+        """The column as floats in [low, high]. A column of True and False gives 1 and 0."""
         if column in self._plain:
             values = self._plain[column].astype(np.float64)
+        elif (
+            len((cells := self._complete(column)).categories) < 3 and matching(cells, _TRUTH).all()
+        ):
+            values = matching(cells, "(?i)true").astype(np.float64)
         else:
-            values = self.parse(column, self._complete(column))
+            values = self.with_gaps(column, [])
         if (outside := (values < low) | (values > high)).any():
             error = range_error("the value", float(values[outside.argmax()]), low, high)
-            raise self._error(column, outside, str(error))
+            raise self.error(column, outside, str(error))
         return values
 
-    def parse(self, column: int, cells: pd.Categorical) -> np.ndarray:
-        """As `numbers`, for cells that stand in for the column's own; empty ones give NaN."""
+    def with_gaps(self, column: int, gaps: Sequence[str] | None = None) -> np.ndarray:
+        """As `numbers`, with NaN for empty cells and for `gaps`, by default words such as n/a."""
+        if column in self._plain:
+            return self._plain[column].astype(np.float64)
+        cells = self.computed(column)
+        gaps = list(filter(NO_VALUE.fullmatch, cells.categories)) if gaps is None else gaps
         # Semicolons come from places where a point groups thousands.
-        return parse_numbers(cells, partial(self._error, column), self.layout.separator == ";")
+        refusal, points_may_group = partial(self.error, column), self.layout.separator == ";"
+        return parse_numbers(cells.remove_categories(gaps), refusal, points_may_group)
 
-    def _complete(self, column: int) -> pd.Categorical:
-        cells = self.cells[column]
-        if (cells.codes < 0).any():
-            raise self._error(column, cells.codes < 0, "the value is missing")
+    def computed(self, column: int) -> pd.Categorical:
+        if UNCOMPUTED in (cells := self.cells[column]).categories:
+            advice = "a formula has no stored value; open the workbook in a spreadsheet and save it"
+            raise self.error(column, np.asarray(cells == UNCOMPUTED), advice)
         return cells
 
-    def _error(self, column: int, rows: np.ndarray, what: str) -> ValueError:
-        line = self.lines[rows.argmax()]
-        return ValueError(f"{self.source}, line {line}, {self.title(column)}: {what}")
+    def error(self, column: int, rows: np.ndarray, what: str) -> ValueError:
+        place = f"{'line' if self.layout.separator else 'row'} {self.lines[rows.argmax()]}"
+        return ValueError(f"{self.source}, {place}, {self.title(column)}: {what}")
+
+    def _refuse_totals(self, text: str) -> None:
+        """A last row of totals would pass for data with extreme values."""
+        last = text[-(1 << 20) :].rstrip('\n\t;,| "').rpartition("\n")[2]
+        label = re.split(r'[\t;,|"]| +-?\d', last.lstrip('\t;,| "'))[0]
+        if plain_name(label) in SUMMARY_WORDS and text.count(label) == 1:
+            line = self.layout.first_line + text.count("\n", 0, text.index(label))
+            raise ValueError(f"{self.source}, line {line}: delete the {label!r} row")
+
+    def _complete(self, column: int) -> pd.Categorical:
+        if ((cells := self.computed(column)).codes < 0).any():
+            raise self.error(column, cells.codes < 0, "the value is missing")
+        return cells
 
     def _parser_error(self, message: str) -> ValueError:
         if found := re.search(r"in line (\d+), saw (\d+)", message):
             line = int(found[1]) + self.layout.first_line - 1
-            return ragged_row(self.source, line, int(found[2]), self.layout.width)
+            return ragged_row(self.source, line, int(found[2]), self.width)
         cause = "a quotation mark is never closed" if "EOF inside" in message else message.strip()
         return ValueError(f"{self.source}: {cause}")
 
 
-def _whole_number(text: str) -> int | None:
-    """Ids that once had a gap are often saved as 1.0, and R and NumPy may write 1e+05."""
-    if found := _WHOLE_NUMBER.fullmatch(text):
-        return int(found[1])
-    return int(float(text)) if _WITH_EXPONENT.fullmatch(text) and float(text) % 1 == 0 else None
+def _select(cells: dict[int, pd.Categorical], rows: np.ndarray) -> dict[int, pd.Categorical]:
+    return {column: texts[rows].remove_unused_categories() for column, texts in cells.items()}
 
 
-def _without_comments(text: str) -> str:
-    """Blank out comments, keeping the line numbers. MovieLens's `::` becomes a tab."""
-    if (last := max(text.rfind("#"), text.rfind("%"))) >= 0:
-        end = text.find("\n", last) % (len(text) + 1)
-        # A label may start with the mark too (a hashtag), but then it is the first cell of a row.
-        text = re.sub(r"(?m)^[#%]++(?: .*|[^,;\t\n]*)$", "", text[:end]) + text[end:]
-    if re.search(r"(?m)^[0-9]+::[0-9]+::", text[:4096]):
-        text = text.replace("::", "\t")
-    return text
+def _as_texts(cells: pd.Series) -> pd.Categorical:
+    """A DataFrame's cells may be lists, which have no hash."""
+    return as_texts(cells.map(str, na_action="ignore") if cells.dtype == object else cells)

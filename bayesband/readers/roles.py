@@ -1,0 +1,128 @@
+"""Finds the column for a role, such as the source or the rating: chosen, named, or by position."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+from bayesband.readers.cells import plain_name, whole_number
+from bayesband.readers.layout import HeaderTest
+from bayesband.readers.tables import Column, Table
+
+Roles = Mapping[str, Sequence[str]]
+"""For each role, patterns of plain names. A column that fits an earlier pattern wins."""
+
+ID_NAME = re.compile(
+    r"(entry|index|idx|row|run|sample|experiment|exp|edge|link|key|unnamed\d*)?(id|no|nr|number)?"
+)
+_TIME_NAME = re.compile(
+    r"(unix|elapsed|local|utc|review|rating|event|created)*(time(stamp|step)?|date(time)?|epoch|ts"
+    r"|year|month|week|day|hour|minute|second|step|at)(s(?<=time.)|ms|sec|min|h|utc|float)?"
+)
+
+
+def is_time_name(name: str) -> bool:
+    return bool(_TIME_NAME.fullmatch(plain_name(re.sub(r"[(\[].*", "", name))))
+
+
+def is_time(table: Table, column: int) -> bool:
+    return is_time_name(table.names[column]) or table.kinds[column] == "date"
+
+
+def is_unix_time(table: Table, column: int) -> bool:
+    """In seconds or milliseconds, from 1989 to 2039. Large ids may look the same."""
+    return table.all_fit(column, r"([6-9]|1\d|2[01])\d{8}(\d{3})?(\.\d*)?")
+
+
+def has_decimals(table: Table, column: int) -> bool:
+    return column in table.numeric and not table.all_fit(column, r"(?!-?\d*[.,]\d*[1-9]\d*$).*")
+
+
+def _counts_rows(table: Table, column: int) -> bool:
+    numbers = list(map(whole_number, table.sample[column]))
+    start = numbers[0] or 0
+    return len(numbers) > 2 and numbers == list(range(start, start + len(numbers)))
+
+
+def header_test(roles: Roles, asked: Collection[Column | None]) -> HeaderTest:
+    """A header has a name that was asked for, or the usual names of two roles and no number."""
+    wanted = {plain_name(name) for name in asked if isinstance(name, str) and not name.isdecimal()}
+    usual = [re.compile("|".join(patterns)) for patterns in roles.values()]
+
+    def is_header(names: list[str]) -> bool:
+        found = sum(any(map(pattern.fullmatch, names)) for pattern in usual)
+        return bool(wanted & set(names)) or (found > 1 and not any(map(str.isdecimal, names)))
+
+    return is_header
+
+
+def by_name(
+    names: Sequence[str], roles: Roles, source: object, chosen: Mapping[str, int]
+) -> dict[str, int]:
+    """The `chosen` columns, and for each other role the column with a usual name, if any."""
+    if len(set(chosen.values())) < len(chosen):
+        raise ValueError(f"{source}: the {' and the '.join(chosen)} cannot be the same column")
+    found = dict(chosen)
+    for role, pattern in ((role, p) for role, patterns in roles.items() for p in patterns):
+        free = [] if role in found else [c for c in range(len(names)) if c not in found.values()]
+        matches = [c for c in free if re.fullmatch(pattern, plain_name(names[c]))]
+        if len(matches) > 1:
+            both = " and ".join(repr(names[column]) for column in matches)
+            raise ValueError(f"{source}: {both} could each be the {role}; rename or choose one")
+        if matches:
+            found[role] = matches[0]
+    return found
+
+
+def assign(
+    table: Table, roles: Roles, asked: Mapping[str, Column | None], others: Collection[int] = ()
+) -> list[int]:
+    """The columns of two roles that are ids, and of a third, a value, if there is one for it.
+
+    Beyond the first two columns, `others` are known by their names to have none of the roles.
+    """
+    chosen = {role: table.find(name) for role, name in asked.items() if name is not None}
+    names = [name * (kind != "date") for name, kind in zip(table.names, table.kinds, strict=True)]
+    found = by_name(names, roles, table.source, chosen)
+
+    def could_have_role(c: int) -> bool:
+        is_row_number = ID_NAME.fullmatch(plain_name(names[c])) and _counts_rows(table, c)
+        is_value = table.has_header and len(roles) == 2 and has_decimals(table, c)
+        is_other = c > 1 and (c in others or is_unix_time(table, c))
+        return not (is_time(table, c) or is_row_number or is_value or is_other)
+
+    columns = [c for c in table.used if c in found.values() or could_have_role(c)]
+    order = [
+        role for place, role in enumerate(roles) if place < max(len(columns), 2) or role in found
+    ]
+    # Beside named columns, a position is trusted only if it is the role's usual one.
+    placed = dict(zip(order, columns, strict=False)) | found
+    missing = [role for role in order if role not in found]
+    is_short = len(set(placed.values())) < len(order)
+    if missing and (is_short or _is_in_doubt(table, columns, len(order))):
+        options = ", ".join(f"--{role}-column" for role in missing)
+        raise ValueError(
+            f"{table.source}: no column is clearly the {' or the '.join(missing)} {table.among()}; "
+            f"give a name or a number to {options} ({'=, '.join(missing)}= in Python)"
+        )
+    return [placed[role] for role in order]
+
+
+def _is_in_doubt(table: Table, columns: list[int], wanted: int) -> bool:
+    """Whether the first `wanted` of these columns may not be the ones, or line 1 may name them."""
+    first, second, *rest = columns
+    seconds, are_words = table.sample[second], table.kinds[first] == table.kinds[second] == "word"
+    if len(columns) > wanted and table.has_header:
+        are_nodes = are_words and bool(set(table.sample[first]) & set(seconds))
+        return not (wanted == 2 and are_nodes and set(rest) <= set(table.numeric))
+    if len(columns) > wanted and table.numeric:
+        repeats = len(set(seconds)) < len(seconds) or table.kinds[second] == "word"
+        is_key = _counts_rows(table, first) and len(seconds) > 3 and repeats
+        is_stamp = is_unix_time(table, first) and not is_unix_time(table, second)
+        return (is_key or is_stamp) and not has_decimals(table, rest[0])
+    if table.has_header or table.numeric:
+        return False
+    # Among words alone, a first row is known to be data only if one of its ids comes again.
+    table.load([], texts=[first, second])
+    cells = table.cells.values()
+    return len(table.lines) > 1 and not any(c[1:].isin([o[0] for o in cells]).any() for c in cells)
