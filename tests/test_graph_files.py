@@ -34,6 +34,8 @@ def test_formats_of_networkx(form, kind, tmp_path, write):
         ("p edge 3 2\ne 1 2\ne 2 3\n", False, 3, None),
         ("*Vertices 4\n*Arcs\n*Edges\n1 2 5\n% then\n2 3\n", False, 4, [5, 1]),
         ("1 2 {'weight': 5}\n2 3 {'weight': 7}\n", True, 3, [5, 7]),
+        ("1,2,{'weight': 5, 'a': 1}\n2,3,{'weight': 7}\n", True, 3, [5, 7]),
+        ("Edges: 2\n1 2\n2 3\n", True, 3, None),
         ("% sym positive\n% 2 3 3\n1 2 5\n2 3 7\n", False, 3, [5, 7]),
         ("% asym unweighted\n1 2\n2 3\n", True, 3, None),
         ("# Undirected graph: a path\n# Nodes: 3 Edges: 2\n1\t2\n2\t3\n", False, 3, None),

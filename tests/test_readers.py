@@ -19,6 +19,7 @@ SAVED_RATINGS = {
     "reordered": "time,rating,movieId,userId\n1,4.5,10,ann\n2,3,7,bob\n3,1,7,ann\n",
     "ids as floats": "user,item,rating\nann,10.0,4.5\nbob,7.0,3\nann,7,1\n",
     "ids with exponents": "user,item,rating\nann,1e+01,4.5\nbob,7.000000e+00,3\nann,7,1\n",
+    "separators at the end": "who,what,mark\nann,10,4.5,\nbob,7,3,\nann,7,1,\n",
     "numbered rows": "id,who,what,mark\n1,ann,10,4.5\n2,bob,7,3\n3,ann,7,1\n",
     "dates first": "2026-01-30,ann,10,4.5\n2026-01-31,bob,7,3\n2026-02-01,ann,7,1\n",
     "times between": "ann 10 1700000000 4.5\nbob 7 1700000050 3\nann 7 1700000090 1\n",
@@ -50,6 +51,7 @@ def test_gzip_double_colons_and_awkward_ids(write):
         ("user,item,mark,cost\n1,2,3,4\n", "no column is clearly the rating among: user, item"),
         ("0,7,1,5\n1,7,2,3\n2,8,1,4\n3,9,1,4\n", "no column is clearly the user"),
         ("user,Up,Jaws,Big,Her\nann,1,5,,2\nbob,4,,3,3\n", "a column of ratings for each item"),
+        ("user,71,72\n1,0,1\n2,1,1\n", "a column of ratings for each item"),
         ("user,item,rating\n1,2,5%\n1,3,4\n", "line 3, column 'rating': '4' has no %"),
         ("user,item,rating\n1,2,3\n1,3,4\nTotal,5,7\n", "line 4: delete the 'Total' row"),
         ("user,item,rating\n1,2,n/a\n1,3,4\n2,3,4\n", "line 2, column 'rating': 'n/a' is not a"),
@@ -88,6 +90,7 @@ def test_the_columns_of_ratings_can_be_chosen(write):
     [
         "user,item\n1,5\n2,5\n1,6\n",
         "user,item,date\n1,5,31/01/2026\n2,5,31/01/2026\n1,6,01/02/2026\n",
+        "1,5,20260130\n2,5,20260131\n1,6,20260201\n",
         "1 5 1700000000\n2 5 1700000050\n1 6 1700000090\n",
         "%%MatrixMarket matrix coordinate pattern general\n2 6 3\n1 5\n2 5\n1 6\n",
     ],
@@ -217,6 +220,7 @@ def test_gaps_in_readings(write):
         ("a b c\n1 2 3\n4 5\n6 7 8\n", "line 3: 2 values"),
         ("a,b\n1,20 °C\n2,21 °C\n", "line 2, column 'b': '20 °C' is not a number"),
         ("a,b\nK,K\n1,2\n3,4\n5,6\n", "line 2: delete this second row of names or units"),
+        ("a,b,,\n1,5,2,5\n3,5,4,5\n", "column 3 is no sensor"),
         ("time,sensor,value\n1,7,2\n1,8,3\n2,7,4\n", "a row for each reading"),
     ]:
         with pytest.raises(ValueError, match=cause):

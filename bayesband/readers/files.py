@@ -47,6 +47,7 @@ def reading(path: File, form: str) -> Iterator[None]:
             yield
     except Exception as error:
         cause = str(error).partition("\n")[0][:300] or "it is damaged"
+        cause = f"{cause} is unexpected" if isinstance(error, KeyError) else cause
         raise ValueError(f"{path} cannot be read as {form}: {cause}") from None
 
 

@@ -18,6 +18,7 @@ nx = lazy_loader.load("networkx")
 MOST_STATED_NODES = 1 << 24
 MATRIX_MARKET = re.compile(r"(?i)\s*%+ ?MatrixMarket\b")
 _HEAD = 1 << 16
+_EDGE_WITH_DICT = re.compile(r"(?m)^[^\s,]++([ \t,])[^\s,]++\1\{'")
 _SIZES = re.compile(r"[0-9]{1,18}( [0-9]{1,18})+")
 _TNTP_NAMES = ("capacity", "length", "free_flow_time", "b", "power", "speed", "toll", "link_type")
 _TNTP_SPELLINGS = {"speed_limit": "speed", "type": "link_type", "fftt": "free_flow_time"}
@@ -46,9 +47,13 @@ def read_graph_file(path: File) -> GraphFile:
         ("GML", _gml, suffix == ".gml"),
         ("Pajek", _pajek, re.search(r"(?im)^ *\*vertices\s+\d", head)),
         ("Matrix Market", read_matrix_market, suffix == ".mtx" or MATRIX_MARKET.match(head)),
-        ("TNTP", _tntp, re.search(r"(?im)^[ \t]*+<(END OF METADATA|NUMBER OF LINKS)>", head)),
+        (
+            "TNTP",
+            _tntp,
+            suffix == ".tntp" or re.search("(?i)<(END OF META|NUMBER OF LINKS>)", head),
+        ),
         ("DIMACS", _dimacs, re.match(r"(\s*+c\b.*+)*+\s*+p +[a-z]+ +\d+ +\d+\s", head)),
-        ("a NetworkX edge list", _edge_list, re.search(r"(?m)^[^\s,;]++ [^\s,;]++ \{'", head)),
+        ("a NetworkX edge list", _edge_list, _EDGE_WITH_DICT.search(head)),
     ):
         if is_it:
             with reading(path, name):
@@ -75,7 +80,7 @@ def _plain_edges(text: str, path: File) -> GraphFile:
     could_fit = is_unlike or max(map(float, ids), default=0) <= nodes
     if could_fit and edges <= text.count("\n") <= 3 * edges + top.count("\n") + 100:
         rest = text[text.index("\n", len(top)) :]
-        if len(re.findall(r"\n(?=[ \t]*+[^\n#%])", rest)) == edges:
+        if rest.count("\n") - len(re.findall(r"\n[ \t]*+(?![^\n#%])", rest)) == edges:
             if is_unlike or is_matrix or edges > nodes:
                 return GraphFile(top + rest, directed=directed)
             if edges > 2:
@@ -136,7 +141,8 @@ def _tntp(text: str) -> GraphFile:
         own = ["_".join(cell.split()) for cell in cells if cell.strip()][2:]
     names = [_TNTP_SPELLINGS.get(name, name) for name in own]
     names += [name for name in _TNTP_NAMES[len(own) :] if name not in names]
-    rows = re.sub(r"(?m)^[ \t]*[<~].*$", "", text).translate(str.maketrans(";:\t", "   "))
+    lines = (line.replace(":", "").strip(" \t;") for line in text.split("\n"))
+    rows = "\n".join("" if line[:1] in "<~" else line for line in lines)
     links, first_thru_node = map(int, counts)
     return GraphFile(rows, names, True, None if links < 0 else links, (), first_thru_node)
 
@@ -194,5 +200,6 @@ def _pajek(text: str) -> GraphFile:
 
 def _edge_list(text: str) -> GraphFile:
     lines = [line for line in text.split("\n") if line.strip() and not line.startswith("# ")]
-    graph = nx.parse_edgelist(lines, comments=None, create_using=nx.MultiDiGraph)
+    separator = _EDGE_WITH_DICT.findall(text[:_HEAD])[0]
+    graph = nx.parse_edgelist(lines, None, separator, nx.MultiDiGraph)
     return _from_networkx(graph)._replace(directed=None, num_edges=len(lines))

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesband.backend.arrays import LARGEST
 from bayesband.graph import Graph
-from bayesband.readers.cells import matching, plain_name, whole_number
+from bayesband.readers.cells import plain_name, whole_number
 from bayesband.readers.files import File
 from bayesband.readers.formats import read_graph_file
 from bayesband.readers.roles import ID_NAME, assign, header_test, is_time
@@ -71,8 +71,6 @@ class EdgeList:
     ) -> None:
         rows, self._file = (file := read_graph_file(path)).rows, file._replace(rows="")
         self.table = table = Table(rows, path, header_test(_ROLES, [source, target, *asked]))
-        # Looking at a column of text forgoes the quick way through a table of numbers.
-        has_types = not isinstance(rows, str) or "ndirected" in rows or "NDIRECTED" in rows
         if file.names is not None and not table.has_header:
             source, target = source or 1, target or 2
         if source is None and _is_adjacency_matrix(table):
@@ -81,7 +79,7 @@ class EdgeList:
         values = [c for c in plain if plain[c] in COST_NAMES + PROBABILITY_NAMES]
         self.ends = assign(table, _ROLES, {"source": source, "target": target}, values)
         self._others = [c for c in table.used if c not in self.ends]
-        self._types = [c for c in self._others if has_types and plain[c] in _TYPE_NAMES]
+        self._types = [c for c in self._others if plain[c] in _TYPE_NAMES]
         after = [c for c in self._others if c > max(self.ends) and not table.has_header]
         for column, name in zip(after, file.names or ["weight"], strict=False):
             table.names[column] = name if column in table.numeric else table.names[column]
@@ -122,7 +120,7 @@ class EdgeList:
 
         two_way = np.full(len(codes), directed is False or self._file.directed is False)
         for column in self._types:
-            two_way |= matching(table.cells[column], "(?i)undirected")
+            two_way |= table.equals(column, "undirected")
         if two_way.all():
             kept = _one_way(codes, list(data.values()))
             codes, data = codes[kept], {name: values[kept] for name, values in data.items()}

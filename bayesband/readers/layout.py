@@ -65,13 +65,14 @@ class _Shape:
     def is_data(self, row: _Row) -> bool:
         """Beyond doubt: it has only numbers, or a word that comes again, as a node does."""
         words = [cell for cell in row.filled if kind_of(cell) != "number"]
-        recurs = any(self._last_line.get(word, 0) > row.line for word in words)
-        return not words or (recurs and len(row.cells) <= self.width and self.labels(row.cells) < 2)
+        again = sum(self._last_line.get(word, 0) > row.line for word in words)
+        least = 1 if len(row.cells) <= self.width else len(words) / 2
+        return not words or (again >= least and self.labels(row.cells) < 2)
 
     def is_prose(self, row: _Row) -> bool:
         """Whether it has labels where the data have numbers, or is a title that fills no row."""
         is_short = len(row.cells) != self.width or len(row.filled) < min(self.num_used, 2)
-        is_title = is_short and kind_of(row.filled[0]) != "number"
+        is_title = (is_short and kind_of(row.filled[0]) != "number") or row.filled[0].endswith(":")
         return (is_title or self.labels(row.cells) > 0) and not self.is_data(row)
 
     def is_comment(self, line: str) -> bool:
@@ -104,8 +105,10 @@ def find_layout(text: str, source: object, is_header: HeaderTest) -> tuple[Layou
     plain, rows = _Shape(splits[separator], separator), []
     for number, line in lines.items():
         is_comment = plain.is_comment(line)
-        row = _Row(number, _split(line.lstrip("#% ") if is_comment else line, separator))
-        if is_named(row) and len(row.cells) == plain.width if is_comment else row.filled:
+        bare = line.lstrip("#% ") if is_comment and separator == " " else line
+        row = _Row(number, _split(bare, separator))
+        # A header is often written as a comment.
+        if row.filled and (not is_comment or (is_named(row) and len(row.cells) == plain.width)):
             rows.append(row)
     if not rows:
         raise ValueError(f"{source} holds no rows of data")
@@ -129,20 +132,22 @@ def find_layout(text: str, source: object, is_header: HeaderTest) -> tuple[Layou
     sample = list(zip(*((row.cells + [""] * width)[:width] for row in below), strict=True))
 
     # Cut here: a stray quotation mark in a title would make pandas skip the wrong lines.
-    body, comments = text.split("\n", first.line - 1)[-1], 0
+    body, comments = text.split("\n", first.line - 1)[-1], []
     if "#" in body or "%" in body:
-        rest = body.split("\n")
-        kept = ["" if plain.is_comment(line) else line for line in rest]
-        body, comments = "\n".join(kept), kept.count("") - rest.count("")
+        comments = list(filter(plain.is_comment, re.findall(r"\n([#%].*)", body)))
+    if known := set(comments):
+        body = re.sub(r"\n([#%].*)", lambda found: "\n" if found[1] in known else found[0], body)
     titles = sum(number < first.line for number in lines) - bool(header) - bool(metadata)
-    return Layout(names, sample, separator, first.line, titles + comments, metadata), body
+    return Layout(names, sample, separator, first.line, titles + len(comments), metadata), body
 
 
 def _find_header(rows: list[_Row], shape: _Shape, is_named: Callable[[_Row], bool]) -> _Row | None:
     """Of the rows above the data that are named or are prose, the one that names most columns."""
     top = takewhile(lambda row: is_named(row) or not shape.is_data(row), rows[:20])
-    prose = (row for row in takewhile(shape.is_prose, rows) if len(row.cells) == shape.width)
-    headers = [*filter(is_named, top), *(row for row in prose if len(row.filled) > 1)]
+    headers = list(filter(is_named, top))
+    for row in takewhile(shape.is_prose, rows):
+        fits = len(row.cells) == shape.width or len(row.filled) == shape.num_used
+        headers += [row] if fits and len(row.filled) > 1 else []
     if [row.cells[0] for row in rows[:3]] == ["", "0", "1"]:
         headers.append(rows[0])  # as pandas saves its row numbers, whatever the names are
 

@@ -75,8 +75,11 @@ def _item_columns(table: Table) -> list[int]:
     clicks = [c for c in table.used if table.all_fit(c, r"(?i)[01](\.0*)?|true|false|")]
     if clicks == table.used or (clicks == others and len(others) > 2 - table.has_header):
         return clicks
+    # Below a header of numeric ids, which cannot be told from a row.
+    are_clicks = all(len(table.sample[c]) > 2 and {*table.sample[c][1:]} <= {*"01"} for c in others)
     are_stars = all(table.all_fit(c, r"(?i)(\d|10)([.,]\d+)?|nan?|") for c in others)
-    if len(others) > 3 and (are_stars or has_decimals(table, others[0])):
+    is_wide = len(others) > 3 and (are_stars or has_decimals(table, others[0]))
+    if is_wide or (are_clicks and len(others) > 1):
         raise ValueError(
             f"{table.source} looks like a column of ratings for each item; list one user, item and "
             "rating in each row, or give --item-column (item=)"

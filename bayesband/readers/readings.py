@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
+from itertools import dropwhile
 
 import numpy as np
 import pandas as pd
 
 from bayesband.readers.cells import plain_name, usual_kind
 from bayesband.readers.files import File, read_file
-from bayesband.readers.roles import ID_NAME, is_time, is_time_name, is_unix_time
+from bayesband.readers.roles import ID_NAME, is_row_number, is_stamp, is_time, is_time_name
 from bayesband.readers.tables import SUMMARY_WORDS, Column, Table
 
 # Each may name a sensor too: T for the temperature, MO for Missouri.
-_SHORT_TIME_NAMES = ("t", "yr", "yy", "mo", "mm", "dy", "dd", "hr", "hh", "min", "sec", "doy")
+_SHORT_TIME_NAME = re.compile(
+    r"t|yy|mo|mm|dy|dd|hh|doy|ms|(yr|hr|min|sec|second|minute|hour|day)s?|elapsed.*"
+)
 _SENSOR_NAME = re.compile(r"(sensor|station|mote|device|site|node)(id|name)?")
-_LEAST_ROWS = 8
 
 
 def read_readings(
@@ -40,19 +42,20 @@ def read_readings(
     """
     table = Table(read_file(path, sheet), path, lambda names: any(map(is_time_name, names)))
     ignored = set(map(table.find, ignore))
-    used = [c for c in table.used if c not in ignored]
-    for column in used:
+    for column in sorted(set(range(table.width)) - ignored):
         name, cells = plain_name(table.names[column]), table.sample[column]
-        if name in SUMMARY_WORDS:
-            raise ValueError(f"{path}: {table.title(column)} is no sensor; give it to --ignore")
+        is_unnamed = column > 0 and not table.names[column] and 2 * cells.count("") < len(cells)
+        if name in SUMMARY_WORDS or (is_unnamed and table.kinds[column] == "number"):
+            raise ValueError(f"{path}: {table.title(column)} is no sensor; name it, or --ignore it")
         if _SENSOR_NAME.fullmatch(name) and 1 < len(set(cells)) < len(cells):
             raise ValueError(f"{path} looks like a row for each reading; give each sensor a column")
-    columns = [c for c in used if table.kinds[c] in ("number", "") and not is_time(table, c)]
-    columns = [c for c in columns if not is_unix_time(table, c)]
-    if columns:
-        table.load(columns)
+    columns = [c for c in table.used if c not in ignored and table.kinds[c] in ("number", "")]
+    columns = [c for c in columns if not (is_time(table, c) or is_stamp(table, c))]
+    table.load(columns)
     read = {column: table.with_gaps(column) for column in columns}
-    columns = [c for c in columns if not _is_no_sensor(plain_name(table.names[c]), read[c])]
+    # Short names of times are trusted only before the first sensor.
+    columns = list(dropwhile(lambda c: _is_index(table.names[c], read[c]), columns))
+    columns = [c for c in columns if not (np.isnan(read[c]).all() or is_row_number(table, c))]
     if not columns:
         raise ValueError(f"{path} has no column of readings")
     readings = np.stack([read[column] for column in columns], axis=1)
@@ -66,7 +69,9 @@ def read_readings(
         sensors and sensors[clocks:],
     )
     if sensors_in_rows is None:
-        sensors_in_rows = usual_kind(sensors) == "date" if sensors else len(readings) < len(columns)
+        are_years = all(re.fullmatch(r"(19|20)\d\d", name) for name in sensors or ())
+        are_times = are_years or usual_kind(sensors or ()) == "date"
+        sensors_in_rows = are_times if sensors else len(readings) < len(columns)
     frame = pd.DataFrame(readings.T) if sensors_in_rows else pd.DataFrame(readings, columns=sensors)
     left_out = ", ".join(table.names[c] for c in table.used if c not in columns)
     frame.attrs["sensors_in_rows"] = sensors_in_rows
@@ -79,24 +84,25 @@ def read_readings(
     return frame
 
 
-def _is_no_sensor(name: str, values: np.ndarray) -> bool:
-    could_be_time = not (values % 1).any() or (np.diff(values) >= 0).all()
-    is_index = name in _SHORT_TIME_NAMES or ID_NAME.fullmatch(name)
-    return bool(np.isnan(values).all() or (is_index and could_be_time))
+def _is_index(name: str, values: np.ndarray) -> bool:
+    rises, is_whole = (np.diff(values) >= 0).all(), not (values % 1).any()
+    if _SHORT_TIME_NAME.fullmatch(plain_name(re.sub(r"[(\[].*", "", name))):
+        return bool(rises or is_whole)
+    return bool(ID_NAME.fullmatch(plain_name(name)) and rises)
 
 
 def _count_clocks(readings: np.ndarray) -> int:
     """How many first columns put the rows in order, as a time does, or a year, month and day."""
     steps = np.diff(readings, axis=0)
     signs, order = np.nan_to_num(np.sign(steps)), np.zeros(len(steps))
-    for count in range(1, min(readings.shape[1], 7) * (len(readings) >= _LEAST_ROWS)):
-        if ((order := np.where(order == 0, signs[:, count - 1], order)) > 0).all():
-            is_regular = not (readings[:, :count] % 1).any() or np.allclose(
-                steps[:, 0], steps[0, 0]
-            )
+    for count in range(1, min(readings.shape[1], 7)):
+        if ((order := np.where(order == 0, signs[:, count - 1], order)) > 0).all() and len(steps):
+            # The fewer the rows, the more regular they must be for the order to be no accident.
+            is_even = count == 1 and np.allclose(steps[:, 0], steps[0, 0])
+            least = 4 if is_even else 50 if (readings[:, :count] % 1).any() else 8
             # Where other columns only rise or only fall, as meters do, the first is one of them.
             trends = (abs(signs.sum(axis=0)) == abs(signs).sum(axis=0)) & signs.any(axis=0)
-            return count * bool((is_regular or len(steps) > 50) and not trends[count:].any())
+            return count * bool(len(readings) >= least and not trends[count:].any())
     return 0
 
 

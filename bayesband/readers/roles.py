@@ -19,6 +19,7 @@ _TIME_NAME = re.compile(
     r"(unix|elapsed|local|utc|review|rating|event|created)*(time(stamp|step)?|date(time)?|epoch|ts"
     r"|year|month|week|day|hour|minute|second|step|at)(s(?<=time.)|ms|sec|min|h|utc|float)?"
 )
+_STAMP = r"([6-9]|1\d|2[01])\d{8}(\d{3})?(\.\d*)?|(19|20)\d\d(0[1-9]|1[012])[0-3]\d"
 
 
 def is_time_name(name: str) -> bool:
@@ -29,9 +30,13 @@ def is_time(table: Table, column: int) -> bool:
     return is_time_name(table.names[column]) or table.kinds[column] == "date"
 
 
-def is_unix_time(table: Table, column: int) -> bool:
-    """In seconds or milliseconds, from 1989 to 2039. Large ids may look the same."""
-    return table.all_fit(column, r"([6-9]|1\d|2[01])\d{8}(\d{3})?(\.\d*)?")
+def is_stamp(table: Table, column: int) -> bool:
+    """Whether it holds Unix times or dates such as 20260131. Large ids may look the same."""
+    return table.all_fit(column, _STAMP)
+
+
+def is_row_number(table: Table, column: int) -> bool:
+    return bool(ID_NAME.fullmatch(plain_name(table.names[column]))) and _counts_rows(table, column)
 
 
 def has_decimals(table: Table, column: int) -> bool:
@@ -86,10 +91,9 @@ def assign(
     found = by_name(names, roles, table.source, chosen)
 
     def could_have_role(c: int) -> bool:
-        is_row_number = ID_NAME.fullmatch(plain_name(names[c])) and _counts_rows(table, c)
         is_value = table.has_header and len(roles) == 2 and has_decimals(table, c)
-        is_other = c > 1 and (c in others or is_unix_time(table, c))
-        return not (is_time(table, c) or is_row_number or is_value or is_other)
+        is_other = c > 1 and (c in others or is_stamp(table, c))
+        return not (is_time(table, c) or is_row_number(table, c) or is_value or is_other)
 
     columns = [c for c in table.used if c in found.values() or could_have_role(c)]
     order = [
@@ -116,10 +120,18 @@ def _is_in_doubt(table: Table, columns: list[int], wanted: int) -> bool:
         are_nodes = are_words and bool(set(table.sample[first]) & set(seconds))
         return not (wanted == 2 and are_nodes and set(rest) <= set(table.numeric))
     if len(columns) > wanted and table.numeric:
-        repeats = len(set(seconds)) < len(seconds) or table.kinds[second] == "word"
-        is_key = _counts_rows(table, first) and len(seconds) > 3 and repeats
-        is_stamp = is_unix_time(table, first) and not is_unix_time(table, second)
-        return (is_key or is_stamp) and not has_decimals(table, rest[0])
+        # The first may number the rows, if the next two look like nodes.
+        thirds, repeats = set(table.sample[rest[0]]), len(set(seconds)) < len(seconds)
+        are_alike = 2 * len(thirds & set(seconds)) >= len(thirds) or len(seconds) > 50
+        is_key = (
+            wanted > 2
+            or table.kinds[second] == table.kinds[rest[0]] == "word"
+            or (repeats and are_alike)
+        )
+        is_dated = is_stamp(table, first) and not is_stamp(table, second)
+        return (is_dated or (is_key and _counts_rows(table, first))) and not has_decimals(
+            table, rest[0]
+        )
     if table.has_header or table.numeric:
         return False
     # Among words alone, a first row is known to be data only if one of its ids comes again.

@@ -130,6 +130,16 @@ class Table:
         """The line of the file on which each row starts."""
         return self._as_text[1]
 
+    def equals(self, column: int, word: str) -> np.ndarray | bool:
+        """Which cells are this word, in any letter case; or one answer for all."""
+        if self._plain and isinstance(self._rows, bytes):
+            # Counting it keeps a table of numbers from being parsed as text.
+            count = self._rows.lower().count(word.encode())
+            is_all = count == len(next(iter(self._plain.values())))
+            if not count or (is_all and self.all_fit(column, f"(?i){word}")):
+                return is_all
+        return matching(self.cells[column], f"(?i){word}")
+
     def drop_closed(self, costs: Collection[int]) -> np.ndarray | None:
         """Leave out the rows with an infinite cost, and give their mask if there are any."""
         found = [matching(self.cells[c], _INFINITE) for c in costs if c not in self._plain]
