@@ -157,6 +157,11 @@ def test_public_sensors(run, data, file, option, found):
             "item in column 1, the rating in column 3. Ratings replaced by a later one",
         ),
         (
+            "seeds {} -k 1",
+            "from,to\nAnn,Bo\nBO,Cy\n",
+            "nodes 'Bo' and 'BO' differ only in letter case",
+        ),
+        (
             "run sensors {} --ignore volts",
             "day,a,b,c,volts\n1,4,2,,9\n2,5,,,9\n3,3,1,,9\n4,,7,1,9\n5,2,2,1,9\n",
             "5 gaps. Left out: day, volts. Left out, with fewer than 2 readings for the prior: c.",

@@ -60,6 +60,7 @@ def test_gzip_double_colons_and_awkward_ids(write):
         ("1,2,3,5\n1,3,4\n2,3,4\n", "line 1: 4 values"),
         ("1,2\n1,3,4\n2,3,4\n", "line 1, column 3: the value is missing"),
         ("user;item;rating\n1;2;1,234\n1;3;4\n", "thousands or decimals"),
+        ("user\titem\trating\tkg\n1\t2\t1.234\t0,5\n", "thousands or decimals"),
         ("user;item;rating\n1;2;1.234\n1;3;4\n", "thousands or decimals"),
         ("1 2 3 900\n1 4 901\n2 3 4 902\n", "line 2: 3 values, where the other rows have 4"),
         ("user,item,rating\n1,2,3\n1,n/a,4\n", "line 3, column 'item': 'n/a' stands where"),
@@ -172,6 +173,7 @@ def test_a_bad_edge_names_its_line(text, cause, write):
 def test_labels_are_kept_apart_only_if_they_look_different(write):
     text = "from,to\nOrléans,Paris\n" + unicodedata.normalize("NFD", "Paris,Orléans\n")
     assert bb.read_graph(write(text)).nodes == ("Orléans", "Paris")
+    assert bb.read_graph(write("from,to\nLe Mans,Le\xa0Mans\n")).nodes == ("Le Mans",)
     assert bb.read_graph(write("7 8\n" * 300 + "007 8\n")).nodes == ("7", "8", "007")
 
 

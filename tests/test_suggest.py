@@ -63,7 +63,8 @@ SAVED = {
     "titled.csv": "Yield screen,,,,\n\n" + CLEAN.replace("\n5,", "\n,,,,\n5,") + ",,,,\n",
     "indexed.csv": FRAME.to_csv(),
     "book.xlsx": workbook(
-        runs=FRAME.assign(Conc=FRAME.Conc.astype(float), Yield=pd.to_numeric(FRAME.Yield))
+        notes=pd.DataFrame({"Ask Bo": ["about the oven"]}),
+        runs=FRAME.assign(Conc=FRAME.Conc.astype(float), Yield=pd.to_numeric(FRAME.Yield)),
     ),
 }
 
@@ -172,11 +173,13 @@ def test_results_pasted_below_the_grid_plate_after_plate(way, run, write):
 
 def test_one_cell_beyond_the_header_is_no_prediction(suggest):
     assert "line 29: 6 values" in suggest(CLEAN + "28,NA,0,5,20,7\n")
+    assert "a whole row stands in this cell" in suggest("a;b;yield\nu;v;\nw;v;\nu,v,3,2.5,1\n")
 
 
 def test_candidates_that_only_their_names_tell_apart(suggest):
     text = "molecule,heat,yield\n" + "".join(f"M{n},{n % 2},{'5' * (n < 2)}\n" for n in range(14))
     assert len(suggest(text)) == 3
+    assert suggest(text.replace(",\n", ",7\n", 11)).molecule.tolist() == ["M13"]
 
 
 def test_redirected_output_is_utf8(write, monkeypatch):

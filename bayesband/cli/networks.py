@@ -40,24 +40,22 @@ def read_network(file: Path, ends: Ends, undirected: bool, wanted: str | None) -
     by_degree = plain_name(wanted or "") in ("1indegree", "indegree")
     column = None if by_degree or constant is not None else wanted
     edges = EdgeList(file, *ends, [column] if column else [])
+    advice = f"give --probability a column, a number or {BY_IN_DEGREE}"
     if wanted is None:
         column = next(iter(edges.usual(PROBABILITY_NAMES)), None)
         if column is None and edges.measures:
-            raise ValueError(
-                f"{file}: no column is clearly the probability ({', '.join(edges.measures)}); "
-                f"give --probability a column, a number or {BY_IN_DEGREE}"
-            )
+            names = ", ".join(edges.measures)
+            raise ValueError(f"{file}: no column is clearly the probability ({names}); {advice}")
     try:
         graph = edges.graph(False if undirected else None, {column: (0, 1)} if column else {})
     except ValueError as error:
         if (
-            wanted
-            or not column
-            or f"{edges.table.title(edges.table.find(column))}:" not in str(error)
+            column
+            and not wanted
+            and f"{edges.table.title(edges.table.find(column))}:" in str(error)
         ):
-            raise
-        advice = f"give --probability a column, a number or {BY_IN_DEGREE}"
-        raise ValueError(f"{error}; if it is no probability, {advice}") from None
+            raise ValueError(f"{error}; if it is no probability, {advice}") from None
+        raise
     summary, graph = edges.describe(graph), graph.to_directed()
     if constant is not None:
         return Network(graph, np.full(graph.num_edges, constant), f"{constant:g}", summary)
@@ -75,15 +73,17 @@ def read_costs(
     file: Path, ends: Ends, undirected: bool, wanted: str | None, flow: Path | None = None
 ) -> Network:
     """The costs are the column `wanted` or one with a usual name, in `flow` if that is given."""
-    edges = EdgeList(flow or file, *ends, [wanted] if wanted else [])
+    edges, directed = EdgeList(flow or file, *ends, [wanted] if wanted else []), None
+    if flow is not None:
+        roads = EdgeList(file, *ends)
+        graph = roads.graph(False if undirected else None, {})
+        directed = graph.directed
     name = _cost_column(edges, wanted)
-    graph = edges.graph(False if undirected else None, {name: (0, LARGEST)})
-    costs, summary = graph.edge_data[name].numpy(), edges.describe(graph)
+    listed = edges.graph(False if undirected else directed, {name: (0, LARGEST)})
+    costs, summary = listed.edge_data[name].numpy(), edges.describe(listed)
     if flow is None:
-        return Network(graph, costs, name, summary)
-    edges, listed = EdgeList(file, *ends), graph
-    graph = edges.graph(False if undirected else None, {})
-    summary = f"{edges.describe(graph)} For the costs: {summary}"
+        return Network(listed, costs, name, summary)
+    summary = f"{roads.describe(graph)} For the costs: {summary}"
     return Network(graph, costs[_places_in(listed, graph, flow)], name, summary)
 
 

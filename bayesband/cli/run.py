@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -196,7 +197,7 @@ def pool(
     from bayesband.readers.experiments import read_experiments
 
     experiments = read_experiments(table, target, ignore or (), category or (), sheet)
-    print(optimization_studies.describe_pool(experiments))
+    print(optimization_studies.describe_pool(experiments), file=sys.stderr)
     compare = partial(optimization_studies.pool, experiments, not minimize, batch, settings)
     studies.publish(f"Finding the {'least' if minimize else 'most'} {target}", compare, settings)
 

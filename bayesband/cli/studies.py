@@ -19,6 +19,7 @@ from bayesband.cli.cluster import cluster_of
 from bayesband.cli.networks import Network, describe
 from bayesband.cli.settings import Settings
 from bayesband.learner import Learner
+from bayesband.readers.cells import lookalikes
 
 _USUAL_SEEDS = 10
 
@@ -109,6 +110,9 @@ def ranking(
     summary = ratings.attrs["summary"]
     if repeats := ratings.duplicated(["user", "item"]).sum():
         summary += f" Ratings replaced by a later one of the same user and item: {repeats:,}."
+    for role in ("user", "item"):
+        if doubt := lookalikes(ratings[role].cat.categories):
+            summary += f" The {role}s {doubt}, and are kept apart."
     return Study(title, problem, policies, summary)
 
 

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bayesband.optimization.optimizer import Optimizer
-from bayesband.readers.cells import FIGURE_OR_PERCENTAGE
+from bayesband.readers.cells import FIGURE_OR_PERCENTAGE, plain_name
 from bayesband.readers.experiments import PREDICTIONS, Experiments
+from bayesband.readers.roles import ID_NAME
 
 # A spreadsheet may save fewer digits of a number than it was given.
 _ROUNDING = 1e-6
@@ -57,7 +58,7 @@ def suggest(table: Experiments, file: Path, batch: int, maximize: bool, seed: in
 def _designs(table: Experiments, untried: pd.Series) -> pd.Series:
     """A number for each row, which the rows of one design share.
 
-    Names that tell equal candidates apart, such as those of molecules, are part of the design.
+    Labels that tell rows with equal inputs apart, such as molecules' names, are part of the design.
     """
     keys = [
         cells.cat.codes if cells.dtype == "category" else _levels(cells.to_numpy())
@@ -65,10 +66,11 @@ def _designs(table: Experiments, untried: pd.Series) -> pd.Series:
     ]
     designs = table.inputs.groupby(keys).ngroup()
     for name, cells in table.cells.items():
-        own = cells[untried]
-        is_names = name in table.left_out and not own.str.fullmatch(r"[-+.,\deE]*").any()
-        if is_names and (own.groupby(designs[untried]).nunique() > 1).any():
-            keys.append(cells)
+        is_label = name in table.left_out and not ID_NAME.fullmatch(plain_name(str(name)))
+        if is_label and cells[untried].ne("").all():
+            per_design = cells[untried].groupby(designs[untried]).nunique()
+            if (per_design > 1).any() or cells.nunique() > 2 * designs.nunique():
+                keys.append(cells)
     return table.inputs.groupby(keys).ngroup()
 
 

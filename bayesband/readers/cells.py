@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
 
@@ -64,9 +65,19 @@ def whole_number(text: str) -> int | None:
 def as_texts(cells: pd.Series) -> pd.Categorical:
     """Without the spaces around values; a cell of only spaces is empty."""
     codes, distinct = pd.factorize(cells.to_numpy(dtype=object))
-    texts = np.array([str(cell).strip() or None for cell in distinct], dtype=object)
+    texts = np.array([str(c).strip().replace("\xa0", " ") or None for c in distinct], dtype=object)
     merged, names = pd.factorize(texts)
     return pd.Categorical.from_codes(np.append(merged, -1)[codes], pd.Index(names, dtype=object))
+
+
+def lookalikes(labels: Iterable[object]) -> str:
+    """Names the first two labels that may be one, typed in two ways, if there are any."""
+    spellings: dict[str, str] = {}
+    for text in (label for label in labels if isinstance(label, str)):
+        key = unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
+        if (first := spellings.setdefault(key, text)) != text:
+            return f"{first!r} and {text!r} differ only in letter case, width or a last period"
+    return ""
 
 
 def matching(cells: pd.Categorical, pattern: str | re.Pattern[str]) -> np.ndarray:

@@ -11,10 +11,12 @@ import pandas as pd
 
 from bayesband.readers.cells import (
     FAILED_WORDS,
+    FIGURE,
     FIGURE_OR_PERCENTAGE,
     PENDING_WORDS,
     as_texts,
     is_numeric,
+    lookalikes,
     matching,
     plain_name,
 )
@@ -25,7 +27,9 @@ from bayesband.readers.tables import Column, Table
 
 PREDICTIONS = ("predicted_mean", "predicted_std")
 """The columns that `suggest` adds to a row, and that come back when its output is pasted."""
-_PREDICTION = re.compile(r".*(predicted(mean|std|stddev|variance)|expectedimprovement)")
+_NO_INPUT = re.compile(
+    r".*(predicted(mean|std|stddev|variance)|expectedimprovement)|(note|comment|remark)s?"
+)
 
 
 class Experiments(NamedTuple):
@@ -66,7 +70,7 @@ def read_experiments(
     outcome = table.find(target)
     skipped, forced = (set(map(table.find, names)) for names in (ignore, categories))
     table.load([], texts=range(table.width + len(PREDICTIONS) * bool(table.layout.separator)))
-    _refuse_long_rows(table)
+    _refuse_misfits(table)
     names, index = table.names, pd.Index(table.lines, name="line")
     filled = [c for c in range(table.width) if c in table.used or table.cells[c].notna().any()]
 
@@ -81,12 +85,12 @@ def read_experiments(
     values = {}
     for column in sorted(set(filled) - skipped - {outcome}):
         cells, name = table.cells[column], plain_name(names[column])
-        is_output = _PREDICTION.fullmatch(name) or (name == "priority" and "PENDING" in told)
+        is_output = _NO_INPUT.fullmatch(name) or (name == "priority" and "PENDING" in told)
         is_note = _is_note(cells, untried) or (not names[column] and cells.isna().any())
         if column in forced or not (is_output or is_note or column in table.layout.metadata):
             values[column] = _unescaped(cells)
     # A result that was added below the grid repeats its row's id, or has none.
-    once, inputs = ~pd.DataFrame(values, index).duplicated().reindex(index).to_numpy(bool), {}
+    once, inputs = ~pd.DataFrame(values, index).duplicated().to_numpy(), {}
     for column, cells in values.items():
         name, grid = names[column], cells[once & (cells.notna() | untried | ~untried.any())]
         if name and names.count(name) > 1:
@@ -105,19 +109,21 @@ def read_experiments(
     summary = f"Read {len(index):,} rows, with the target in {table.title(outcome)}."
     summary += f"{table.remarks()} Inputs: {', '.join(kinds)}."
     summary += f" Left out as ids, notes or predictions: {', '.join(left_out)}." * bool(left_out)
-    columns = (pd.Series(column, index) for column in (outcomes, pending & ~untried, failed))
-    return Experiments(texts, pd.DataFrame(inputs, index), *columns, left_out, summary)
+    y, pending, failed = (pd.Series(c, index) for c in (outcomes, pending & ~untried, failed))
+    return Experiments(texts, pd.DataFrame(inputs, index), y, pending, failed, left_out, summary)
 
 
-def _refuse_long_rows(table: Table) -> None:
-    """Only both predictions may stand beyond the header: one cell more means a stray separator."""
+def _refuse_misfits(table: Table) -> None:
+    """Pasted output brings both predictions beyond the header, and is separated by commas."""
     spare = [cells for column, cells in table.cells.items() if column >= table.width]
-    filled = sum(cells.notna().astype(int) for cells in spare)
-    numbers = sum(matching(cells, FIGURE_OR_PERCENTAGE).astype(int) for cells in spare)
-    if spare and (long := (filled > 0) & (numbers < len(spare))).any():
+    count = np.sum([cells.notna() for cells in spare], axis=0)
+    if (long := (count > 0) & ~np.all([matching(c, FIGURE) for c in spare], axis=0)).any():
         raise ragged_row(
-            table.source, table.lines[long][0], table.width + filled[long][0], table.width
+            table.source, table.lines[long][0], table.width + count[long][0], table.width
         )
+    is_alone = np.sum([cells.notna() for cells in table.cells.values()], axis=0) == 1
+    if (joined := is_alone & matching(table.cells[0], f"([^,]*,){{{table.width + 1},}}.*")).any():
+        raise table.error(0, joined, "a whole row stands in this cell; separate it like the others")
 
 
 def _unescaped(cells: pd.Categorical) -> pd.Categorical:
@@ -134,13 +140,9 @@ def _as_input(table: Table, column: int, cells: pd.Categorical, is_forced: bool)
             advice = "correct it, or use --ignore or --category on the column"
             raise ValueError(f"{error}; {advice}") from None
     # Letter case may be a slip, or all that tells two molecules apart, so only the user knows.
-    spellings: dict[str, str] = {}
-    for text in () if is_forced else cells.categories:
-        if (first := spellings.setdefault(text.casefold(), text)) != text:
-            raise ValueError(
-                f"{table.source}, {table.title(column)}: {first!r} and {text!r} differ only in "
-                "letter case; spell them alike, or use --category on the column to keep them apart"
-            )
+    if not is_forced and (doubt := lookalikes(cells.categories)):
+        advice = "spell them alike, or use --category on the column to keep them apart"
+        raise ValueError(f"{table.source}, {table.title(column)}: {doubt}; {advice}")
     return cells
 
 

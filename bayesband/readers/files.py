@@ -26,6 +26,7 @@ MOST_CHARACTERS = 1 << 30
 MOST_CELLS = 1 << 28
 MOST_WORKBOOK_BYTES = 1 << 28
 _MOST_SHEET_ROWS, _MOST_SHEET_CELLS = 1 << 20, 1 << 25
+_TOO_LARGE = f"it is above the limit of {_MOST_SHEET_ROWS:,} rows or {_MOST_SHEET_CELLS:,} cells"
 _NOT_READ = {
     **{".graph": "METIS", ".metis": "METIS", ".dl": "UCINET DL", ".lgl": "LGL", ".gdf": "GDF"},
     **{".dot": "Graphviz", ".gv": "Graphviz", ".g6": "graph6", ".adjlist": "adjacency list"},
@@ -104,12 +105,15 @@ def _read_workbook(file: Any, wanted: str | None) -> str:
     with zipfile.ZipFile(file) as archive:
         if sum(member.file_size for member in archive.infolist()) > MOST_WORKBOOK_BYTES:
             raise ValueError(f"it unpacks to over the limit of {MOST_WORKBOOK_BYTES:,} bytes")
-        is_stale = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
+        books = [name for name in archive.namelist() if name.endswith("workbook.xml")]
+        is_stale = b'fullCalcOnLoad="1"' in b"".join(map(archive.read, books))
     with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
         if wanted is not None and wanted not in book.sheetnames:
             raise ValueError(f"it has no sheet {wanted!r}, only {', '.join(book.sheetnames)}")
         sheets = book.worksheets if wanted is None else [book[wanted]]
         texts = {sheet.title: text for sheet in sheets if (text := _sheet_text(sheet, is_stale))}
+    # A sheet of one column beside a table holds notes.
+    texts = {name: text for name, text in texts.items() if "\t" in text} or texts
     if len(texts) != 1:
         names = ", ".join(texts) or "none"
         raise ValueError(f"keep or give --sheet one of the sheets with data, which are: {names}")
@@ -123,7 +127,10 @@ def _sheet_text(sheet: Any, is_stale: bool) -> str:
     # The size that a sheet states counts cells that are only formatted, or may be wrong.
     sheet.reset_dimensions()
     cells: dict[tuple[int, int], Any] = {}
-    for line, row in enumerate(islice(sheet.values, _MOST_SHEET_ROWS + 1), 1):
+    size = 0
+    for line, row in enumerate(sheet.values, 1):
+        if line > _MOST_SHEET_ROWS or (size := size + len(row)) > _MOST_SHEET_CELLS:
+            raise ValueError(_TOO_LARGE)
         cells |= {(line, c): value for c, value in enumerate(row, 1) if value is not None}
     merged, formulas = [], {}
     with sheet._get_source() as source:  # read-only sheets offer neither ranges nor formulas
@@ -140,8 +147,8 @@ def _sheet_text(sheet: Any, is_stale: bool) -> str:
     if not cells:
         return ""
     height, width = map(max, zip(*cells, strict=True))
-    if height > _MOST_SHEET_ROWS or height * width > _MOST_SHEET_CELLS:
-        raise ValueError(f"{height:,} rows of {width:,} cells are above the limit for a sheet")
+    if height * width > _MOST_SHEET_CELLS:
+        raise ValueError(_TOO_LARGE)
     for left, top, right, bottom in merged:
         if top < bottom or sum((top, c + 1) in cells for c in range(width)) > 1:
             spanned = range(top, min(bottom, height) + 1), range(left, min(right, width) + 1)

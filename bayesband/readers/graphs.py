@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesband.backend.arrays import LARGEST
 from bayesband.graph import Graph
-from bayesband.readers.cells import plain_name, whole_number
+from bayesband.readers.cells import lookalikes, plain_name, whole_number
 from bayesband.readers.files import File
 from bayesband.readers.formats import read_graph_file
 from bayesband.readers.roles import ID_NAME, assign, header_test, is_time
@@ -135,11 +135,14 @@ class EdgeList:
         return graph.to_directed() if directed else graph
 
     def describe(self, graph: Graph) -> str:
+        doubt = lookalikes(graph.nodes)
         return (
             f"Read {graph.num_nodes:,} nodes and {graph.num_edges:,} "
             f"{'directed' if graph.directed else 'undirected'} edges, "
             f"from {' to '.join(map(self.table.title, self.ends))}.{self.table.remarks()}"
-        ) + f" Closed links left out: {self.num_closed:,}." * bool(self.num_closed)
+            + f" Closed links left out: {self.num_closed:,}." * bool(self.num_closed)
+            + f" The nodes {doubt}, and are kept apart." * bool(doubt)
+        )
 
     def _stated_nodes(self, labels: np.ndarray, num_edges: int) -> list:
         """Holds the rows to what the file says of them, and gives the nodes that no edge has."""

@@ -30,8 +30,6 @@ def read_plain_numbers(
     """Each of `columns` as finite floats, or as ints if it is among `ids`; or else no column."""
     if not columns or body.translate(None, _ORDINARY_BYTES):
         return {}
-    if layout.separator == ";" and b"." in body:  # where a point may group thousands
-        return {}
     if ids and any(pattern.search(body) for pattern in _NOT_PLAIN):
         return {}
     kinds = dict.fromkeys(columns, "f8") | dict.fromkeys(ids, "i8")

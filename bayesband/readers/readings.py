@@ -16,7 +16,7 @@ from bayesband.readers.tables import SUMMARY_WORDS, Column, Table
 
 # Each may name a sensor too: T for the temperature, MO for Missouri.
 _SHORT_TIME_NAME = re.compile(
-    r"t|yy|mo|mm|dy|dd|hh|doy|ms|(yr|hr|min|sec|second|minute|hour|day)s?|elapsed.*"
+    r"ts?|yy|mo|mm|dy|dd|hh|doy|ms|(yr|hr|min|sec|second|minute|hour|day)s?|elapsed.*"
 )
 _SENSOR_NAME = re.compile(r"(sensor|station|mote|device|site|node)(id|name)?")
 
@@ -63,11 +63,8 @@ def read_readings(
     if sensors is None and _starts_with_ids(readings):
         sensors, readings = [str(int(name)) for name in readings[0]], readings[1:]
     clocks = _count_clocks(readings)
-    columns, readings, sensors = (
-        columns[clocks:],
-        readings[:, clocks:],
-        sensors and sensors[clocks:],
-    )
+    columns, readings = columns[clocks:], readings[:, clocks:]
+    sensors = sensors and sensors[clocks:]
     if sensors_in_rows is None:
         are_years = all(re.fullmatch(r"(19|20)\d\d", name) for name in sensors or ())
         are_times = are_years or usual_kind(sensors or ()) == "date"

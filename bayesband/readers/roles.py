@@ -13,11 +13,11 @@ Roles = Mapping[str, Sequence[str]]
 """For each role, patterns of plain names. A column that fits an earlier pattern wins."""
 
 ID_NAME = re.compile(
-    r"(entry|index|idx|row|run|sample|experiment|exp|edge|link|key|unnamed\d*)?(id|no|nr|number)?"
+    r"(entry|index|row|run|sample|experiment|exp|unnamed\d*)?(id|no|nr|number)?|(edge|link)id"
 )
 _TIME_NAME = re.compile(
-    r"(unix|elapsed|local|utc|review|rating|event|created)*(time(stamp|step)?|date(time)?|epoch|ts"
-    r"|year|month|week|day|hour|minute|second|step|at)(s(?<=time.)|ms|sec|min|h|utc|float)?"
+    r"(unix|elapsed|local|utc|review|rating|event)*(time(stamp|step)?|date(time)?|epoch|createdat"
+    r"|year|month|week|day|hour|minute|second|step)((?<=time)s|ms|sec|min|h|utc|float)?"
 )
 _STAMP = r"([6-9]|1\d|2[01])\d{8}(\d{3})?(\.\d*)?|(19|20)\d\d(0[1-9]|1[012])[0-3]\d"
 
@@ -96,9 +96,7 @@ def assign(
         return not (is_time(table, c) or is_row_number(table, c) or is_value or is_other)
 
     columns = [c for c in table.used if c in found.values() or could_have_role(c)]
-    order = [
-        role for place, role in enumerate(roles) if place < max(len(columns), 2) or role in found
-    ]
+    order = list(roles)[: 2 + (len(columns) > 2 or list(roles)[-1] in found)]
     # Beside named columns, a position is trusted only if it is the role's usual one.
     placed = dict(zip(order, columns, strict=False)) | found
     missing = [role for role in order if role not in found]
@@ -123,18 +121,14 @@ def _is_in_doubt(table: Table, columns: list[int], wanted: int) -> bool:
         # The first may number the rows, if the next two look like nodes.
         thirds, repeats = set(table.sample[rest[0]]), len(set(seconds)) < len(seconds)
         are_alike = 2 * len(thirds & set(seconds)) >= len(thirds) or len(seconds) > 50
-        is_key = (
-            wanted > 2
-            or table.kinds[second] == table.kinds[rest[0]] == "word"
-            or (repeats and are_alike)
-        )
+        are_named = table.kinds[second] == table.kinds[rest[0]] == "word"
+        is_key = _counts_rows(table, first) and (wanted > 2 or are_named or (repeats and are_alike))
         is_dated = is_stamp(table, first) and not is_stamp(table, second)
-        return (is_dated or (is_key and _counts_rows(table, first))) and not has_decimals(
-            table, rest[0]
-        )
+        return (is_key or is_dated) and not has_decimals(table, rest[0])
     if table.has_header or table.numeric:
         return False
     # Among words alone, a first row is known to be data only if one of its ids comes again.
     table.load([], texts=[first, second])
     cells = table.cells.values()
-    return len(table.lines) > 1 and not any(c[1:].isin([o[0] for o in cells]).any() for c in cells)
+    is_one_edge = len(table.lines) == 1 and not rest
+    return not is_one_edge and not any(c[1:].isin([o[0] for o in cells]).any() for c in cells)

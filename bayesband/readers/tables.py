@@ -68,6 +68,11 @@ class Table:
             if name and (self.has_header or any(self.sample[c]))
         ]
         self.numeric = [c for c in self.used if self.kinds[c] == "number"]
+        # Semicolons and decimal commas come from places where a point groups thousands.
+        has_commas = any(
+            re.fullmatch(r"-?\d+,\d\d?", x) for c in self.numeric for x in self.sample[c]
+        )
+        self._points_may_group = has_commas or self.layout.separator == ";"
 
     def find(self, wanted: Column) -> int:
         """The column with this name or, failing that, with the same plain name or this number."""
@@ -118,7 +123,8 @@ class Table:
                 f"{self.source}: {rows:,} lines of {self.width:,} columns are above the limit of "
                 f"{MOST_CELLS:,} cells"
             )
-        self._plain = read_plain_numbers(self._rows, self.layout, quick, ids)
+        is_doubtful = self._points_may_group and b"." in self._rows
+        self._plain = {} if is_doubtful else read_plain_numbers(self._rows, self.layout, quick, ids)
 
     @property
     def cells(self) -> dict[int, pd.Categorical]:
@@ -240,9 +246,8 @@ class Table:
             return self._plain[column].astype(np.float64)
         cells = self.computed(column)
         gaps = list(filter(NO_VALUE.fullmatch, cells.categories)) if gaps is None else gaps
-        # Semicolons come from places where a point groups thousands.
-        refusal, points_may_group = partial(self.error, column), self.layout.separator == ";"
-        return parse_numbers(cells.remove_categories(gaps), refusal, points_may_group)
+        refusal = partial(self.error, column)
+        return parse_numbers(cells.remove_categories(gaps), refusal, self._points_may_group)
 
     def computed(self, column: int) -> pd.Categorical:
         if UNCOMPUTED in (cells := self.cells[column]).categories:
