@@ -90,6 +90,19 @@ def test_tntp_names_its_columns_and_closes_links(write):
     assert data == {"free_flow_time": [4, 5], "lanes": [2, 1]}
 
 
+@pytest.mark.parametrize(
+    ("header", "names"),
+    [
+        ("Tail Head : Volume Cost ;", ["volume", "cost"]),
+        ("Init node Term node Free Flow Time Speed limit ;", ["free_flow_time", "speed"]),
+        ("links of the old town", ["capacity", "length"]),
+    ],
+)
+def test_tntp_headers_without_tabs(header, names, write):
+    graph = bb.read_graph(write(f"<NUMBER OF LINKS> 1\n~ {header}\n1 2 70 4 ;\n"))
+    assert list(graph.edge_data) == names
+
+
 def test_only_the_columns_in_use_must_be_clean(write):
     path = write('u,v,osmid,length,lanes,cost\n1,2,7,80.5,,1\n2,3,"[8, 9]",41,2,x\n')
     graph = bb.read_graph(path, within={"length": (0, 100)})
@@ -118,6 +131,7 @@ def test_the_nodes_can_be_chosen(write):
         ("from,to,km\n# 1,a,4\n# no, not, this\na,b,5\n", [("# 1", "a"), ("a", "b")]),
         ("Gate 1,Gate 2\nGate 2,Gate 3\n", [("Gate 1", "Gate 2"), ("Gate 2", "Gate 3")]),
         ("a,b\nb,start\nstart,end\n", [("a", "b"), ("b", "start"), ("start", "end")]),
+        ("node1 node2\nnode2 u\nu v\n", [("node1", "node2"), ("node2", "u"), ("u", "v")]),
         ("here,there,km\na,b,4\nb,c,5\n", [("a", "b"), ("b", "c")]),
     ],
 )

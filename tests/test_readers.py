@@ -193,6 +193,7 @@ CLOCKS = {
     "No": np.arange(12) + 1,
     "when": [f"{hour}:30" for hour in range(12)],
     "logged": 1_700_000_000 + np.arange(12) * 60,
+    "shift": ["day", "night"] * 6,
     "t": np.arange(12) % 4,
 }
 
@@ -218,6 +219,7 @@ def test_readings_without_names(write):
 def test_gaps_in_readings(write):
     readings = bb.read_readings(write("a,b,c\nNaN,,1\n2,n/a,3\n4,5,-\n6,7,8\n"))
     assert readings.fillna(0).to_numpy().tolist() == [[0, 0, 1], [2, 0, 3], [4, 5, 0], [6, 7, 8]]
+    assert bb.read_readings(write("1.5,\n" * 300 + "2.5,3\n")).count().tolist() == [301, 1]
     for text, cause in [
         ("a b c\n1 2 3\n4 5\n6 7 8\n", "line 3: 2 values"),
         ("a,b\n1,20 °C\n2,21 °C\n", "line 2, column 'b': '20 °C' is not a number"),

@@ -74,7 +74,7 @@ def read_experiments(
     names, index = table.names, pd.Index(table.lines, name="line")
     filled = [c for c in range(table.width) if c in table.used or table.cells[c].notna().any()]
 
-    told = table.cells[outcome]
+    told = table.computed(outcome)
     pending, failed = (matching(told, "(?i)" + "|".join(w)) for w in (PENDING_WORDS, FAILED_WORDS))
     try:
         outcomes = table.with_gaps(outcome, told[pending | failed].unique().tolist())

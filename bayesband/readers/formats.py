@@ -20,6 +20,7 @@ MATRIX_MARKET = re.compile(r"(?i)\s*%+ ?MatrixMarket\b")
 _HEAD = 1 << 16
 _EDGE_WITH_DICT = re.compile(r"(?m)^[^\s,]++([ \t,])[^\s,]++\1\{'")
 _SIZES = re.compile(r"[0-9]{1,18}( [0-9]{1,18})+")
+_TNTP_HEADER = re.compile(r"~\s*+(?:init|tail|from|a_).*?\s(?:term|head|to|b_)\w*+(?: node)?(.*)")
 _TNTP_NAMES = ("capacity", "length", "free_flow_time", "b", "power", "speed", "toll", "link_type")
 _TNTP_SPELLINGS = {"speed_limit": "speed", "type": "link_type", "fftt": "free_flow_time"}
 _DIMACS_NAMES = {"max": ["capacity"], "min": ["low", "capacity", "cost"]}
@@ -41,10 +42,11 @@ def read_graph_file(path: File) -> GraphFile:
     if isinstance(text, pd.DataFrame):
         return GraphFile(text)
     head = text[:_HEAD]
+    banner = "".join(re.findall(r"(?m)(?:^|\?>)(<graphml|<gexf|graph(?=\s*+\[))", head)[:1])
     for name, read, is_it in (
-        ("GraphML", _graphml, suffix == ".graphml" or re.search(r"(?m)(^|\?>)<graphml\b", head)),
-        ("GEXF", _gexf, suffix == ".gexf"),
-        ("GML", _gml, suffix == ".gml"),
+        ("GraphML", _graphml, suffix == ".graphml" or banner == "<graphml"),
+        ("GEXF", _gexf, suffix == ".gexf" or banner == "<gexf"),
+        ("GML", _gml, suffix == ".gml" or banner == "graph"),
         ("Pajek", _pajek, re.search(r"(?im)^ *\*vertices\s+\d", head)),
         ("Matrix Market", read_matrix_market, suffix == ".mtx" or MATRIX_MARKET.match(head)),
         (
@@ -103,7 +105,7 @@ def read_matrix_market(text: str, is_graph: bool = True) -> GraphFile:
 
     # The Network Repository writes the banner with one %, or the sizes as a comment.
     text = MATRIX_MARKET.sub("%%MatrixMarket", text[:_HEAD], 1) + text[_HEAD:]
-    data = re.sub(r"\A(.*\n)% *(\d+ \d+ \d+ *\n)(?=\d)", r"\1\2", text).encode() + b"\n"
+    data = re.sub(r"\A((?:%.*+\n)+)% *(\d+ \d+ \d+ *\n)(?=\d)", r"\1\2", text).encode() + b"\n"
     height, width, entries, _, field, symmetry = mminfo(io.BytesIO(data))
     if is_graph and height != width:
         raise ValueError(f"a matrix of {height:,} by {width:,} is not square, as a graph's is")
@@ -133,12 +135,10 @@ def _tntp(text: str) -> GraphFile:
     counts = [stated.get(key, "-1") for key in ("numberoflinks", "firstthrunode")]
     if wrong := [count for count in counts if not re.fullmatch("-1|[0-9]{1,18}", count)]:
         raise ValueError(f"{wrong[0]!r} stands in its metadata where a whole number must")
-    own: list[str] = []
-    for line in re.findall(r"(?im)^[ \t]*+~\s*+((?:init|tail|from).*)", top):
-        line = re.sub(r"\([^()]*\)|[;:]", "", line).strip().lower()
-        # Names may hold a space where tabs or several spaces stand between them.
-        cells = re.split(r"\t|  " if "\t" in line or "  " in line else " ", line)
-        own = ["_".join(cell.split()) for cell in cells if cell.strip()][2:]
+    header = "".join(_TNTP_HEADER.findall(re.sub(r"\([^()]*\)|[;:]", "", top.lower()))[-1:])
+    header = re.sub(r"(?<=free) |(?<=flow) (?=time)| (?=limit)|(?<=link) ", "_", header.strip())
+    cells = header.split("\t") if "\t" in header else header.split()
+    own = ["_".join(cell.split()) for cell in cells if cell.strip()]
     names = [_TNTP_SPELLINGS.get(name, name) for name in own]
     names += [name for name in _TNTP_NAMES[len(own) :] if name not in names]
     lines = (line.replace(":", "").strip(" \t;") for line in text.split("\n"))

@@ -13,7 +13,7 @@ from bayesband.graph import Graph
 from bayesband.readers.cells import lookalikes, plain_name, whole_number
 from bayesband.readers.files import File
 from bayesband.readers.formats import read_graph_file
-from bayesband.readers.roles import ID_NAME, assign, header_test, is_time
+from bayesband.readers.roles import ID_NAME, assign, header_test
 from bayesband.readers.tables import Column, Table
 
 COST_NAMES = ("cost", "traveltime", "time", "freeflowtime", "latency", "weight")
@@ -21,8 +21,8 @@ PROBABILITY_NAMES = ("probability", "prob", "p", "chance", "weight")
 _TYPE_NAMES = ("type", "edgetype", "direction")
 _NODE, _STEM = "(node|vertex)?(id)?", "(node|vertex|id|user)"
 _ROLES = {
-    "source": (f"(source|from|src|tail|init){_NODE}", f"(origin|start){_NODE}|u|{_STEM}[1a]"),
-    "target": (f"(target|to|dst|head|term){_NODE}", f"(dest|destination|end){_NODE}|v|{_STEM}[2b]"),
+    "source": (f"(source|from|src|tail|init){_NODE}", f"(origin|start){_NODE}|u|{_STEM}1"),
+    "target": (f"(target|to|dst|head|term){_NODE}", f"(dest|destination|end){_NODE}|v|{_STEM}2"),
 }
 
 
@@ -83,7 +83,7 @@ class EdgeList:
         after = [c for c in self._others if c > max(self.ends) and not table.has_header]
         for column, name in zip(after, file.names or ["weight"], strict=False):
             table.names[column] = name if column in table.numeric else table.names[column]
-        numeric = [c for c in self._others if c in table.numeric and not is_time(table, c)]
+        numeric = [c for c in self._others if c in table.numeric]
         self.measures = [table.names[c] for c in numeric if not ID_NAME.fullmatch(plain[c])]
         self.num_closed = 0
 

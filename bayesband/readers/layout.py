@@ -143,8 +143,11 @@ def find_layout(text: str, source: object, is_header: HeaderTest) -> tuple[Layou
 
 def _find_header(rows: list[_Row], shape: _Shape, is_named: Callable[[_Row], bool]) -> _Row | None:
     """Of the rows above the data that are named or are prose, the one that names most columns."""
-    top = takewhile(lambda row: is_named(row) or not shape.is_data(row), rows[:20])
-    headers = list(filter(is_named, top))
+
+    def is_above_data(row: _Row) -> bool:
+        return not shape.is_data(row) or (is_named(row) and "number" not in map(kind_of, row.cells))
+
+    headers = list(filter(is_named, takewhile(is_above_data, rows[:20])))
     for row in takewhile(shape.is_prose, rows):
         fits = len(row.cells) == shape.width or len(row.filled) == shape.num_used
         headers += [row] if fits and len(row.filled) > 1 else []

@@ -49,7 +49,8 @@ def read_readings(
             raise ValueError(f"{path}: {table.title(column)} is no sensor; name it, or --ignore it")
         if _SENSOR_NAME.fullmatch(name) and 1 < len(set(cells)) < len(cells):
             raise ValueError(f"{path} looks like a row for each reading; give each sensor a column")
-    columns = [c for c in table.used if c not in ignored and table.kinds[c] in ("number", "")]
+    columns = table.used if table.has_header else list(range(table.width))
+    columns = [c for c in columns if c not in ignored and table.kinds[c] in ("number", "")]
     columns = [c for c in columns if not (is_time(table, c) or is_stamp(table, c))]
     table.load(columns)
     read = {column: table.with_gaps(column) for column in columns}

@@ -55,7 +55,9 @@ def header_test(roles: Roles, asked: Collection[Column | None]) -> HeaderTest:
     usual = [re.compile("|".join(patterns)) for patterns in roles.values()]
 
     def is_header(names: list[str]) -> bool:
-        found = sum(any(map(pattern.fullmatch, names)) for pattern in usual)
+        # Nodes themselves are often called u and v, or node1 and node2.
+        words = [name for name in names if name.isalpha() and len(name) > 1]
+        found = sum(any(map(pattern.fullmatch, words)) for pattern in usual)
         return bool(wanted & set(names)) or (found > 1 and not any(map(str.isdecimal, names)))
 
     return is_header

@@ -30,7 +30,7 @@ Column = str | int
 """A column's name, or its number from 1."""
 
 SUMMARY_WORDS = ("total", "grandtotal", "sum", "average", "mean")
-_TRUTH, _INFINITE = "(?i)true|false", r"(?i)\+?(inf(inity)?|∞)"
+_INFINITE = r"(?i)\+?(inf(inity)?|∞)"
 _NO_ID = re.compile(NO_VALUE.pattern + "|[#%].*")
 
 
@@ -63,16 +63,13 @@ class Table:
         self.names = self.layout.names or [f"column {c + 1}" for c in range(self.width)]
         # A column without a name beside named ones holds row numbers, or notes in the margin.
         self.used = [
-            c
-            for c, name in enumerate(self.names)
-            if name and (self.has_header or any(self.sample[c]))
+            c for c, own in enumerate(self.names if self.has_header else self.sample) if any(own)
         ]
         self.numeric = [c for c in self.used if self.kinds[c] == "number"]
         # Semicolons and decimal commas come from places where a point groups thousands.
-        has_commas = any(
-            re.fullmatch(r"-?\d+,\d\d?", x) for c in self.numeric for x in self.sample[c]
-        )
-        self._points_may_group = has_commas or self.layout.separator == ";"
+        numbers = "\t".join("\t".join(self.sample[c]) for c in self.numeric)
+        has_commas = self.layout.separator != "," and re.search(r"\d,\d\d?\b", numbers)
+        self._points_may_group = bool(has_commas) or self.layout.separator == ";"
 
     def find(self, wanted: Column) -> int:
         """The column with this name or, failing that, with the same plain name or this number."""
@@ -98,8 +95,9 @@ class Table:
         return f"(it has no header, and columns 1 to {self.width})"
 
     def title(self, column: int) -> str:
-        is_named = self.has_header and column < self.width and self.names[column]
-        return f"column {self.names[column]!r}" if is_named else f"column {column + 1}"
+        name = self.names[column]
+        is_own = name and (self.has_header or name not in ("weight", f"column {column + 1}"))
+        return f"column {name!r}" if is_own else f"column {column + 1}"
 
     def remarks(self) -> str:
         skipped = f" Lines skipped as titles or comments: {self.layout.skipped:,}."
@@ -176,7 +174,7 @@ class Table:
         except pd.errors.ParserError as error:
             raise self._parser_error(str(error)) from None
         cells = {column: as_texts(frame[column]) for column in self._columns}
-        named = [c for c in cells if c in self.used]
+        named = [c for c in cells if c in self.used or c not in self._texts]
         filled = np.any([cells[column].codes >= 0 for column in named], axis=0)
         for column in set(self.used) - set(named):
             others = frame[column][~filled]
@@ -229,10 +227,8 @@ class Table:
         """The column as floats in [low, high]. A column of True and False gives 1 and 0."""
         if column in self._plain:
             values = self._plain[column].astype(np.float64)
-        elif (
-            len((cells := self._complete(column)).categories) < 3 and matching(cells, _TRUTH).all()
-        ):
-            values = matching(cells, "(?i)true").astype(np.float64)
+        elif set(self._complete(column).categories[:99].str.casefold()) <= {"true", "false"}:
+            values = matching(self.cells[column], "(?i)true").astype(np.float64)
         else:
             values = self.with_gaps(column, [])
         if (outside := (values < low) | (values > high)).any():
