@@ -150,7 +150,11 @@ def test_public_sensors(run, data, file, option, found):
             "from,to,km,cost\n1,2,1,?\n2,3,1,4\n1,3,inf,4\n",
             "2 directed edges, from column 'from' to column 'to'. Closed links left out: 1.",
         ),
-        ("run spanning-tree {}", "1 2 5\n2 1 5\n2 3 4\n3 2 4\n", "3 nodes and 2 undirected edges"),
+        (
+            "run spanning-tree {}",
+            "1 2 5\n2 1 5\n2 3 4\n3 2 4\n",
+            "2 undirected edges, from column 1 to column 2. Rows that mirror an edge: 2.",
+        ),
         (
             "run ranking {} -k 1 --user-column 2 --item-column 1 --rating-column 3",
             "7 a 5\n8 b 5\n7 b 1\n7 b 5\n",

@@ -84,7 +84,7 @@ def _plain_edges(text: str, path: File) -> GraphFile:
         rest = text[text.index("\n", len(top)) :]
         if rest.count("\n") - len(re.findall(r"\n[ \t]*+(?![^\n#%])", rest)) == edges:
             if is_unlike or is_matrix or edges > nodes:
-                return GraphFile(top + rest, directed=directed)
+                return GraphFile(f"{top}#{rest}", directed=directed)
             if edges > 2:
                 raise ValueError(
                     f"{path}: its first row could be an edge, or the numbers of nodes and edges; "

@@ -85,7 +85,7 @@ class EdgeList:
             table.names[column] = name if column in table.numeric else table.names[column]
         numeric = [c for c in self._others if c in table.numeric]
         self.measures = [table.names[c] for c in numeric if not ID_NAME.fullmatch(plain[c])]
-        self.num_closed = 0
+        self.num_closed = self._num_mirrored = 0
 
     def usual(self, names: Collection[str], among: Collection[int] | None = None) -> list[str]:
         """The columns with these plain names, in that order, whatever they hold."""
@@ -123,6 +123,7 @@ class EdgeList:
             two_way |= table.equals(column, "undirected")
         if two_way.all():
             kept = _one_way(codes, list(data.values()))
+            self._num_mirrored = int((~kept).sum())
             codes, data = codes[kept], {name: values[kept] for name, values in data.items()}
         elif two_way.any():
             back = two_way & (codes[:, 0] != codes[:, 1])
@@ -141,6 +142,7 @@ class EdgeList:
             f"{'directed' if graph.directed else 'undirected'} edges, "
             f"from {' to '.join(map(self.table.title, self.ends))}.{self.table.remarks()}"
             + f" Closed links left out: {self.num_closed:,}." * bool(self.num_closed)
+            + f" Rows that mirror an edge: {self._num_mirrored:,}." * bool(self._num_mirrored)
             + f" The nodes {doubt}, and are kept apart." * bool(doubt)
         )
 
