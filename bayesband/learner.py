@@ -226,10 +226,13 @@ class Learner(Frozen, ABC):
     def _as_rounds(self, action: ArrayLike, outcome: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """[runs, N, K] and [runs, N, M], with matching shapes."""
         state, width = self._state, self._outcome_width
+        is_flat = not (width or state.batch_shape or self.oracle.chooses_nodes)
         try:
             action, given = self._as_arrays(action, outcome)
         except ValueError:
             action, given = self._as_ragged_log(action, outcome)
+        if action.ndim == 1 and action.shape == given.shape and action.size and is_flat:
+            return action[None, None], given[None, None]
         outcome = given
         if width == 1 and outcome.ndim < action.ndim:
             outcome = outcome[..., None]

@@ -53,6 +53,7 @@ class Program:
         """Set by a step that hands something to the next repeat outside `memory`."""
         self._steps: list[Launch | Callable[[], object]] = []
         self._bound: list[Callable[..., object]] | None = None
+        self._upkeep: dict[object, Callable[[], object]] = {}
         self._shared: dict[Hashable, Any] = {}
         self._only_launches = True
         self._errors: list[Callable[[], Exception]] = []
@@ -128,6 +129,11 @@ class Program:
         self._only_launches = self.separates_runs = False
         self._steps.append(step)
 
+    def upkeep(self, step: Callable[[], object], drop: Callable[[], object]) -> None:
+        """As `dense`, for a step that only keeps a cache current. A run that fails calls `drop`."""
+        self.dense(step)
+        self._upkeep[step] = drop
+
     def host(self, step: Callable[[], object], *, run_by_run: bool = False) -> None:
         """Add any Python. It runs only if no earlier step has set a flag."""
         self.needs_host, self._only_launches = True, False
@@ -136,8 +142,9 @@ class Program:
 
     @property
     def is_one_call(self) -> bool:
-        """Whether a run is one call of compiled code, in the midst of which nothing can raise."""
-        return self._only_launches and self.device.type == "cpu"
+        """Whether all but its upkeep is one call of compiled code, which nothing can interrupt."""
+        are_launches = (isinstance(it, Launch) or it in self._upkeep for it in self._steps)
+        return self.device.type == "cpu" and all(are_launches)
 
     def run(self, repeats: int = 1) -> None:
         """Run all the steps, `repeats` times over, then raise the first flag that was set."""
@@ -156,6 +163,8 @@ class Program:
             if self._errors:
                 self._raise_if_flagged()
         except BaseException:
+            for drop in self._upkeep.values():
+                drop()
             if self._errors:
                 self._flags.write(np.zeros((), np.int64))
             raise
@@ -173,6 +182,8 @@ class Program:
     def bind(self) -> list[Callable[..., object]]:
         """Compile the steps, which the first `run` otherwise does."""
         bound: list[Any] = []
+        if self._changes_state and self.is_one_call:
+            self._steps.sort(key=lambda step: not isinstance(step, Launch))
         for are_launches, group in groupby(self._steps, lambda step: isinstance(step, Launch)):
             steps = list(group)
             with compiling():
@@ -230,14 +241,12 @@ class Port:
 
     def write(self, values: Any) -> None:
         """Copy in a NumPy array or a tensor that broadcasts to this shape."""
+        if self._array is not None and type(values) is np.ndarray:
+            self._array[...] = values
+            return
         if self._array is None:
             refuse_forked_cuda()
-        if isinstance(values, Tensor):
-            self.tensor.copy_(values)
-        elif self._array is not None:
-            self._array[...] = values
-        else:
-            self.tensor.copy_(as_tensor(values))
+        self.tensor.copy_(values if isinstance(values, Tensor) else as_tensor(np.asarray(values)))
 
     def on_host(self) -> np.ndarray:
         """The contents, valid until the program runs again."""

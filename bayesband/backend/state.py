@@ -82,11 +82,8 @@ class BatchedState(Named):
 
     def apply(self, program: Program) -> None:
         """Run a program that `changes_state`, whole or not at all. The caller holds the lock."""
-        if program.is_one_call:
+        with Change(self):
             program.run()
-        else:
-            with Change(self):
-                program.run()
 
     @property
     def is_divisible(self) -> bool:

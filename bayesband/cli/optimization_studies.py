@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ import torch
 
 import bayesband as bb
 from bayesband.backend.arrays import CPU, allocate, as_device
+from bayesband.backend.clock import work_clock
 from bayesband.backend.precision import as_dtype
 from bayesband.cli.settings import Settings
 from bayesband.cli.studies import Study
@@ -42,11 +42,11 @@ class _Replays(NamedTuple):
     def legs(
         self, runs: range, start: Progress | None, shortest: float, advance: Advance
     ) -> Iterator[Progress]:
-        began = perf_counter()
+        began = work_clock()
         seed = int(np.random.default_rng([self.seed, runs.start]).integers(2**62))
         tried = replay(self.designs, self.values, self.rounds, self.acquisition, seed, self.batch)
         advance(self.rounds)
-        yield Progress(self.rounds, shortfall(self.values, tried)[None], perf_counter() - began)
+        yield Progress(self.rounds, shortfall(self.values, tried)[None], work_clock() - began)
 
 
 def describe_pool(table: Experiments) -> str:

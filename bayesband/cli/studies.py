@@ -33,7 +33,8 @@ class Study(NamedTuple):
 
 
 def report(study: Study, settings: Settings) -> None:
-    device, dtype = as_device(settings.device), as_dtype(settings.dtype)
+    as_device(settings.device)  # checked before a cluster starts; "cuda" stays free for any card
+    dtype = as_dtype(settings.dtype)
     policies = study.policies | {"Default": bb.default_policy(study.problem)}
     rounds, runs, seed, *_ = settings
 
@@ -44,7 +45,7 @@ def report(study: Study, settings: Settings) -> None:
             rounds=rounds,
             runs=runs,
             seed=seed,
-            device=device,
+            device=settings.device,
             dtype=dtype,
             executor=executor,
             checkpoint=settings.checkpoint,

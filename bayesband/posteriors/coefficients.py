@@ -180,7 +180,7 @@ class CoefficientPosterior(Posterior):
         program.launch(kalman.count_arms, sums, self._counts)
         # Built on first use: Thompson sampling never reads a variance.
         lowering = cache(partial(self._build_lowering, gains))
-        program.dense(partial(self._follow_variance, count, lowering))
+        program.upkeep(partial(self._follow_variance, count, lowering), self._drop_variances)
         if self._refits:
             program.host(self._refit_if_due)
 
@@ -247,7 +247,7 @@ class CoefficientPosterior(Posterior):
         return super()._saved_arguments() | {"features": features}
 
     def _build_lowering(self, gains: Tensor) -> Program:
-        program = Program(self.runs, self.device)
+        program = Program(self.runs, self.device, changes_state=True)
         drops = self._plan_per_arm(program, gains)
         state = self._features, self._factor, self._variance, self._variance_start
         fall = kalman.FALL_BEFORE_RECOMPUTING[self._features.element_size()]
