@@ -314,3 +314,12 @@ def test_no_route_in_anaheim_crosses_a_zone(data):
     for target in range(2, 39):
         route = bb.ShortestPath(graph, 1, target)(graph.edge_data["free_flow_time"])
         assert all(tail > 38 for tail, _ in graph.endpoints(route)[1:])
+
+
+def test_a_column_of_an_unknown_name_is_a_rating_only_if_it_looks_like_one(write):
+    rows = "\n1,7,{}\n1,8,{}\n2,7,{}\n"
+    assert bb.read_ratings(write("user,item,nota" + rows.format(4, 2.5, 5))).rating.sum() == 11.5
+    ages = write("user,item,age" + rows.format(30, 30, 44))
+    with pytest.raises(ValueError, match="'age' does not look like ratings"):
+        bb.read_ratings(ages)
+    assert bb.read_ratings(ages, rating="age").rating.tolist() == [30, 30, 44]

@@ -15,6 +15,8 @@ from bayesband.readers.tables import Column, Table
 
 _COUNTS = "(play|listen|view|visit|click|purchase)(s|count)|count|hours|quantity|playtime"
 _GOODS = "(movie|film|product|book|game|song)(id)?|iid|asin|isbn"
+_VAGUE = "weight|value|label|grade|mark|votes?|preference|relevance|strength|frequency"
+_SMALL_NUMBER = r"(?i)-?(\d|10)([.,]\d*)?|true|false|"
 _ROLES = {
     "user": ("user(id)?(token)?", "username|uid|(customer|visitor|reviewer)(id)?"),
     "item": ("item(id)?(token)?", _GOODS, "track(id)?", "artist(id)?"),
@@ -52,6 +54,8 @@ def read_ratings(
         keys = [c for c in table.used if re.search(r"[\W_]id$|I[Dd]$", table.names[c])]
         columns = assign(table, _ROLES, asked, keys)
         ids, values = columns[:2], columns[2:]
+        if values and rating is None:
+            _refuse_other_measures(table, values[0])
         table.load(values, ids)
         ratings = pd.DataFrame(dict(zip(_ROLES, map(table.categories, ids), strict=False)))
         ratings["rating"] = table.numbers(values[0]) if values else 1.0
@@ -65,6 +69,16 @@ def read_ratings(
         f"{len(ratings.user.cat.categories):,} users, with {source}.{table.remarks()}"
     )
     return ratings
+
+
+def _refuse_other_measures(table: Table, column: int) -> None:
+    """Under a name that says nothing of ratings, only the values can show that they are ratings."""
+    is_named = re.fullmatch("|".join([*_ROLES["rating"], _VAGUE]), plain_name(table.names[column]))
+    if table.has_header and not is_named and not table.all_fit(column, _SMALL_NUMBER):
+        raise ValueError(
+            f"{table.source}: {table.title(column)} does not look like ratings; if it holds them "
+            "or counts, give it to --rating-column (rating=), and otherwise delete it"
+        )
 
 
 def _item_columns(table: Table) -> list[int]:
