@@ -15,7 +15,7 @@ from bayesband.readers.tables import Column, Table
 
 _COUNTS = "(play|listen|view|visit|click|purchase)(s|count)|count|hours|quantity|playtime"
 _GOODS = "(movie|film|product|book|game|song)(id)?|iid|asin|isbn"
-_VAGUE = "weight|value|label|grade|mark|votes?|preference|relevance|strength|frequency"
+_VAGUE = "weight|value|label|grade|mark|votes?|preference|relevance|strength|freq(uency)?|n|total"
 _SMALL_NUMBER = r"(?i)-?(\d|10)([.,]\d*)?|true|false|"
 _ROLES = {
     "user": ("user(id)?(token)?", "username|uid|(customer|visitor|reviewer)(id)?"),
