@@ -16,30 +16,23 @@ from bayesband.acquisition.bayesian import UCB, Thompson
 from bayesband.acquisition.confidence import KLUCB, UCB1, UCBV, CascadeThompson
 from bayesband.acquisition.oful import OFUL, OFULOnTheBall
 from bayesband.acquisition.schedules import FinitePool
-from bayesband.adaptive.gains import Gain, GainFunction
-from bayesband.adaptive.learner import AdaptiveSubmodular
-from bayesband.adversarial import AdversarialPath
-from bayesband.backend.arrays import (
-    CPU,
-    ArrayLike,
-    as_count,
-    as_numbers,
-    as_scalar,
-    as_scale,
-    check_size,
-)
-from bayesband.features import edge_features
+from bayesband.backend.arrays import CPU, check_size
 from bayesband.feedback import Cascade, DependentClick, Total
 from bayesband.graph import Graph
 from bayesband.oracles.base import Oracle, as_oracle
 from bayesband.oracles.fractional import UnitBall
-from bayesband.oracles.influence import InfluenceMaximization
+from bayesband.oracles.influence.features import edge_features
+from bayesband.oracles.influence.maximization import InfluenceMaximization
 from bayesband.oracles.top_k import TopK
-from bayesband.policy import Policy
-from bayesband.posteriors.beta_bernoulli import BetaBernoulli
+from bayesband.policies.adaptive.gains import Gain, GainFunction
+from bayesband.policies.adaptive.learner import AdaptiveSubmodular
+from bayesband.policies.adversarial import AdversarialPath
+from bayesband.policies.policy import Policy
+from bayesband.posteriors.conjugate.beta_bernoulli import BetaBernoulli
+from bayesband.posteriors.conjugate.normal_gamma import NormalGamma
 from bayesband.posteriors.gp.posterior import GaussianProcess
-from bayesband.posteriors.linear import BayesianLinear
-from bayesband.posteriors.normal_gamma import NormalGamma
+from bayesband.posteriors.linear.regression import BayesianLinear
+from bayesband.validation.arrays import ArrayLike, as_count, as_numbers, as_scalar, as_scale
 
 
 def cascade_ucb1(

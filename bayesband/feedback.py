@@ -7,10 +7,10 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from bayesband.backend.intake import BINARY, REAL, Range
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
-from bayesband.backend.saved.savable import Savable
+from bayesband.saving.savable import Savable
+from bayesband.validation.arrays import BINARY, REAL, Range
 
 
 @routine

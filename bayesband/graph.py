@@ -12,14 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.alignment import (
-    Axis,
-    as_label,
-    by_rows,
-)
-from bayesband.backend.arrays import CPU, ArrayLike, as_finite, as_indices, check_arms, owned
-from bayesband.backend.labels import Labels, are_numbers
-from bayesband.backend.program import Frozen
+from bayesband.backend.arrays import CPU, owned
+from bayesband.parts.base import Frozen
+from bayesband.validation.alignment import Axis, as_label, by_rows
+from bayesband.validation.arrays import ArrayLike, as_finite, as_indices, check_arms
+from bayesband.validation.labels import Labels, are_numbers
 
 
 class Arcs(NamedTuple):

@@ -9,17 +9,13 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from bayesband.backend.alignment import (
-    by_last,
-    is_labelled,
-)
-from bayesband.backend.arrays import as_numbers, as_scalar
-from bayesband.backend.intake import REAL, Range
-from bayesband.backend.overrides import overrides
-from bayesband.backend.program import Frozen, Port, Program
-from bayesband.backend.streams import Stream, generator_from
+from bayesband.backend.program import Port, Program
+from bayesband.backend.random import Stream, generator_from
+from bayesband.parts.base import Frozen, overrides
 from bayesband.posteriors.base import Posterior, as_posterior
 from bayesband.posteriors.independent import IndependentPosterior
+from bayesband.validation.alignment import by_last, is_labelled
+from bayesband.validation.arrays import REAL, Range, as_numbers, as_scalar
 
 
 class Round(NamedTuple):

@@ -11,11 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.alignment import (
-    by_rows,
-)
-from bayesband.backend.arrays import ArrayLike, allocate, as_count, as_indices, as_mask, check_arms
+from bayesband.backend.arrays import allocate
 from bayesband.posteriors.gaussian import GaussianPosterior
+from bayesband.validation.alignment import by_rows
+from bayesband.validation.arrays import ArrayLike, as_count, as_indices, as_mask, check_arms
 
 
 def _greedy(

@@ -10,11 +10,11 @@ import numpy as np
 from torch import Tensor
 
 from bayesband.acquisition.base import Acquisition, Round
-from bayesband.backend.arrays import ArrayLike, as_finite, as_scalar, broadcast
 from bayesband.backend.program import Port, Program
+from bayesband.backend.random import plan_uniform
 from bayesband.backend.routine import Array, routine
-from bayesband.backend.samplers import plan_uniform
 from bayesband.posteriors.base import Posterior
+from bayesband.validation.arrays import ArrayLike, as_finite, as_scalar, broadcast
 
 
 @routine

@@ -8,13 +8,12 @@ from collections.abc import Callable
 from torch import Tensor
 
 from bayesband.acquisition.base import Acquisition, Round
-from bayesband.backend.arrays import as_count, as_scalar, as_scale
-from bayesband.backend.intake import UNIT, Range
+from bayesband.backend.numerics import kl_upper_bound
 from bayesband.backend.program import Program
+from bayesband.backend.random import plan_normals
 from bayesband.backend.routine import Array, routine
-from bayesband.backend.samplers import plan_normals
-from bayesband.backend.special import kl_upper_bound
 from bayesband.posteriors.independent import IndependentPosterior
+from bayesband.validation.arrays import UNIT, Range, as_count, as_scalar, as_scale
 
 
 @routine

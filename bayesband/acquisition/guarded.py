@@ -7,12 +7,11 @@ import math
 from torch import Tensor
 
 from bayesband.acquisition.base import Acquisition, Round
-from bayesband.backend.arrays import as_scalar
 from bayesband.backend.program import Program
+from bayesband.backend.random import lane_state, next_normal, next_uniform
 from bayesband.backend.routine import Array, routine
-from bayesband.backend.samplers import next_normal
-from bayesband.backend.streams import lane_state, next_uniform
 from bayesband.posteriors.base import Posterior
+from bayesband.validation.arrays import as_scalar
 
 # The scale of both shared terms, in posterior standard deviations.
 _LIFT = 1.25

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from bayesband.acquisition.base import Acquisition, Round
-from bayesband.backend.arrays import as_scalar
 from bayesband.backend.program import Program
 from bayesband.posteriors.base import Posterior
+from bayesband.validation.arrays import as_scalar
 
 # Keeps an arm that is known exactly at a finite score below all others.
 _MOST_DEVIATIONS = 1e15

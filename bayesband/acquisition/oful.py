@@ -9,11 +9,11 @@ from torch import Tensor
 
 from bayesband.acquisition.base import Acquisition, Round
 from bayesband.acquisition.bayesian import plan_bound
-from bayesband.backend.arrays import as_scalar
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
 from bayesband.posteriors.base import Posterior
-from bayesband.posteriors.linear import BayesianLinear
+from bayesband.posteriors.linear.regression import BayesianLinear
+from bayesband.validation.arrays import as_scalar
 
 _BISECTIONS = 64
 

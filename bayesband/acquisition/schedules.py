@@ -9,8 +9,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from bayesband.backend.arrays import as_count, as_scalar, as_scale
-from bayesband.backend.program import Frozen
+from bayesband.parts.base import Frozen
+from bayesband.validation.arrays import as_count, as_scalar, as_scale
 
 
 class _Schedule(Frozen):

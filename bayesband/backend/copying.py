@@ -21,8 +21,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.digest import is_ours
 from bayesband.backend.locks import Guard
-from bayesband.backend.saved.layouts import is_ours
 
 Value = TypeVar("Value")
 

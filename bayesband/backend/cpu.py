@@ -26,8 +26,7 @@ from numba.extending import intrinsic
 
 from bayesband.backend.compile_cache import compile_cached
 from bayesband.backend.interrupts import Uninterrupted, can_be_interrupted
-from bayesband.backend.launch import Launch, TensorKind
-from bayesband.backend.routine import entry_name, rebind, translate
+from bayesband.backend.routine import Launch, TensorKind, entry_name, rebind, translate
 
 _ELEMENT_TYPES = {
     torch.float64: types.float64,

@@ -18,8 +18,7 @@ from numba import cuda
 
 from bayesband.backend.arrays import refuse_forked_cuda
 from bayesband.backend.compile_cache import compile_cached
-from bayesband.backend.launch import Launch
-from bayesband.backend.routine import entry_name, rebind, translate
+from bayesband.backend.routine import Launch, entry_name, rebind, translate
 
 # numba-cuda 0.30 looks this name up as it loads its compiler, and NumPy 2.5 no longer has it.
 if "row_stack" not in vars(np):

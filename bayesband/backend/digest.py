@@ -19,8 +19,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from bayesband.backend.saved.layouts import is_ours
-
 # Numba brings its own versions of these packages' functions, and stamps its cache with its release.
 _BUILT_INTO_NUMBA = {"builtins", "cmath", "math", "numba", "numpy", "operator", "random"}
 _LIBRARIES = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
@@ -119,3 +117,7 @@ def _is_plain_library_function(function: FunctionType) -> bool:
     if hasattr(function, "is_routine"):
         return False
     return is_ours(cast(Any, function)) or function.__code__.co_filename.startswith(_LIBRARIES)
+
+
+def is_ours(kind: type) -> bool:
+    return str(kind.__module__).startswith("bayesband.")  # it is no text in some C classes

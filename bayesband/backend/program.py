@@ -15,9 +15,8 @@ from torch import Tensor
 
 from bayesband.backend.arrays import allocate, as_tensor, refuse_forked_cuda
 from bayesband.backend.clock import compiling
-from bayesband.backend.launch import Launch
 from bayesband.backend.locks import every_guard
-from bayesband.backend.saved.savable import Savable
+from bayesband.backend.routine import Launch
 
 Plan = TypeVar("Plan")
 
@@ -261,13 +260,3 @@ class Port:
         if self._array is None:
             return self.tensor[:length].clone()
         return torch.from_numpy(self._array[:length].copy())
-
-
-class Frozen(Savable):
-    """Refuses to change a public attribute, since plans have the old value built in."""
-
-    def __setattr__(self, name: str, value: object) -> None:
-        if name in vars(self) and not name.startswith("_"):
-            kind = type(self).__name__
-            raise AttributeError(f"{kind}.{name} cannot be changed; build a new {kind}")
-        super().__setattr__(name, value)

@@ -1,187 +1,76 @@
-"""State that lives in tensors with one row per run, and can be moved or copied along a batch."""
+"""Guards an object's state: its planned calls, and changes that are whole or absent."""
 
 from __future__ import annotations
 
-import math
-from typing import Any, ClassVar, Self, cast
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
-import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import as_count, as_device, check_size, owned
-from bayesband.backend.copying import own_attributes, shallow_copy
 from bayesband.backend.interrupts import Uninterrupted
-from bayesband.backend.named import Named
-from bayesband.backend.plans import Plans
-from bayesband.backend.precision import as_dtype, name_of
-from bayesband.backend.program import Program
-from bayesband.backend.saved.layouts import is_ours
-from bayesband.backend.streams import ShareSeed
+from bayesband.backend.locks import Guard
+
+Plan = TypeVar("Plan")
 
 
-class BatchedState(Named):
-    """What is known about L arms, for each member of a batch of shape `...`.
+class Plans(Guard):
+    """An object's planned calls, with the lock that guards their working memory.
 
-    Inside, the batch is flattened to one axis of `runs`.
+    Plans point at raw memory, so a copy or a pickle of this is empty.
     """
 
-    _changes = True
-    _by_member: ClassVar[tuple[str, ...]] = ()
-    """The constants [1 or runs, ...], which have a row for each run if they differ between runs."""
+    _MOST_PLANS = 256
+    _MOST_NUMBERS = 1 << 24
 
-    dtype = torch.float64
-    """That of any large tables. All other state, and every result, is float64."""
+    def __init__(self, keeps_state: bool = True) -> None:
+        self.backups: list[tuple[Tensor, Tensor]] | None = None
+        """During a change: each tensor that it overwrites, with what that held."""
+        self._plans: dict[Hashable, Any] = {}
+        self._numbers = 0
+        super().__init__(keeps_state)
 
-    def __init__(self, num_arms: int, batch_shape: tuple[int, ...], device: torch.device) -> None:
-        self.num_arms = as_count(num_arms, "num_arms")
-        self.batch_shape = tuple(as_count(size, "each batch size") for size in batch_shape)
-        check_size((*self.batch_shape, self.num_arms), device)
-        self.device = device
-        self.plans = Plans()
-        """Every plan that points into this state, its policies' included."""
+    def get(
+        self, key: Hashable, build: Callable[..., Plan], *arguments: Any, size: int = 0
+    ) -> Plan:
+        """The plan under `key`, built by `build(*arguments)` if new.
 
-    @property
-    def runs(self) -> int:
-        return math.prod(self.batch_shape)
+        `size` counts the numbers in a plan whose shape the caller's input decides, so that calls
+        of ever new shapes cannot fill the memory.
+        """
+        plan = self._plans.get(key)
+        if plan is None:
+            plan = build(*arguments)
+            if size > self._MOST_NUMBERS:
+                return plan
+            if len(self._plans) == self._MOST_PLANS or self._numbers + size > self._MOST_NUMBERS:
+                self.clear()
+            self._plans[key] = plan
+            self._numbers += size
+        return plan
 
-    def to(
-        self,
-        device: str | torch.device | torch.dtype | None = None,
-        dtype: torch.dtype | None = None,
-    ) -> Self:
-        """Move to `device`, and keep any large tables in `dtype`, in place."""
-        if isinstance(device, torch.dtype) and dtype is None:
-            device, dtype = None, device
-        target = None if device is None else as_device(cast(str, device))
-        with self.plans.lock, Change(self):
-            if dtype is not None:
-                self._set_dtype(as_dtype(dtype))
-            if target is not None:
-                self._relocate(target, None)
-            self.plans.clear()
-        return self
+    def latest(
+        self, key: Hashable, version: object, build: Callable[..., Plan], *arguments: Any
+    ) -> Plan:
+        """As `get`, but a new `version` replaces the plan and frees what the old one held."""
+        kept = self._plans.get(key)
+        if kept is None or kept[0] != version:
+            self._plans[key] = kept = version, build(*arguments)
+        return kept[1]
 
-    def replicate(self, runs: int, device: torch.device) -> Self:
-        """An independent copy with the batch shape (runs,)."""
-        if self.batch_shape not in ((), (1,), (runs,)):
-            raise ValueError(f"a batch of shape {self.batch_shape} cannot serve {runs} runs")
-        check_size((runs, self.num_arms), device)
-        with self.plans.lock:
-            twin = shallow_copy(self)
-            vars(twin)["batch_shape"] = (runs,)
-            twin._relocate(device, runs)
-            copied = [name for name, own in vars(twin).items() if own is not vars(self).get(name)]
-            if not is_ours(type(self)):
-                vars(twin).update(own_attributes(self, {}, (*copied, *self._by_member)))
-        return twin
-
-    def back_up(self, *tensors: Tensor) -> None:
-        """Call before overwriting `tensors` where something may still fail; see `Change`."""
-        if (backups := self.plans.backups) is not None:
-            backups += [(tensor, tensor.clone()) for tensor in tensors]
-
-    def apply(self, program: Program) -> None:
-        """Run a program that `changes_state`, whole or not at all. The caller holds the lock."""
-        with Change(self):
-            program.run()
-
-    @property
-    def is_divisible(self) -> bool:
-        """Whether `select` knows of everything that differs between runs."""
-        known = (*self._per_run, *self._by_member)
-        others = (value for name, value in vars(self).items() if name not in known)
-        shapes = ((len(v),) if isinstance(v, list) else getattr(v, "shape", ()) for v in others)
-        return self.runs == 1 or all(shape[:1] != (self.runs,) for shape in shapes)
-
-    def rows_for(self, runs: int, seed: int) -> slice:
-        """The members of the batch that serve a share of a study."""
-        if not isinstance(seed, ShareSeed) or self.runs in (1, runs):
-            return slice(None)
-        return slice(seed.first_run, seed.first_run + runs)
-
-    def select(self, rows: slice) -> Self:
-        """A view of some members of the batch, to be replicated."""
-        if rows == slice(None):
-            return self
-        view, names = shallow_copy(self), {*self._per_run, *self._by_member} & vars(self).keys()
-        tables = {name: vars(self)[name] for name in names}
-        own = {
-            name: table[rows]
-            for name, table in tables.items()
-            if table is not None and len(table) > 1
-        }
-        vars(view).update(own, batch_shape=(len(range(self.runs)[rows]),))
-        return view
-
-    def numbers_per_run(self, rounds: int) -> int:
-        """About how many numbers a run holds after `rounds` rounds."""
-        own = (vars(self).get(name) for name in self._per_run)
-        return sum(table.numel() for table in own if isinstance(table, Tensor)) // self.runs
-
-    @property
-    def work_per_run(self) -> int:
-        """About how many numbers of its own a run goes through in a round."""
-        return self.numbers_per_run(0)
-
-    @property
-    def numbers_shared(self) -> int:
-        """How many numbers all the runs have in common."""
-        constants = (v for k, v in vars(self).items() if k not in self._per_run)
-        return sum(v.numel() for v in constants if isinstance(v, Tensor) and v.shape[:1] == (1,))
-
-    def _set_dtype(self, dtype: torch.dtype) -> None:
-        if dtype != self.dtype:
-            self._convert(dtype)
-            vars(self)["dtype"] = dtype
-
-    def _convert(self, dtype: torch.dtype) -> None:
-        """Store the large tables in `dtype`, or raise and change nothing."""
-
-    def _relocate(self, device: torch.device, runs: int | None) -> None:
-        def moved(name: str, table: Tensor) -> Tensor:
-            if name in self._per_run:
-                return owned(table, device, runs)
-            if runs is None or name in self._by_member or is_ours(type(self)):
-                return table.to(device)
-            # A subclass may change a tensor that it has not declared, and index it by run.
-            return owned(table, device, runs if table.shape[:1] == (1,) else None)
-
-        tables = {
-            name: moved(name, it) for name, it in vars(self).items() if isinstance(it, Tensor)
-        }
-        vars(self).update(tables, device=device)
-
-    def _guard_of_state(self) -> Plans:
-        return self.plans
-
-    def _saved_state(self) -> dict[str, Any]:
-        narrow = {} if self.dtype == torch.float64 else {"dtype": name_of(self.dtype)}
-        return {"batch_shape": self.batch_shape, **narrow, **super()._saved_state()}
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        self._set_dtype(as_dtype(state.get("dtype", "float64")))
-        batch_shape = tuple(as_count(size, "each batch size") for size in state["batch_shape"])
-        if batch_shape != self.batch_shape:  # it was replicated after it was built
-            vars(self).update(vars(self.replicate(math.prod(batch_shape), self.device)))
-            vars(self)["batch_shape"] = batch_shape
-        super()._restore(state)
-
-    def _as_given(self, table: Tensor) -> Tensor:
-        """A constant [1 or runs, ...] as a constructor takes it."""
-        return table[0] if len(table) == 1 else self._shaped(table)
-
-    def _shaped(self, per_run: Tensor) -> Tensor:
-        return per_run.view((*self.batch_shape, *per_run.shape[1:]))
+    def clear(self) -> None:
+        self._plans.clear()
+        self._numbers = 0
 
 
 class Change(Uninterrupted):
-    """A context in which a state changes whole or not at all. The caller holds its lock.
+    """A context in which a `state`, which has `plans`, changes whole or not at all.
 
-    Signals wait for the end, apart from work marked `interruptible`. After any exception the
-    state has its attributes again, and the contents of the tensors that it gave to `back_up`.
+    The caller holds its lock. Signals wait for the end, apart from work marked `interruptible`.
+    After any exception the state has its attributes again, and the contents of the tensors that it
+    gave to `back_up`.
     """
 
-    def __init__(self, state: BatchedState) -> None:
+    def __init__(self, state: Any) -> None:
         self._attributes, self._plans = vars(state), state.plans
         self._backups: list[tuple[Tensor, Tensor]] = []
 

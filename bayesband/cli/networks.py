@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 import bayesband as bb
-from bayesband.backend.arrays import LARGEST, as_device, as_scalar, as_tensor
-from bayesband.backend.labels import as_list
-from bayesband.oracles.nodes import BY_IN_DEGREE
+from bayesband.backend.arrays import as_device, as_tensor
+from bayesband.oracles.influence.nodes import BY_IN_DEGREE
 from bayesband.readers.cells import NUMBER, plain_name
 from bayesband.readers.graphs import COST_NAMES, PROBABILITY_NAMES, EdgeList
+from bayesband.validation.arrays import LARGEST, as_scalar
+from bayesband.validation.labels import as_list
 
 Ends = tuple[str | None, str | None]
 """The columns of the source and the target, where the user chose them."""

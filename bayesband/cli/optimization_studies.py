@@ -16,12 +16,12 @@ from bayesband.backend.clock import work_clock
 from bayesband.backend.precision import as_dtype
 from bayesband.cli.settings import Settings
 from bayesband.cli.studies import Study
-from bayesband.experiments.dispatch import Dispatch
 from bayesband.experiments.fingerprint import fingerprint
+from bayesband.experiments.parallel.dispatch import Dispatch
+from bayesband.experiments.parallel.workers import as_executor
 from bayesband.experiments.player import Advance, Progress
-from bayesband.experiments.workers import as_executor
-from bayesband.learner import Learner
 from bayesband.optimization.replay import averaged, replay, shortfall
+from bayesband.policies.learner import Learner
 from bayesband.readers.experiments import Experiments
 from bayesband.readers.readings import read_readings
 

@@ -18,7 +18,7 @@ from bayesband.backend.precision import as_dtype
 from bayesband.cli.cluster import cluster_of
 from bayesband.cli.networks import Network, describe
 from bayesband.cli.settings import Settings
-from bayesband.learner import Learner
+from bayesband.policies.learner import Learner
 from bayesband.readers.cells import lookalikes
 
 _USUAL_SEEDS = 10

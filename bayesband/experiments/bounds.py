@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.adversarial import AdversarialPath
-from bayesband.backend.arrays import (
-    CPU,
+from bayesband.backend.arrays import CPU
+from bayesband.policies.adversarial import AdversarialPath
+from bayesband.validation.arrays import (
     ArrayLike,
     as_count,
     as_finite,

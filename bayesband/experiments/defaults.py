@@ -8,25 +8,25 @@ import numpy as np
 
 from bayesband.acquisition.guarded import GuardedThompson
 from bayesband.acquisition.improvement import ExpectedImprovement
-from bayesband.adaptive.learner import AdaptiveSubmodular
-from bayesband.adversarial import AdversarialPath
 from bayesband.backend.arrays import CPU, check_size
-from bayesband.backend.intake import BINARY
 from bayesband.feedback import Total
-from bayesband.learner import Learner
-from bayesband.oracles.nodes import NodeOracle
-from bayesband.oracles.paths import ShortestPath
-from bayesband.policy import Policy
+from bayesband.oracles.influence.nodes import NodeOracle
+from bayesband.oracles.paths.best_path import ShortestPath
+from bayesband.policies.adaptive.learner import AdaptiveSubmodular
+from bayesband.policies.adversarial import AdversarialPath
+from bayesband.policies.learner import Learner
+from bayesband.policies.policy import Policy
 from bayesband.posteriors.base import Posterior
-from bayesband.posteriors.beta_bernoulli import BetaBernoulli
+from bayesband.posteriors.conjugate.beta_bernoulli import BetaBernoulli
+from bayesband.posteriors.conjugate.normal_gamma import NormalGamma
 from bayesband.posteriors.gp.posterior import GaussianProcess
-from bayesband.posteriors.linear import BayesianLinear
-from bayesband.posteriors.logistic import BayesianLogistic
-from bayesband.posteriors.normal_gamma import NormalGamma
+from bayesband.posteriors.linear.logistic import BayesianLogistic
+from bayesband.posteriors.linear.regression import BayesianLinear
 from bayesband.problems.adaptive import Adaptive
 from bayesband.problems.adversarial import Adversarial
 from bayesband.problems.base import Problem, as_problem
 from bayesband.problems.changing import Contextual, Drifting
+from bayesband.validation.arrays import BINARY
 
 _HALF_LIFE_IN_PERIODS = 0.15
 _SPREAD_OF_LOG_ODDS = 2.0

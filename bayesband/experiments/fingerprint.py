@@ -19,14 +19,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.digest import is_ours
 from bayesband.backend.locks import Guard
-from bayesband.backend.named import NAME_KEYS, Named
-from bayesband.backend.saved.attributes import is_code, members
-from bayesband.backend.saved.file import Contents
-from bayesband.backend.saved.layouts import is_ours
-from bayesband.backend.saved.savable import AttributesOf, Savable, StateOf, arguments_of
-from bayesband.backend.saved.values import Encoder, Unsavable
-from bayesband.backend.streams import Stream
+from bayesband.backend.random import Stream
+from bayesband.parts.base import NAME_KEYS, Named
+from bayesband.saving.attributes import is_code, members
+from bayesband.saving.file import Contents
+from bayesband.saving.savable import AttributesOf, Savable, StateOf, Unsavable, arguments_of
+from bayesband.saving.values import Encoder
 
 _DEEPEST = 100
 # These differ in every process, and each of SciPy's distributions holds NumPy's.

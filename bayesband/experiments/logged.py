@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesband.backend.arrays import CPU, as_finite, as_indices, check_size
-from bayesband.policy import Policy
+from bayesband.backend.arrays import CPU, check_size
+from bayesband.policies.policy import Policy
 from bayesband.readers.logs import find_roles, read_log
+from bayesband.validation.arrays import as_finite, as_indices
 
 FALSE_ALARM = 1e-6
 """The chance that each of the two tests of the item counts refuses a uniform log."""

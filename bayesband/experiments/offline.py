@@ -10,13 +10,14 @@ import torch
 from scipy.special import betaincinv
 from torch import Tensor
 
-from bayesband.backend.arrays import as_count, as_device, as_scalar, as_tensor
+from bayesband.backend.arrays import as_device, as_tensor
 from bayesband.backend.copying import ByValue
 from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine
 from bayesband.experiments.logged import Logged, as_logged
 from bayesband.feedback import FullInformation, Played
-from bayesband.policy import Policy
+from bayesband.policies.policy import Policy
+from bayesband.validation.arrays import as_count, as_scalar
 
 _MOST_ROUNDS_PER_BURST = 4096
 

@@ -15,17 +15,16 @@ from torch import Tensor
 from bayesband.backend.blas import single_threaded_torch
 from bayesband.backend.clock import work_clock
 from bayesband.backend.copying import with_own_objects
+from bayesband.backend.digest import is_ours
 from bayesband.backend.program import Port, Program
-from bayesband.backend.saved.file import Contents
-from bayesband.backend.saved.layouts import is_ours
-from bayesband.backend.saved.reader import blaming, unpack
-from bayesband.backend.saved.savable import checked_like, unsaved_attributes
-from bayesband.backend.saved.values import Unsavable
-from bayesband.backend.saved.writer import Writer
-from bayesband.backend.streams import WORLD, ShareSeed, Stream
+from bayesband.backend.random import WORLD, ShareSeed, Stream
 from bayesband.experiments.fingerprint import fingerprint, users_objects
-from bayesband.learner import Learner
+from bayesband.policies.learner import Learner
 from bayesband.problems.base import Problem
+from bayesband.saving.file import Contents
+from bayesband.saving.reader import blaming, unpack
+from bayesband.saving.savable import Unsavable, checked_like, unsaved_attributes
+from bayesband.saving.writer import Writer
 
 # How long a call into compiled code may keep Ctrl-C and the progress bar waiting.
 _SECONDS_PER_BURST = 0.25

@@ -7,9 +7,9 @@ from itertools import combinations, islice
 
 import numpy as np
 
-from bayesband.backend.arrays import ArrayLike, as_count
 from bayesband.graph import Graph, as_graph
-from bayesband.oracles.nodes import checked_probabilities
+from bayesband.oracles.influence.nodes import checked_probabilities
+from bayesband.validation.arrays import ArrayLike, as_count
 
 MOST_WORK = 10**9
 """The most seed sets times nodes."""

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import ArrayLike, as_numbers, broadcast
 from bayesband.backend.copying import ByValue
-from bayesband.backend.figures import axes_or_new
-from bayesband.backend.saved.file import PathLike
-from bayesband.backend.saved.values import Encoder
-from bayesband.backend.saved.writer import save
-from bayesband.experiments.joining import Span, joined
+from bayesband.plotting import axes_or_new
+from bayesband.saving.file import PathLike
+from bayesband.saving.values import Encoder
+from bayesband.saving.writer import save
+from bayesband.validation.arrays import ArrayLike, as_numbers, broadcast
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -142,3 +143,65 @@ class Results(ByValue):
 
 def _four_digits(value: float) -> str:
     return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.4g}"
+
+
+Span = tuple[int, int, int]
+"""A seed, a first run and a number of runs."""
+
+_UNKNOWN_SEED = -1
+
+
+def joined(parts: Sequence[Results], strict: bool) -> dict[str, Any]:
+    """The fields of the whole."""
+    first = parts[0]
+    pieces: dict[Any, list[tuple[Span, Tensor]]] = {}
+    seconds: dict[Any, float] = {}
+    policies: dict[Any, str] = {}
+    for part in parts:
+        _check_alike(first, part, strict)
+        for name, regret in part.regret.items():
+            spans = part.spans or ((_UNKNOWN_SEED, 0, len(regret)),)
+            rows = regret.split([count for *_, count in spans])
+            pieces.setdefault(name, []).extend(zip(spans, rows, strict=True))
+            seconds[name] = seconds.get(name, 0.0) + part.seconds.get(name, 0.0)
+            digest = part.policy_digests.get(name, "")
+            if policies.setdefault(name, digest) != digest and strict:
+                raise ValueError(f"{name!r} names different policies; strict=False allows that")
+    for own in pieces.values():
+        own.sort(key=lambda piece: piece[0])
+    covered = {name: _merged(name, [span for span, _ in own]) for name, own in pieces.items()}
+    for (one, its), (other, others) in pairwise(covered.items()):
+        if its != others:
+            raise ValueError(f"{one!r} and {other!r} were not played on the same runs and seeds")
+    return {
+        "regret": {name: torch.cat([rows for _, rows in own]) for name, own in pieces.items()},
+        "seconds": seconds,
+        "spans": next(iter(covered.values())),
+        "policy_digests": policies,
+    }
+
+
+def _check_alike(first: Results, other: Results, strict: bool) -> None:
+    if not torch.equal(first.rounds, other.rounds):
+        raise ValueError(
+            "the results record different rounds; give all the same rounds and records"
+        )
+    if (first.comparator, first.cumulative) != (other.comparator, other.cumulative):
+        raise ValueError(f"regret against {first.comparator} and {other.comparator} do not mix")
+    if strict and first.problem_digest != other.problem_digest:
+        raise ValueError("the results are of different problems; strict=False allows that")
+
+
+def _merged(name: object, spans: list[Span]) -> tuple[Span, ...]:
+    merged = spans[:1]
+    for seed, first, count in spans[1:]:
+        last_seed, last_first, last_count = merged[-1]
+        if seed == last_seed and first < last_first + last_count:
+            raise ValueError(
+                f"run {first} of {name!r} is there twice; give each job its own first_run or seed"
+            )
+        if seed == last_seed and first == last_first + last_count:
+            merged[-1] = seed, last_first, last_count + count
+        else:
+            merged.append((seed, first, count))
+    return tuple(merged)

@@ -7,18 +7,19 @@ from concurrent.futures import Executor
 
 import torch
 
-from bayesband.backend.arrays import CPU, allocate, as_count, as_device
+from bayesband.backend.arrays import CPU, allocate, as_device
 from bayesband.backend.precision import as_dtype, name_of
-from bayesband.backend.saved.file import PathLike
-from bayesband.experiments.dispatch import Dispatch
 from bayesband.experiments.fingerprint import fingerprint
+from bayesband.experiments.parallel.dispatch import Dispatch
+from bayesband.experiments.parallel.shards import split
+from bayesband.experiments.parallel.workers import as_executor
 from bayesband.experiments.player import Player
 from bayesband.experiments.player import plan_step as plan_step
 from bayesband.experiments.results import Results
-from bayesband.experiments.shares import split
-from bayesband.experiments.workers import as_executor
-from bayesband.learner import Learner
+from bayesband.policies.learner import Learner
 from bayesband.problems.base import Problem, as_problem
+from bayesband.saving.file import PathLike
+from bayesband.validation.arrays import as_count
 
 _MOST_ROUNDS = 10**12
 _RECORDS = 200

@@ -15,17 +15,10 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from bayesband.backend.arrays import (
-    CPU,
-    as_count,
-    as_finite,
-    as_scalar,
-    as_scale,
-    as_tensor,
-    check_size,
-)
+from bayesband.backend.arrays import CPU, as_tensor, check_size
 from bayesband.posteriors.gp.matern import Inputs
 from bayesband.readers.cells import numbers_if_numeric
+from bayesband.validation.arrays import as_count, as_finite, as_scalar, as_scale
 
 MOST_COORDINATES = 2000
 # The squared distance between two choices, where the two ends of a range are 1 apart.

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesband.backend.arrays import as_scalar
 from bayesband.optimization.columns import Columns
+from bayesband.validation.arrays import as_scalar
 
 _PROJECTIONS = 12
 _FORM = 'each is ({name: coefficient, ...}, "<=" or ">=" or "==", number)'

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from bayesband.backend.arrays import as_count
 from bayesband.optimization.optimizer import Optimizer
+from bayesband.validation.arrays import as_count
 
 
 def maximize(

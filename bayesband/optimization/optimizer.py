@@ -12,14 +12,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
 import numpy as np
 import pandas as pd
 
-from bayesband.backend.alignment import (
-    beside,
-)
-from bayesband.backend.arrays import ArrayLike, as_count, as_finite, as_numbers
 from bayesband.backend.locks import Guard
-from bayesband.backend.saved.file import PathLike
-from bayesband.backend.saved.savable import Savable, checked_like
-from bayesband.backend.saved.writer import save
 from bayesband.optimization import plots
 from bayesband.optimization.candidates import Candidates
 from bayesband.optimization.columns import Column, Columns
@@ -27,6 +20,11 @@ from bayesband.optimization.ranges import Ranges
 from bayesband.optimization.space import DONE, FAILED, PENDING, Space, Trial
 from bayesband.optimization.surrogate import RULES, Surrogate
 from bayesband.posteriors.gp.matern import MaternProcess
+from bayesband.saving.file import PathLike
+from bayesband.saving.savable import Savable, checked_like
+from bayesband.saving.writer import save
+from bayesband.validation.alignment import beside
+from bayesband.validation.arrays import ArrayLike, as_count, as_finite, as_numbers
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesband.backend.figures import axes_or_new
 from bayesband.optimization.columns import Column, Columns
 from bayesband.optimization.surrogate import Surrogate
+from bayesband.plotting import axes_or_new
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

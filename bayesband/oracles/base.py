@@ -11,7 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.alignment import (
+from bayesband.backend.arrays import check_size, device_of, owned
+from bayesband.backend.digest import is_ours
+from bayesband.backend.program import Port, Program
+from bayesband.backend.routine import Array, routine, row_of
+from bayesband.backend.state import Plans
+from bayesband.graph import Graph
+from bayesband.oracles.feasibility import plan_is_a_set
+from bayesband.parts.base import Named, refuse_overrides
+from bayesband.validation.alignment import (
     POSITIONS,
     Axis,
     beside,
@@ -19,26 +27,16 @@ from bayesband.backend.alignment import (
     is_labelled,
     shared_axis,
 )
-from bayesband.backend.arrays import (
+from bayesband.validation.arrays import (
+    REAL,
     ArrayLike,
+    Range,
     as_finite,
     as_indices,
     as_mask,
     as_numbers,
     check_arms,
-    check_size,
-    device_of,
-    owned,
 )
-from bayesband.backend.intake import REAL, Range
-from bayesband.backend.named import Named
-from bayesband.backend.overrides import refuse_overrides
-from bayesband.backend.plans import Plans
-from bayesband.backend.program import Port, Program
-from bayesband.backend.routine import Array, routine, row_of
-from bayesband.backend.saved.layouts import is_ours
-from bayesband.graph import Graph
-from bayesband.oracles.feasibility import plan_is_a_set
 
 NOTHING_AVAILABLE = "nothing is feasible: no arm is available"
 
@@ -88,6 +86,8 @@ class Oracle(Named, ABC):
     """Whether an action is a list of nodes, while the arms are edges."""
     takes_most_arms: ClassVar[bool] = False
     """Whether every answer has `most_arms` arms, whatever their scores, if all are available."""
+    from_function: ClassVar[Callable[..., Oracle]]
+    """Set in `oracles/__init__.py`, since it builds a subclass."""
 
     def __init__(self, maximize: bool, num_arms: int | None, score_range: Range = REAL) -> None:
         self.maximize = bool(maximize)
@@ -95,22 +95,6 @@ class Oracle(Named, ABC):
         """`None` where any number of arms will do."""
         self.score_range = score_range
         self._plans = Plans(keeps_state=False)
-
-    @staticmethod
-    def from_function(
-        function: Callable[..., Any],
-        *,
-        maximize: bool = True,
-        score_range: tuple[float, float] = (-math.inf, math.inf),
-    ) -> Oracle:
-        """An oracle from a plain solver that maps NumPy scores [L] to a list of arms.
-
-        If it has a parameter named `available`, it gets the mask; otherwise unavailable arms get a
-        prohibitive score. A policy clips its scores to `score_range`.
-        """
-        from bayesband.oracles.host import FunctionOracle
-
-        return FunctionOracle(function, maximize, score_range)
 
     @property
     def sign(self) -> float:

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import ArrayLike, as_indices
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
 from bayesband.oracles.base import Oracle, is_available, pad_from
 from bayesband.oracles.feasibility import mark
+from bayesband.validation.arrays import ArrayLike, as_indices
 
 
 @routine

@@ -9,18 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.alignment import (
-    Axis,
-    by_rows,
-    with_shared_axis,
-)
-from bayesband.backend.arrays import LARGEST, ArrayLike, as_count, as_finite
 from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine, row_of
 from bayesband.oracles.base import NOTHING_AVAILABLE, Oracle, is_available
 from bayesband.oracles.feasibility import plan_host_test
 from bayesband.oracles.host import HostOracle
 from bayesband.oracles.linear_program import LinearProgram
+from bayesband.validation.alignment import Axis, by_rows, with_shared_axis
+from bayesband.validation.arrays import LARGEST, ArrayLike, as_count, as_finite
 
 
 @routine

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -10,11 +11,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from bayesband.backend.arrays import ArrayLike, as_count
-from bayesband.backend.intake import Range
 from bayesband.backend.program import Port, Program
 from bayesband.oracles.base import NOTHING_AVAILABLE, Oracle
 from bayesband.oracles.feasibility import plan_host_test
+from bayesband.validation.arrays import ArrayLike, Range, as_count
 
 
 class HostOracle(Oracle):
@@ -90,6 +90,20 @@ class FunctionOracle(HostOracle):
 
     def __repr__(self) -> str:
         return f"Oracle.from_function({getattr(self.function, '__name__', self.function)})"
+
+
+def from_function(
+    function: Callable[..., Any],
+    *,
+    maximize: bool = True,
+    score_range: tuple[float, float] = (-math.inf, math.inf),
+) -> Oracle:
+    """An oracle from a plain solver that maps NumPy scores [L] to a list of arms.
+
+    If it has a parameter named `available`, it gets the mask; otherwise unavailable arms get a
+    prohibitive score. A policy clips its scores to `score_range`.
+    """
+    return FunctionOracle(function, maximize, score_range)
 
 
 class Matroid(HostOracle):

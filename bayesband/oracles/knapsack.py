@@ -8,14 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.alignment import (
-    with_shared_axis,
-)
-from bayesband.backend.arrays import ArrayLike, as_finite, as_scalar
 from bayesband.backend.heap import heap_pop, heap_push
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
 from bayesband.oracles.base import Oracle, is_available, pad_from
+from bayesband.validation.alignment import with_shared_axis
+from bayesband.validation.arrays import ArrayLike, as_finite, as_scalar
 
 MOST_SETS = 1 << 23
 """The most partial sets that one input's search may visit."""

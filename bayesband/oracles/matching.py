@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import ArrayLike, as_count
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, Bits, routine
 from bayesband.oracles.base import NOTHING_AVAILABLE, Oracle, is_available, pad_from
 from bayesband.oracles.feasibility import plan_capacities
+from bayesband.validation.arrays import ArrayLike, as_count
 
 _INFINITY_BITS = int(np.float64(math.inf).view(np.int64))
 

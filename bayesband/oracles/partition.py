@@ -9,16 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.alignment import (
-    Axis,
-    with_shared_axis,
-)
-from bayesband.backend.arrays import ArrayLike, as_indices
 from bayesband.backend.heap import heap_keep_greatest, heap_pop
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
 from bayesband.oracles.base import NOTHING_AVAILABLE, Oracle, is_available, pad_from
 from bayesband.oracles.feasibility import plan_capacities
+from bayesband.validation.alignment import Axis, with_shared_axis
+from bayesband.validation.arrays import ArrayLike, as_indices
 
 
 @routine

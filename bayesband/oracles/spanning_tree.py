@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import ArrayLike
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, Bits, routine
 from bayesband.graph import Graph, as_graph
 from bayesband.oracles.base import Oracle, is_available, pad_from
+from bayesband.validation.arrays import ArrayLike
 
 
 @routine

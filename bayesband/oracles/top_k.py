@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import ArrayLike, as_count, as_indices
 from bayesband.backend.heap import heap_keep_greatest, heap_pop
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
 from bayesband.oracles.base import NOTHING_AVAILABLE, Oracle, is_available
+from bayesband.validation.arrays import ArrayLike, as_count, as_indices
 
 _BLOCK, _SCANNED_ONE_BY_ONE = 32, 32
 

@@ -10,29 +10,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.alignment import (
-    POSITIONS,
-    Axis,
-    by_slot,
-    is_labelled,
-)
-from bayesband.backend.arrays import (
+from bayesband.backend.arrays import allocate, owned
+from bayesband.backend.program import Port, Program
+from bayesband.backend.random import Stream
+from bayesband.backend.state import Change
+from bayesband.parts.base import refuse_overrides
+from bayesband.parts.batched import BatchedState
+from bayesband.parts.observations import Intake
+from bayesband.validation.alignment import POSITIONS, Axis, by_slot, is_labelled
+from bayesband.validation.arrays import (
+    REAL,
     ArrayLike,
-    allocate,
+    Range,
     as_count,
     as_finite,
     as_indices,
     as_mask,
     as_numbers,
+    as_rounds,
     as_scalar,
     broadcast,
-    owned,
 )
-from bayesband.backend.intake import REAL, Intake, Range, as_rounds
-from bayesband.backend.overrides import refuse_overrides
-from bayesband.backend.program import Port, Program
-from bayesband.backend.state import BatchedState, Change
-from bayesband.backend.streams import Stream
 
 
 class Posterior(BatchedState, ABC):
@@ -44,17 +42,8 @@ class Posterior(BatchedState, ABC):
     _by_arm: ClassVar[tuple[str, ...]] = ()
     """The tensors [..., L] that `_reorder` rearranges; none where it cannot."""
     _serves_a_learner = False
-
-    @staticmethod
-    def from_model(model: Any) -> Posterior:
-        """A posterior from a plain, unbatched object, which runs on the host.
-
-        It needs `mean` and `variance` [L], `quantile(q)` and `sample(rng)` giving [L] (`rng` is a
-        NumPy generator), and `update(arms, values)`, which gets checked NumPy arrays.
-        """
-        from bayesband.posteriors.plain import PlainPosterior
-
-        return PlainPosterior(model)
+    from_model: ClassVar[Callable[[Any], Posterior]]
+    """Set in `posteriors/__init__.py`, since it builds a subclass."""
 
     @property
     def mean(self) -> Tensor:

@@ -8,17 +8,16 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from bayesband.backend.alignment import (
-    beside,
-)
-from bayesband.backend.arrays import ArrayLike, allocate, as_indices, as_numbers, as_scale
-from bayesband.backend.intake import Intake, as_rounds
+from bayesband.backend.arrays import allocate
 from bayesband.backend.precision import as_dtype
 from bayesband.backend.program import Program
-from bayesband.backend.saved.savable import root_of
+from bayesband.parts.observations import Intake
 from bayesband.posteriors.base import Posterior
 from bayesband.posteriors.gp.paths import SamplePaths
 from bayesband.posteriors.gp.process import Process
+from bayesband.saving.savable import root_of
+from bayesband.validation.alignment import beside
+from bayesband.validation.arrays import ArrayLike, as_indices, as_numbers, as_rounds, as_scale
 
 
 class GaussianPosterior(Posterior):

@@ -10,20 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.alignment import (
-    Axis,
-    by_rows,
-)
-from bayesband.backend.arrays import CPU, ArrayLike, allocate, as_finite
+from bayesband.backend.arrays import CPU, allocate
 from bayesband.backend.interrupts import interruptible
 from bayesband.backend.program import Port, Program
-from bayesband.backend.saved.attributes import with_attributes
-from bayesband.backend.saved.given import NotAsSaved
-from bayesband.backend.saved.savable import AttributesOf
-from bayesband.backend.streams import Stream, numpy_generators
+from bayesband.backend.random import Stream, numpy_generators
 from bayesband.posteriors.base import Posterior
 from bayesband.posteriors.fading import or_even
-from bayesband.posteriors.kalman import count_arms
+from bayesband.posteriors.linear.kalman import count_arms
+from bayesband.saving.attributes import with_attributes
+from bayesband.saving.savable import AttributesOf
+from bayesband.saving.supplied import NotAsSaved
+from bayesband.validation.alignment import Axis, by_rows
+from bayesband.validation.arrays import ArrayLike, as_finite
 
 _MEMBERS = ("mean", "variance", "quantile", "sample", "update")
 # A user's update cannot be undone, so Ctrl-C waits for it. If it hangs, a later one goes through.
@@ -124,3 +122,8 @@ class PlainPosterior(Posterior):
 
     def __repr__(self) -> str:
         return f"Posterior.from_model({type(self.models[0]).__name__}, num_arms={self.num_arms})"
+
+
+def from_model(model: Any) -> Posterior:
+    """A posterior from a plain, unbatched object, which runs on the host."""
+    return PlainPosterior(model)

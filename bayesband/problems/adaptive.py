@@ -8,25 +8,25 @@ from typing import Any, Self, cast
 import torch
 from torch import Tensor
 
-from bayesband.adaptive.episode import StepByStep, best_item
-from bayesband.adaptive.gains import CoverageGain, Gain, GainFunction, Picks, as_gain
-from bayesband.adaptive.learner import AdaptiveSubmodular
-from bayesband.backend.alignment import (
+from bayesband.backend.arrays import CPU, owned
+from bayesband.backend.program import Program
+from bayesband.backend.random import Stream, lane_state, next_uniform
+from bayesband.backend.routine import Array, routine, row_of
+from bayesband.feedback import Played
+from bayesband.policies.adaptive.episode import StepByStep, best_item
+from bayesband.policies.adaptive.gains import CoverageGain, Gain, GainFunction, Picks, as_gain
+from bayesband.policies.adaptive.learner import AdaptiveSubmodular
+from bayesband.policies.learner import Learner
+from bayesband.problems.base import Problem, Turn, as_table
+from bayesband.problems.tastes import genre_tastes
+from bayesband.validation.alignment import (
     Axis,
     in_order_of,
     rows_in_order_of,
     shared_axis,
     with_shared_axis,
 )
-from bayesband.backend.arrays import CPU, ArrayLike, as_finite, owned
-from bayesband.backend.intake import BINARY
-from bayesband.backend.program import Program
-from bayesband.backend.routine import Array, routine, row_of
-from bayesband.backend.streams import Stream, lane_state, next_uniform
-from bayesband.feedback import Played
-from bayesband.learner import Learner
-from bayesband.problems.base import Problem, Turn, as_table
-from bayesband.problems.tastes import genre_tastes
+from bayesband.validation.arrays import BINARY, ArrayLike, as_finite
 
 _NEEDS_STEPS = (
     "it chooses a whole action at once, but here each pick's state is seen before the next; "

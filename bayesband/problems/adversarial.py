@@ -7,16 +7,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from bayesband.backend.alignment import (
-    by_last,
-)
-from bayesband.backend.arrays import CPU, ArrayLike, as_finite, broadcast, owned
-from bayesband.backend.intake import UNIT
+from bayesband.backend.arrays import CPU, owned
 from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine
 from bayesband.feedback import SemiBandit
 from bayesband.oracles.base import Oracle
 from bayesband.problems.base import Problem, Turn, by_oracle, plan_pick
+from bayesband.validation.alignment import by_last
+from bayesband.validation.arrays import UNIT, ArrayLike, as_finite, broadcast
 
 
 @routine

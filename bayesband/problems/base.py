@@ -9,7 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.alignment import (
+from bayesband.backend.arrays import CPU, owned
+from bayesband.backend.digest import is_ours
+from bayesband.backend.program import Program
+from bayesband.backend.random import Stream
+from bayesband.backend.routine import Array, routine, row_of
+from bayesband.feedback import ClickFeedback, Feedback, Played, Total, as_feedback
+from bayesband.oracles.base import Oracle, as_oracle
+from bayesband.oracles.feasibility import plan_admit
+from bayesband.parts.base import Named
+from bayesband.policies.learner import Learner
+from bayesband.posteriors.base import Posterior
+from bayesband.validation.alignment import (
     Axis,
     by_last,
     by_rows,
@@ -18,18 +29,7 @@ from bayesband.backend.alignment import (
     shared_axis,
     with_shared_axis,
 )
-from bayesband.backend.arrays import CPU, ArrayLike, as_finite, owned
-from bayesband.backend.intake import Range
-from bayesband.backend.named import Named
-from bayesband.backend.program import Program
-from bayesband.backend.routine import Array, routine, row_of
-from bayesband.backend.saved.layouts import is_ours
-from bayesband.backend.streams import Stream
-from bayesband.feedback import ClickFeedback, Feedback, Played, Total, as_feedback
-from bayesband.learner import Learner
-from bayesband.oracles.base import Oracle, as_oracle
-from bayesband.oracles.feasibility import plan_admit
-from bayesband.posteriors.base import Posterior
+from bayesband.validation.arrays import ArrayLike, Range, as_finite
 
 # Two equally good actions can differ by this much, from summing in another order.
 _ROUNDING = 1e-14

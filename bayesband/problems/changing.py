@@ -9,33 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.alignment import (
-    Axis,
-    by_rows,
-    row_names,
-    with_shared_axis,
-)
-from bayesband.backend.arrays import (
-    CPU,
-    ArrayLike,
-    as_count,
-    as_finite,
-    as_scalar,
-    check_size,
-    owned,
-)
-from bayesband.backend.intake import BINARY, REAL
+from bayesband.backend.arrays import CPU, check_size, owned
 from bayesband.backend.program import Program
+from bayesband.backend.random import Stream, lane_state, next_normal, next_uniform
 from bayesband.backend.routine import Array, routine, row_of
-from bayesband.backend.samplers import next_normal
-from bayesband.backend.streams import Stream, lane_state, next_uniform
 from bayesband.feedback import Feedback
-from bayesband.learner import Learner, advance
 from bayesband.oracles.base import Oracle
-from bayesband.posteriors.coefficients import CoefficientPosterior
-from bayesband.posteriors.context import Context
+from bayesband.policies.learner import Learner, advance
+from bayesband.posteriors.linear.coefficients import CoefficientPosterior
+from bayesband.posteriors.linear.context import Context
 from bayesband.problems.base import Problem, Turn, add_shortfall, as_table, by_oracle, refuse_clicks
 from bayesband.problems.fixed_means import draw_bernoulli, draw_gaussian
+from bayesband.validation.alignment import Axis, by_rows, row_names, with_shared_axis
+from bayesband.validation.arrays import BINARY, REAL, ArrayLike, as_count, as_finite, as_scalar
 
 
 @routine

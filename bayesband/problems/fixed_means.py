@@ -9,22 +9,25 @@ from collections.abc import Callable
 import numpy as np
 from torch import Tensor
 
-from bayesband.backend.alignment import (
-    Axis,
-    by_last,
-    by_rows,
-)
-from bayesband.backend.arrays import CPU, ArrayLike, as_finite, as_indices, broadcast, owned
-from bayesband.backend.intake import BINARY, REAL, Range
+from bayesband.backend.arrays import CPU, owned
 from bayesband.backend.program import Port, Program
+from bayesband.backend.random import lane_state, next_normal, next_uniform, numpy_generators
 from bayesband.backend.routine import Array, routine, row_of
-from bayesband.backend.samplers import next_normal
-from bayesband.backend.streams import lane_state, next_uniform, numpy_generators
-from bayesband.composition import as_weights
 from bayesband.feedback import Feedback
 from bayesband.oracles.base import Oracle
+from bayesband.policies.composition import as_weights
 from bayesband.posteriors.base import Posterior
 from bayesband.problems.base import Problem, Turn, as_table, by_oracle, plan_pick, refuse_clicks
+from bayesband.validation.alignment import Axis, by_last, by_rows
+from bayesband.validation.arrays import (
+    BINARY,
+    REAL,
+    ArrayLike,
+    Range,
+    as_finite,
+    as_indices,
+    broadcast,
+)
 
 # An outcome's lane is its arm, not its slot, so policies that choose the same arm see the same.
 

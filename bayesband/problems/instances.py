@@ -6,20 +6,18 @@ import math
 
 import numpy as np
 
-from bayesband.backend.alignment import (
-    beside,
-    with_shared_axis,
-)
-from bayesband.backend.arrays import CPU, ArrayLike, as_count, as_finite, as_scalar, check_size
+from bayesband.backend.arrays import CPU, check_size
 from bayesband.feedback import Total
 from bayesband.graph import Graph
 from bayesband.oracles.enumerated import Enumerated
 from bayesband.oracles.fractional import UnitBall
 from bayesband.oracles.partition import PartitionMatroid
-from bayesband.oracles.paths import LongestPath
+from bayesband.oracles.paths.best_path import LongestPath
 from bayesband.oracles.top_k import TopK
 from bayesband.problems.fixed_means import Bernoulli, Gaussian
 from bayesband.problems.ranking import Ranking
+from bayesband.validation.alignment import beside, with_shared_axis
+from bayesband.validation.arrays import ArrayLike, as_count, as_finite, as_scalar
 
 
 def grid_graph(m: int) -> Graph:

@@ -8,18 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.alignment import (
-    row_names,
-)
-from bayesband.backend.arrays import CPU, ArrayLike, owned
-from bayesband.backend.intake import BINARY
+from bayesband.backend.arrays import CPU, owned
 from bayesband.backend.program import Program
+from bayesband.backend.random import lane_state, next_uniform
 from bayesband.backend.routine import Array, routine, row_of
-from bayesband.backend.streams import lane_state, next_uniform
 from bayesband.graph import Graph
-from bayesband.oracles import coverage
 from bayesband.oracles.base import pad_from
-from bayesband.oracles.cascades import (
+from bayesband.oracles.influence import coverage
+from bayesband.oracles.influence.cascades import (
     forget,
     plan_scratch,
     plan_spread,
@@ -27,9 +23,11 @@ from bayesband.oracles.cascades import (
     reach,
     reach_all,
 )
-from bayesband.oracles.influence import InfluenceMaximization
-from bayesband.oracles.nodes import NodeOracle, checked_probabilities
+from bayesband.oracles.influence.maximization import InfluenceMaximization
+from bayesband.oracles.influence.nodes import NodeOracle, checked_probabilities
 from bayesband.problems.base import Problem, Turn, as_table, by_oracle
+from bayesband.validation.alignment import row_names
+from bayesband.validation.arrays import BINARY, ArrayLike
 
 _MEASURES = ("oracle", "approximation", "scaled")
 # The comparator is found once, so it can afford nine times the samples.

@@ -5,17 +5,15 @@ from __future__ import annotations
 import numpy as np
 from torch import Tensor
 
-from bayesband.backend.alignment import (
-    with_shared_axis,
-)
-from bayesband.backend.arrays import CPU, ArrayLike, as_finite, broadcast, owned
-from bayesband.backend.intake import BINARY
+from bayesband.backend.arrays import CPU, owned
 from bayesband.backend.program import Program
+from bayesband.backend.random import lane_state, next_uniform
 from bayesband.backend.routine import Array, routine, row_of
-from bayesband.backend.streams import lane_state, next_uniform
 from bayesband.feedback import Cascade, DependentClick
 from bayesband.oracles.top_k import TopK
 from bayesband.problems.base import Problem, Turn, as_table
+from bayesband.validation.alignment import with_shared_axis
+from bayesband.validation.arrays import BINARY, ArrayLike, as_finite, broadcast
 
 
 @routine

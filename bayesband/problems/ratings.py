@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from bayesband.backend.arrays import CPU, as_count, as_finite, as_scalar, check_size
+from bayesband.backend.arrays import CPU, check_size
 from bayesband.feedback import Cascade
 from bayesband.oracles.top_k import TopK
 from bayesband.problems.replay import Replay
+from bayesband.validation.arrays import as_count, as_finite, as_scalar
 
 MOST_REPLAYED_USERS = 20_000
 _LIKED_SHARE_OF_SCALE = 0.6

@@ -6,16 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import CPU, ArrayLike, as_finite, as_numbers, check_size, owned
-from bayesband.backend.intake import BINARY, Range
+from bayesband.backend.arrays import CPU, check_size, owned
 from bayesband.backend.program import Program
+from bayesband.backend.random import lane_state, next_uniform
 from bayesband.backend.routine import Array, Bits, routine
-from bayesband.backend.streams import lane_state, next_uniform
 from bayesband.feedback import ClickFeedback, Feedback
 from bayesband.oracles.base import Oracle
 from bayesband.oracles.top_k import TopK
 from bayesband.problems.base import Problem, Turn, as_table, by_oracle
-from bayesband.problems.best_list import best_coverage, pack_users
+from bayesband.validation.arrays import BINARY, ArrayLike, Range, as_finite, as_numbers
 
 _ONE_PER_BYTE = np.uint64(0x0101010101010101)
 _ODD_BITS, _ODD_PAIRS, _ODD_NIBBLES = (
@@ -121,3 +120,50 @@ class Replay(Problem):
             outcomes = program.map(_read_row, turn.arms.shape[1], turn.arms, turn.keys, matrix)
         self._plan_regret(program, turn, self._best, value)
         return outcomes
+
+
+# About a second of work, counted in 64-bit words.
+_SEARCH_BUDGET = 200_000_000
+_WORDS_PER_STEP = 5_000
+
+
+def pack_users(likes: np.ndarray) -> np.ndarray:
+    """Booleans [users, L] as one bit set per item, int64 [L, words]."""
+    padded = np.pad(likes.T, ((0, 0), (0, -len(likes) % 64)))
+    return np.ascontiguousarray(np.packbits(padded, axis=1, bitorder="little")).view(np.int64)
+
+
+def _gains(fans: np.ndarray, reached: np.ndarray) -> np.ndarray:
+    return np.bitwise_count(fans & ~reached).sum(1, dtype=np.int64)
+
+
+def _greedy_coverage(fans: np.ndarray, k: int) -> int:
+    reached = np.zeros_like(fans[0])
+    for _ in range(k):
+        reached |= fans[_gains(fans, reached).argmax()]
+    return int(np.bitwise_count(reached).sum())
+
+
+def best_coverage(fans: np.ndarray, k: int) -> tuple[int, bool]:
+    """The most users that k items reach, and whether the search proved that no list does better.
+
+    `fans` is from `pack_users`. The answer is never below the greedy list's.
+    """
+    fans = fans.view(np.uint64)
+    best, budget = _greedy_coverage(fans, k), _SEARCH_BUDGET
+    stack = [(fans, np.zeros_like(fans[0]), 0, k)]
+    while stack and budget > 0:
+        items, reached, count, left = stack.pop()
+        budget -= items.size + _WORDS_PER_STEP
+        gains = _gains(items, reached)
+        order = np.argsort(-gains)
+        gains = gains[order]
+        best = max(best, count + int(gains[0]))
+        # Gains only shrink as a list grows, so the best few together bound what is still to come.
+        if left == 1 or len(items) == 1 or count + gains[:left].sum() <= best:
+            continue
+        useful = max(np.count_nonzero(count + gains[: left - 1].sum() + gains > best), left)
+        top, rest = items[order[0]], items[order[1:useful]]
+        stack.append((rest, reached, count, left))
+        stack.append((rest, reached | top, count + int(gains[0]), left - 1))
+    return best, not stack

@@ -6,13 +6,12 @@ import math
 
 import numpy as np
 
-from bayesband.backend.alignment import (
-    with_shared_axis,
-)
-from bayesband.backend.arrays import CPU, ArrayLike, as_count, as_finite, as_numbers, check_size
+from bayesband.backend.arrays import CPU, check_size
 from bayesband.oracles.top_k import TopK
 from bayesband.posteriors.gp.posterior import GaussianProcess
 from bayesband.problems.fixed_means import Gaussian
+from bayesband.validation.alignment import with_shared_axis
+from bayesband.validation.arrays import ArrayLike, as_count, as_finite, as_numbers
 
 _NOISE_SHARE = 0.05
 

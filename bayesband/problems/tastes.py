@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesband.backend.arrays import CPU, as_count, check_size
+from bayesband.backend.arrays import CPU, check_size
+from bayesband.validation.arrays import as_count
 
 _NO_GENRE = ("", "(no genres listed)")
 

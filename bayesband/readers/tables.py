@@ -11,7 +11,6 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
-from bayesband.backend.arrays import LARGEST, range_error
 from bayesband.readers.cells import (
     NO_VALUE,
     UNCOMPUTED,
@@ -25,6 +24,7 @@ from bayesband.readers.cells import (
 from bayesband.readers.files import MOST_CELLS
 from bayesband.readers.layout import SAMPLED_ROWS, HeaderTest, Layout, find_layout, ragged_row
 from bayesband.readers.plain_numbers import read_plain_numbers
+from bayesband.validation.arrays import LARGEST, range_error
 
 Column = str | int
 """A column's name, or its number from 1."""

@@ -15,11 +15,11 @@ from torch import Tensor
 from bayesband.acquisition.bayesian import Thompson
 from bayesband.experiments.player import plan_step
 from bayesband.feedback import FullInformation
-from bayesband.learner import Learner
 from bayesband.oracles.base import Oracle
-from bayesband.policy import Policy
+from bayesband.policies.learner import Learner
+from bayesband.policies.policy import Policy
 from bayesband.posteriors.base import Posterior
-from bayesband.posteriors.normal_gamma import NormalGamma
+from bayesband.posteriors.conjugate.normal_gamma import NormalGamma
 from bayesband.problems.base import Problem
 from bayesband.testing.promises import close, expect, expect_error
 from bayesband.testing.state import check_copies, check_interrupts

@@ -35,7 +35,7 @@ def _tests(bench: Bench) -> Iterator[Line]:
         command[-1] += " and run_in_order"
     elif find_spec("xdist"):
         command += ["-n", str(min(os.cpu_count() or 1, 8))]
-    command += ["tests/test_backend.py" if bench.small else "tests"]
+    command += ["tests/backend/test_backend.py" if bench.small else "tests"]
     command += [f"--may-lack={package}" for package in lacking]
     done = subprocess.run(
         command, cwd=ROOT, stdout=subprocess.PIPE, text=True, timeout=_MOST_SECONDS_FOR_TESTS

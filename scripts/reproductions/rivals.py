@@ -1,10 +1,10 @@
 """Baselines and a user model that the click papers use only for comparison."""
 
 import bayesband as bb
+from bayesband.backend.random import lane_state, next_uniform
 from bayesband.backend.routine import routine
-from bayesband.backend.streams import lane_state, next_uniform
 from bayesband.feedback import Played
-from bayesband.learner import Learner
+from bayesband.policies.learner import Learner
 
 
 @routine

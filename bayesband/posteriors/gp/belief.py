@@ -13,9 +13,8 @@ from bayesband.backend.arrays import allocate, check_size, owned
 from bayesband.backend.interrupts import interruptible
 from bayesband.backend.precision import fits_float32
 from bayesband.backend.program import Port, Program
-from bayesband.backend.samplers import plan_normals
+from bayesband.backend.random import Stream, plan_normals
 from bayesband.backend.state import Change
-from bayesband.backend.streams import Stream
 from bayesband.posteriors.fading import or_even, plan_fade
 from bayesband.posteriors.gaussian import GaussianPosterior
 from bayesband.posteriors.gp.data import Observations
@@ -23,7 +22,7 @@ from bayesband.posteriors.gp.factors import Factors
 from bayesband.posteriors.gp.pool import PoolPrior
 from bayesband.posteriors.gp.process import LEAST_NOISE, Conditioned, Process, factorise
 from bayesband.posteriors.gp.refit import next_refit, refit
-from bayesband.posteriors.kalman import count_arms
+from bayesband.posteriors.linear.kalman import count_arms
 
 # Forgetting costs O(L n^2), so it waits until the weights should have fallen to this share.
 _LEAST_PENDING = 0.95

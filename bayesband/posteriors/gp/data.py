@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import as_tensor, check_arms
-from bayesband.backend.saved.savable import checked_like
-from bayesband.backend.streams import mix
+from bayesband.backend.arrays import as_tensor
+from bayesband.backend.random import mix
 from bayesband.posteriors.fading import FORGOTTEN
+from bayesband.saving.savable import checked_like
+from bayesband.validation.arrays import check_arms
 
 # Standardised outcomes are rounded, so that a change of unit cannot tip a close decision.
 _OUTCOME_STEP = 2.0**-24

@@ -15,14 +15,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import allocate, as_count, as_tensor, owned
+from bayesband.backend.arrays import allocate, as_tensor, owned
 from bayesband.backend.precision import as_dtype, multiply
 from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine
-from bayesband.backend.saved.savable import checked_like
 from bayesband.posteriors.gp.data import Observations
 from bayesband.posteriors.gp.pool import PoolPrior, covariance_of_sums
 from bayesband.posteriors.gp.process import chunks
+from bayesband.saving.savable import checked_like
+from bayesband.validation.arrays import as_count
 
 _LEAST_SPARE_ROWS = 32
 _ARMS_PER_LANE = {"cpu": 1 << 14, "cuda": 1}

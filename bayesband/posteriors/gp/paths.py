@@ -5,16 +5,14 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from bayesband.backend.alignment import (
-    Axis,
-)
-from bayesband.backend.arrays import ArrayLike, allocate, as_count
+from bayesband.backend.arrays import allocate
 from bayesband.backend.copying import ByValue
 from bayesband.backend.precision import fits_float32, multiply
 from bayesband.backend.program import Program
-from bayesband.backend.samplers import plan_normals
-from bayesband.backend.streams import Stream
+from bayesband.backend.random import Stream, plan_normals
 from bayesband.posteriors.gp.process import Expansion, Process, chunks
+from bayesband.validation.alignment import Axis
+from bayesband.validation.arrays import ArrayLike, as_count
 
 _GROUP = 32
 _MOST_ERROR = 0.01

@@ -9,20 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.alignment import (
-    Axis,
-    by_rows,
-    with_shared_axis,
-)
-from bayesband.backend.arrays import (
-    ArrayLike,
-    as_count,
-    as_finite,
-    as_scalar,
-    as_scale,
-    device_of,
-    owned,
-)
+from bayesband.backend.arrays import device_of, owned
 from bayesband.backend.state import Change
 from bayesband.posteriors.gp.belief import PoolBelief
 from bayesband.posteriors.gp.data import Observations
@@ -31,6 +18,8 @@ from bayesband.posteriors.gp.matern import Inputs, MaternProcess
 from bayesband.posteriors.gp.pool import PoolPrior
 from bayesband.posteriors.gp.priors import KernelProcess, TabulatedProcess, process_of_botorch
 from bayesband.posteriors.gp.process import Process, by_column
+from bayesband.validation.alignment import Axis, by_rows, with_shared_axis
+from bayesband.validation.arrays import ArrayLike, as_count, as_finite, as_scalar, as_scale
 
 _PROBES = 16
 

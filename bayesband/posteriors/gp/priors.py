@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import ArrayLike, as_finite, broadcast, owned
+from bayesband.backend.arrays import owned
 from bayesband.backend.locks import Guard
 from bayesband.backend.precision import multiply
 from bayesband.posteriors.gp import stationary
 from bayesband.posteriors.gp.fourier import NUM_FEATURES, fourier_paths
 from bayesband.posteriors.gp.process import Conditioned, Process
+from bayesband.validation.arrays import ArrayLike, as_finite, broadcast
 
 # A covariance that was rounded to float32 or to a few digits is off by about this much.
 _TOLERANCE = 1e-6

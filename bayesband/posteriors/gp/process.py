@@ -11,13 +11,11 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from bayesband.backend.alignment import (
-    Axis,
-    by_last,
-)
-from bayesband.backend.arrays import ArrayLike, as_finite, as_tensor
+from bayesband.backend.arrays import as_tensor
 from bayesband.backend.precision import multiply
-from bayesband.backend.saved.savable import Savable
+from bayesband.saving.savable import Savable
+from bayesband.validation.alignment import Axis, by_last
+from bayesband.validation.arrays import ArrayLike, as_finite
 
 # Kernels make many temporaries; on the CPU these are several times quicker if they fit the cache.
 _NUMBERS_PER_CHUNK = {"cpu": 1 << 18, "cuda": 1 << 26}

@@ -11,9 +11,9 @@ import math
 
 import numpy as np
 
+from bayesband.backend.numerics import beta_quantile
+from bayesband.backend.random import lane_state, next_uniform
 from bayesband.backend.routine import Array, routine
-from bayesband.backend.special import beta_quantile
-from bayesband.backend.streams import lane_state, next_uniform
 from bayesband.posteriors.independent import arm_of
 
 # An arm's summary: what the fit saw of it, its draws' moments, its outcomes' variance, and whether

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import pyro
 import torch
+from pyro.infer import NUTS
 from torch import Tensor
 
-from bayesband.backend.arrays import CPU, as_finite
+from bayesband.backend.arrays import CPU
 from bayesband.posteriors.pyro.density import Density, Execution
-from bayesband.posteriors.pyro.isolation import DrawingFrom, isolated
-from bayesband.posteriors.pyro.nuts import nuts_points
+from bayesband.posteriors.pyro.isolation import DrawingFrom, SamplingFrom, isolated
 from bayesband.posteriors.pyro.variational import Guide, fit_guide
+from bayesband.validation.arrays import as_finite
 
 _CONTRACT = (
     "A model is model(arms, values), for tensors [N] of the observations so far. It observes the "
@@ -185,3 +186,29 @@ def _stated_noise(density: Density, points: np.ndarray, arms: np.ndarray) -> np.
         variances.append(variance.detach().double().numpy())
     noise = np.mean(variances, axis=0)
     return noise if np.isfinite(noise).all() else None
+
+
+# The guide gives the start and the mass matrix, which leaves only the step size to adapt.
+_WARM_UP_SHARE = 0.15
+_LEAST_WARM_UP = 30
+_MOST_TREE_DEPTH = 8
+
+
+def nuts_points(density: Density, guide: Guide, n: int, generator: torch.Generator) -> np.ndarray:
+    """[n, D], from one chain."""
+    centre, factor = torch.from_numpy(guide.centre), torch.from_numpy(guide.factor)
+
+    def potential(state: dict[str, Tensor]) -> Tensor:
+        offset = factor[:, 0] * state["z"] if guide.is_diagonal else factor @ state["z"]
+        return -density.log_density(centre + offset)
+
+    warm_up = max(int(_WARM_UP_SHARE * n), _LEAST_WARM_UP)
+    kernel = NUTS(potential_fn=potential, adapt_mass_matrix=False, max_tree_depth=_MOST_TREE_DEPTH)
+    kernel.initial_params = state = {"z": torch.zeros_like(centre)}
+    chain = []
+    with SamplingFrom(generator):
+        kernel.setup(warm_up)
+        for _ in range(warm_up + n):
+            state = kernel.sample(state)
+            chain.append(state["z"].detach())
+    return guide.place(torch.stack(chain[warm_up:]).numpy())

@@ -10,16 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import CPU, allocate, as_count, as_tensor
+from bayesband.backend.arrays import CPU, allocate, as_tensor
 from bayesband.backend.interrupts import interruptible
 from bayesband.backend.program import Program
+from bayesband.backend.random import Stream
 from bayesband.backend.routine import Array, routine
 from bayesband.backend.state import Change
-from bayesband.backend.streams import Stream
-from bayesband.posteriors.beta_bernoulli import sample_mean
+from bayesband.posteriors import schedule
+from bayesband.posteriors.conjugate.beta_bernoulli import sample_mean
 from bayesband.posteriors.independent import IndependentPosterior
-from bayesband.posteriors.pyro import import_pyro, marginals, schedule
+from bayesband.posteriors.pyro import import_pyro, marginals
 from bayesband.posteriors.pyro.marginals import COUNT, HAS_FRACTIONS, HIGHEST, LOWEST
+from bayesband.validation.arrays import as_count
 
 _DEFAULT_DRAWS = {"svi": 1000, "nuts": 500}
 # A new value is tried beside a few old ones, since a model may take their spread.

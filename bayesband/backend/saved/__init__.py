@@ -1,1 +1,0 @@
-"""Saved objects: one safetensors file of arrays, described by JSON. Nothing is pickled."""

@@ -1,0 +1,1 @@
+"""Plays the shards of a study on executors, with checkpoints."""

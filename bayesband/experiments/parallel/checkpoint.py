@@ -1,0 +1,74 @@
+"""A folder that holds a study's settings, and one file for each share that has made progress."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import bayesband
+from bayesband.experiments.player import Progress
+from bayesband.saving.file import Contents, PathLike, as_path, read_file, write_file
+from bayesband.saving.reader import blaming
+
+_SETTINGS = "study.checkpoint"
+
+
+class Checkpoint:
+    """`settings` are JSON. `shares` are each policy's, unless the folder already has others."""
+
+    def __init__(
+        self, folder: PathLike, settings: dict[str, Any], shares: list[list[range]]
+    ) -> None:
+        self._folder = folder = as_path(folder, "checkpoint")
+        if folder.exists() and not folder.is_dir():
+            raise ValueError(f"checkpoint must be a folder, but {folder} is a file")
+        folder.mkdir(parents=True, exist_ok=True)
+        settings = {**settings, "version of bayesband": bayesband.__version__}
+        path = folder / _SETTINGS
+        if not path.exists():
+            if any(folder.glob("*.checkpoint")):
+                raise ValueError(f"{folder} has lost its {_SETTINGS}; use an empty folder")
+            ends = [[[runs.start, runs.stop] for runs in own] for own in shares]
+            write_file(path, Contents({"settings": settings, "shares": ends}, []))
+        study = read_file(path)
+        with blaming(path):
+            written = dict(study.description["settings"])
+            self.shares = [[range(*ends) for ends in own] for own in study.description["shares"]]
+        for name in {**settings, **written}:
+            if (then := written.get(name)) != (now := settings.get(name)):
+                values = f" ({then} then, {now} now)" if isinstance(now, int) else ""
+                if name.startswith(("the problem", "the policy ")):
+                    values = " (its arguments, its state, your code or a value that the code reads)"
+                raise ValueError(
+                    f"the checkpoint in {folder} was written for other settings, which differ in "
+                    f"{name}{values}; use another folder, or delete this one"
+                )
+        self._study = study.digest()
+
+    def read(self, policy: int, runs: range) -> Progress | None:
+        path = self._path(policy, runs)
+        if not path.exists():
+            return None
+        try:
+            description, arrays = read_file(path)
+            with blaming(path):
+                if description["of"] != [self._study, path.name]:
+                    raise ValueError("it belongs to another study")
+                state = description["snapshot"]
+                snapshot = None if state is None else Contents(state, arrays[:-1])
+                return Progress(description["played"], arrays[-1], description["seconds"], snapshot)
+        except ValueError as error:
+            raise ValueError(f"{error}; delete it to play its runs again") from None
+
+    def write(self, policy: int, runs: range, progress: Progress) -> None:
+        path, (state, arrays) = self._path(policy, runs), progress.snapshot or (None, ())
+        description = {
+            "of": [self._study, path.name],
+            "played": progress.played,
+            "seconds": progress.seconds,
+            "snapshot": state,
+        }
+        write_file(path, Contents(description, [*arrays, progress.regret]))
+
+    def _path(self, policy: int, runs: range) -> Path:
+        return self._folder / f"policy-{policy}-run-{runs.start}.checkpoint"

@@ -1,0 +1,148 @@
+"""Plays every share of a study, here or on workers, and gathers the regret."""
+
+from __future__ import annotations
+
+import math
+import sys
+import threading
+import warnings
+from collections import deque
+from collections.abc import Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, wait
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from bayesband.experiments.parallel.checkpoint import Checkpoint
+from bayesband.experiments.parallel.workers import Workers
+from bayesband.experiments.player import Advance, Plays, Progress
+from bayesband.oracles.feasibility import InfeasibleAction
+from bayesband.saving.file import PathLike
+
+SECONDS_TO_FIRST_SNAPSHOT = 1.0
+# A wait without an end is deaf to Ctrl-C on Windows, and to a notebook's interrupt.
+_SECONDS_PER_WAIT = 0.25
+
+
+class Dispatch:
+    """Fills each policy's `regret` [runs, records] from its `shares` of the runs."""
+
+    def __init__(
+        self,
+        players: Mapping[Any, Plays],
+        shares: list[list[range]],
+        regret: Mapping[Any, Tensor],
+        rounds: int,
+    ) -> None:
+        self._names, self._players = list(players), list(players.values())
+        self._shares, self._regret, self._rounds = shares, regret, rounds
+        self._checkpoint: Checkpoint | None = None
+        self._shortest = math.inf
+        self.seconds = dict.fromkeys(players, 0.0)
+
+    def keep_in(self, folder: PathLike, settings: dict[str, Any]) -> None:
+        self._checkpoint = Checkpoint(folder, settings, self._shares)
+        self._shares, self._shortest = self._checkpoint.shares, SECONDS_TO_FIRST_SNAPSHOT
+
+    def play(self, executor: Executor | None, progress: bool) -> None:
+        if executor is not None:
+            with (
+                _bar("all policies", self._rounds * len(self._names), progress) as advance,
+                closing(Workers(executor, self._players)) as workers,
+            ):
+                self._play_on(workers, advance)
+            return
+        for policy, name in enumerate(self._names):
+            with _bar(name, self._rounds, progress) as advance, _naming(name):
+                for runs, start in self._unfinished(policy, advance):
+                    own = partial(self._advance, advance, runs)
+                    for leg in self._players[policy].legs(runs, start, self._shortest, own):
+                        self._note(policy, runs, leg)
+
+    def _play_on(self, workers: Workers, advance: Advance) -> None:
+        policies, stopped = range(len(self._names)), threading.Event()
+        waiting = ((p, *share) for p in policies for share in self._unfinished(p, advance))
+        paused: deque[tuple[int, range, Progress | None]] = deque()
+        running: dict[Future[Progress], tuple[int, range, int]] = {}
+
+        def watch(runs: range, count: int) -> None:
+            if stopped.is_set():
+                raise CancelledError
+            self._advance(advance, runs, count)
+
+        try:
+            while True:
+                for _ in range(workers.room - len(running)):
+                    if (task := paused.popleft() if paused else next(waiting, None)) is None:
+                        break
+                    policy, runs, start = task
+                    future = workers.submit(*task, self._shortest, partial(watch, runs))
+                    running[future] = policy, runs, start.played if start else 0
+                if not running:
+                    return
+                for future in wait(running, _SECONDS_PER_WAIT, FIRST_COMPLETED).done:
+                    policy, runs, before = running.pop(future)
+                    with _naming(self._names[policy]):
+                        leg = future.result()
+                    self._note(policy, runs, leg)
+                    if not workers.are_local:
+                        watch(runs, leg.played - before)
+                    if leg.snapshot is not None:
+                        paused.append((policy, runs, leg))
+        finally:
+            stopped.set()
+            for future in running:
+                future.cancel()
+
+    def _unfinished(self, policy: int, advance: Advance) -> Iterator[tuple[range, Progress | None]]:
+        for runs in self._shares[policy]:
+            start = self._checkpoint.read(policy, runs) if self._checkpoint else None
+            if start is not None:
+                self._advance(advance, runs, start.played)
+            if start is None or start.snapshot is not None:
+                yield runs, start
+            else:
+                self._gather(policy, runs, start)
+
+    def _note(self, policy: int, runs: range, leg: Progress) -> None:
+        if self._checkpoint:
+            self._checkpoint.write(policy, runs, leg)
+        if leg.snapshot is None:
+            self._gather(policy, runs, leg)
+
+    def _gather(self, policy: int, runs: range, end: Progress) -> None:
+        name, row = self._names[policy], runs.start - self._shares[policy][0].start
+        self._regret[name].numpy()[row : row + len(runs)] = end.regret
+        self.seconds[name] += end.seconds
+
+    def _advance(self, advance: Advance, runs: range, count: int) -> None:
+        """The bar counts rounds of all the runs, of which a share plays a part."""
+        advance(count * len(runs) / (self._shares[0][-1].stop - self._shares[0][0].start))
+
+
+@contextmanager
+def _naming(policy: object) -> Iterator[None]:
+    try:
+        yield
+    except InfeasibleAction as error:
+        raise ValueError(f"{policy!r} does not fit the problem: {error}") from None
+
+
+@contextmanager
+def _bar(name: object, rounds: int, wanted: bool) -> Iterator[Advance]:
+    # A bar would only clutter a log file; a notebook shows one although it is no terminal.
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if not wanted or not (sys.stderr.isatty() or hasattr(shell, "kernel")):
+        yield lambda count: None
+        return
+    with warnings.catch_warnings():
+        # In a notebook without ipywidgets tqdm warns, and then draws a text bar, which is fine.
+        warnings.simplefilter("ignore")
+        from tqdm.auto import tqdm
+    with tqdm(
+        total=rounds, desc=str(name), unit=" rounds", unit_scale=True, leave=False, delay=0.5
+    ) as bar:
+        # Fractions can add up to a little over the total, of which tqdm would warn.
+        yield lambda count: bar.update(min(count, rounds - bar.n))

@@ -1,0 +1,185 @@
+"""Hands shares to an executor, which decides where and when each is played."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import (
+    CancelledError,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+)
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bayesband.backend.arrays import as_device, refuse_forked_cuda
+from bayesband.backend.blas import single_threaded_scipy
+from bayesband.backend.locks import Guard
+from bayesband.experiments.parallel.parcels import (
+    Parcel,
+    in_file,
+    is_wanted,
+    on_cluster,
+    pack,
+    unpack,
+)
+from bayesband.experiments.player import Advance, Player, Plays, Progress
+
+# Shares wait in this process until a worker is nearly free, since each may carry a snapshot.
+_TASKS_PER_WORKER, _LEAST_TASKS, _WORKERS_IF_UNKNOWN = 2, 16, 128
+
+
+def as_executor(executor: Any) -> Executor | None:
+    if hasattr(executor, "get_executor"):  # a Dask client
+        return executor.get_executor(pure=False)
+    if executor is not None and not isinstance(executor, Executor):
+        raise ValueError(
+            f"executor must be a concurrent.futures.Executor or a Dask Client, not {executor!r}"
+        )
+    return executor
+
+
+class Workers:
+    """Close it when the study ends or fails: its tasks in other processes then stop."""
+
+    def __init__(self, executor: Executor, players: list[Plays]) -> None:
+        self._executor, self._players = executor, players
+        # No executor tells its size or its Dask client in public.
+        client: Any = getattr(executor, "_client", None)
+        self._client = client if hasattr(client, "nthreads") else None
+        self.are_local = isinstance(executor, ThreadPoolExecutor)
+        self._cleanup = ExitStack()
+        self._parcel = None if self.are_local else self._cleanup.enter_context(self._sent())
+
+    @property
+    def room(self) -> int:
+        """How many tasks to keep submitted."""
+        if self._client is not None:
+            count = sum(self._client.nthreads().values())
+        else:
+            count = getattr(self._executor, "_max_workers", _WORKERS_IF_UNKNOWN)
+        return max(_TASKS_PER_WORKER * count, _LEAST_TASKS)
+
+    def submit(
+        self, policy: int, runs: range, start: Progress | None, shortest: float, advance: Advance
+    ) -> Future[Progress]:
+        """Only a thread of this process can call `advance`."""
+        leg = runs, start, shortest
+        if self.are_local:
+            return self._executor.submit(play_leg, self._players[policy], *leg, advance)
+        if self._parcel is not None:
+            return self._executor.submit(play_sent_leg, self._parcel, policy, *leg)
+        return self._executor.submit(play_sent_leg, self._packed_each[policy], 0, *leg)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    @cached_property
+    def _packed_each(self) -> list[bytes]:
+        return [pack([player]) for player in self._players]
+
+    def _sent(self) -> AbstractContextManager[Any]:
+        """What stands for all the players in a task; `None` if each task must carry its own."""
+        if self._client is not None:
+            return on_cluster(self._client, pack(self._players))
+        if isinstance(self._executor, ProcessPoolExecutor):
+            return in_file(pack(self._players))
+        return nullcontext()
+
+
+def play_leg(
+    player: Plays, runs: range, start: Progress | None, shortest: float, advance: Advance
+) -> Progress:
+    with _one_thread():
+        return next(player.legs(runs, start, shortest, advance))
+
+
+def play_sent_leg(
+    parcel: Parcel, place: int, runs: range, start: Progress | None, shortest: float
+) -> Progress:
+    def stop_if_unwanted(count: int) -> None:
+        if not is_wanted(parcel):
+            raise CancelledError
+
+    with _one_thread(), ExitStack() as stack:
+        player = unpack(parcel)[place]
+        if isinstance(player, Player) and player.device.type == "cuda":
+            refuse_forked_cuda()
+            if player.any_card:
+                player = replace(player, device=own_card())
+            # For tensors that a user's own part puts on plain "cuda".
+            stack.enter_context(torch.cuda.device(player.device))
+        return play_leg(player, runs, start, shortest, stop_if_unwanted)
+
+
+class _OneThread:
+    """Workers already fill the cores. The limits are lifted when a process's last task ends."""
+
+    def __init__(self) -> None:
+        self._guard = Guard(keeps_state=False)
+        self._tasks, self._usual, self._limits = 0, 1, ExitStack()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._guard.lock:
+            # This also settles the thread's own count, which torch sets on its first use.
+            threads = torch.get_num_threads()
+            if self._tasks == 0:
+                self._usual = threads
+                self._limits.enter_context(single_threaded_scipy())
+            self._tasks += 1
+            torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            with self._guard.lock:
+                self._tasks -= 1
+                torch.set_num_threads(self._usual)
+                if self._tasks == 0:
+                    self._limits.close()
+
+
+_one_thread = _OneThread()
+
+
+# Some file systems refuse every lock, which looks as if all were held.
+_MOST_WORKERS = 1024
+_CLAIMING = Guard(keeps_state=False)
+
+
+def own_card() -> torch.device:
+    """The card that this process keeps to. Workers share one only once each card has a worker."""
+    cards = torch.cuda.device_count()
+    if cards > 1:
+        with _CLAIMING.lock, suppress(OSError):
+            return as_device(f"cuda:{_claim(os.getpid())[0] % cards}")
+    return as_device("cuda")
+
+
+@cache
+def _claim(process: int) -> tuple[int, Any]:
+    """The first number that no living worker has, and the lock that holds it until `process` ends.
+
+    A file lock works under any executor, and a worker that dies leaves its number to its successor.
+    """
+    from filelock import FileLock, Timeout
+
+    # Workers that were each given their own list of cards must not count each other.
+    peers = os.path.expanduser("~"), os.environ.get("CUDA_VISIBLE_DEVICES")
+    name = f"bayesband-{hashlib.sha256(repr(peers).encode()).hexdigest()[:12]}"
+    for number in range(_MOST_WORKERS):
+        path = Path(tempfile.gettempdir(), f"{name}-worker-{number}.lock")
+        lock = FileLock(path, timeout=0, thread_local=False)
+        with suppress(Timeout):
+            lock.acquire()
+            return number, lock
+    raise OSError("no lock can be taken")

@@ -1,0 +1,1 @@
+"""Oracles that choose nodes: influence maximization and coverage."""

@@ -1,0 +1,1 @@
+"""The bases of posteriors, acquisitions, oracles, feedback, learners and problems."""

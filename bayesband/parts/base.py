@@ -1,0 +1,107 @@
+"""Parts that remember the labels of the tables from which they were built."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from bayesband.backend.copying import shallow_copy
+from bayesband.backend.digest import is_ours
+from bayesband.saving.savable import Savable, Unsavable, arguments_of
+from bayesband.saving.values import Encoder
+from bayesband.validation.alignment import Axis
+
+
+class Frozen(Savable):
+    """Refuses to change a public attribute, since plans have the old value built in."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in vars(self) and not name.startswith("_"):
+            kind = type(self).__name__
+            raise AttributeError(f"{kind}.{name} cannot be changed; build a new {kind}")
+        super().__setattr__(name, value)
+
+
+NAME_KEYS = {"arm_names": "_arm_names", "feature_names": "_feature_names"}
+
+
+class Named(Frozen):
+    _arm_names: Axis | None = None
+    _feature_names: Axis | None = None
+    _argument_by_arm: ClassVar[tuple[str, int]] = "", 0
+    """For a part that never changes: the constructor's argument that runs over the arms, and the
+    axis along which it does."""
+
+    def order_for(self, arms: Axis, table: Axis | None = None) -> list[int] | None:
+        """Where this part has each of `arms`, or `None` if it has them in that order.
+
+        `table` is the index of the column that held their labels. A part from the same table
+        goes with it by position.
+        """
+        own = self._arm_names
+        if own is None or own.is_same(table):
+            return None
+        return arms.order_in(own, f"the table behind {type(self).__name__}")
+
+    def names_under(self, arms: Axis) -> Axis | None:
+        """What its arms are called once they have been matched with `arms`."""
+        own = self._arm_names
+        return arms if own and own.has_labels else own if arms.equals(own) else None
+
+    def arranged(self, arms: Axis | None, table: Axis | None = None) -> Self:
+        """This part, or a copy that has its arms in the order of `arms`."""
+        if arms is None or self._arm_names is None or arms.equals(self._arm_names):
+            return self
+        order, (name, axis) = self.order_for(arms, table), self._argument_by_arm
+        if order is None:
+            twin = shallow_copy(self)
+        else:
+            self.check_reordering(bool(name))
+            arguments = arguments_of(self)
+            twin = self._rebuild(arguments | {name: np.asarray(arguments[name]).take(order, axis)})
+        twin._arm_names = self.names_under(arms)
+        return twin
+
+    def check_reordering(self, is_possible: bool, reason: str = "") -> None:
+        if not (is_possible and is_ours(type(self))):
+            raise ValueError(
+                f"{type(self).__name__} has its arms in another order than the labels{reason}; "
+                "build it from a table in the labels' order"
+            )
+
+    def _saved_state(self) -> dict[str, Any]:
+        names = {}
+        for key, attribute in NAME_KEYS.items():
+            if (axis := getattr(self, attribute)) is not None:
+                with suppress(Unsavable):  # labels of a user's class must not cost the whole part
+                    Encoder().encode(axis.names)
+                    names[key] = axis.names, axis.kind
+        return super()._saved_state() | names
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        for key in NAME_KEYS.keys() & state.keys():
+            setattr(self, NAME_KEYS[key], Axis(*state[key]))
+
+
+def overrides(part: object, method: str, planned_as: str | None = None) -> bool:
+    """Whether a user has replaced `method`, and has not also replaced what plans it."""
+    if method in vars(part):
+        return True
+    for kind in type(part).__mro__:
+        if planned_as in vars(kind):
+            return False
+        if method in vars(kind):
+            return not is_ours(kind)
+    return False
+
+
+def refuse_overrides(part: object, planned_as: dict[str, str | None], advice: str) -> None:
+    for method, plan in planned_as.items():
+        if overrides(part, method, plan):
+            raise ValueError(
+                f"{type(part).__name__} overrides {method}, which compiled rounds never call; "
+                f"{advice}"
+            )

@@ -1,0 +1,1 @@
+"""Learners: objects with `ask` and `tell`."""

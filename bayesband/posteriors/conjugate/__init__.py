@@ -1,0 +1,1 @@
+"""Independent posteriors that sufficient statistics determine."""

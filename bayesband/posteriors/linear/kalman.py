@@ -1,0 +1,223 @@
+"""Routines for a linear model whose coefficients have the covariance S S'.
+
+Potter's update changes the factor S itself, so the covariance stays positive semi-definite over any
+number of observations. Features are stored as [1 or runs, D, L].
+
+Observations come as `sums`: (arms, amounts, values, weights), as `plan_update_sums` describes them.
+Their `design` is (features, rows, centre), where `rows` [runs, M W or 0, d] replace the arms' own
+features, and are not yet centred.
+"""
+
+from __future__ import annotations
+
+import math
+
+from bayesband.backend.numerics import vector_log
+from bayesband.backend.routine import Array, reordering_routine, routine, row_of
+from bayesband.posteriors.fading import weight_of
+
+# Subtraction leaves an error near 1e-16 of the value it started from, or 1e-7 in float32. So a
+# variance is computed anew once it has fallen to this share of it, by the bytes of a feature.
+FALL_BEFORE_RECOMPUTING = {8: 1e-5, 4: 1e-2}
+
+
+@routine
+def sum_features(
+    run: int, slot: int, sums: tuple[Array, ...], design: tuple[Array, ...], x: Array
+) -> float:
+    """Fill x [D] with one observation's features. Returns its weight, or 0 if it has no arm."""
+    (arms, amounts, _, weights), (features, rows, centre) = sums, design
+    row, weight = row_of(features, run), 0.0
+    for i in range(features.shape[1]):
+        x[i] = 0.0
+    for term in range(arms.shape[2]):
+        arm, amount = arms[run, slot, term], amounts[run, slot, term]
+        if arm < 0:
+            continue
+        weight = weight_of(weights, slot)
+        if rows.shape[1] == 0:
+            for i in range(features.shape[1]):
+                x[i] += amount * features[row, i, arm]
+            continue
+        for i in range(rows.shape[2]):
+            x[i] += amount * (rows[run, slot * arms.shape[2] + term, i] - centre[row, i])
+        for i in range(rows.shape[2], features.shape[1]):
+            x[i] += amount
+    return weight
+
+
+@reordering_routine
+def project(x: Array, theta: Array, factor: Array, f: Array) -> tuple[float, float]:
+    """The mean and variance of x . theta. Fills f with S' x."""
+    size, mean, variance = theta.shape[0], 0.0, 0.0
+    for j in range(size):
+        f[j] = 0.0
+    for i in range(size):
+        entry = x[i]
+        mean += entry * theta[i]
+        for j in range(size):
+            f[j] += entry * factor[i, j]
+    for j in range(size):
+        variance += f[j] * f[j]
+    return mean, variance
+
+
+@reordering_routine
+def absorb(
+    theta: Array, factor: Array, f: Array, error: float, variance: float, noise: float, gain: Array
+) -> None:
+    """Condition on an outcome that lies `error` above what `project` gave.
+
+    `gain` receives the vector g with new covariance = old covariance - g g'.
+    """
+    size, root = theta.shape[0], math.sqrt(variance + noise)
+    shrink, inverse = 1.0 / (root + math.sqrt(noise)), 1.0 / root
+    for i in range(size):
+        g = 0.0
+        for j in range(size):
+            g += factor[i, j] * f[j]
+        g *= inverse
+        for j in range(size):
+            factor[i, j] -= g * shrink * f[j]
+        gain[i] = g
+        theta[i] += g * (error * inverse)
+
+
+@routine
+def gain_row(run: int, slot: int, gains: Array) -> int:
+    """An observation's row of `gains` [runs, M or 1, D], cleared."""
+    row = min(slot, gains.shape[1] - 1)
+    for i in range(gains.shape[2]):
+        gains[run, row, i] = 0.0
+    return row
+
+
+@routine
+def observe(
+    run: int,
+    sums: tuple[Array, ...],
+    design: tuple[Array, ...],
+    state: tuple[Array, ...],
+    scratch: Array,
+    gains: Array,
+) -> None:
+    """Condition on each observation in turn."""
+    coefficients, factors, noise_variance, information = state
+    theta, factor, x, f = coefficients[run], factors[run], scratch[run, 0], scratch[run, 1]
+    values = sums[2]
+    for slot in range(values.shape[1]):
+        gain = gains[run, gain_row(run, slot, gains)]
+        weight = sum_features(run, slot, sums, design, x)
+        if weight > 0.0:
+            (mean, variance), noise = project(x, theta, factor, f), noise_variance[run] / weight
+            information[run] += 0.5 * vector_log((variance + noise) / noise)
+            absorb(theta, factor, f, values[run, slot] - mean, variance, noise, gain)
+
+
+@routine
+def accumulate(
+    run: int,
+    sums: tuple[Array, ...],
+    design: tuple[Array, ...],
+    has_offset: int,
+    statistics: tuple[Array, ...],
+    scratch: Array,
+) -> None:
+    """Add each observation (x, y) to the Gram matrix [D + 1, D + 1] from which scales are refitted.
+
+    With an offset, the last feature is the constant, and y is taken relative to the first outcome
+    so that its square does not swamp the spread.
+    """
+    gram, origins, weights, told, in_context = statistics
+    values, x, size = sums[2], scratch[run, 0], design[0].shape[1]
+    for slot in range(values.shape[1]):
+        weight = sum_features(run, slot, sums, design, x)
+        if weight > 0.0:
+            if has_offset and told[run] == 0.0 and abs(x[size - 1]) >= 0.5:
+                origins[run] = values[run, slot] / x[size - 1]
+            x[size] = values[run, slot] - origins[run] * x[size - 1]
+            weights[run], told[run] = weights[run] + weight, told[run] + 1.0
+            in_context[run] += design[1].shape[1] > 0
+            for i in range(size + 1):
+                entry = weight * x[i]
+                for j in range(size + 1):
+                    gram[run, i, j] += entry * x[j]
+
+
+@routine
+def count_arms(run: int, sums: tuple[Array, ...], counts: Array) -> None:
+    arms, _, _, weights = sums
+    for slot in range(arms.shape[1]):
+        for term in range(arms.shape[2]):
+            if arms[run, slot, term] >= 0:
+                counts[run, arms[run, slot, term]] += weight_of(weights, slot)
+
+
+@routine
+def fade(
+    run: int, keep: float, state: tuple[Array, ...], num_features: int, flat: float, scratch: Array
+) -> None:
+    """Make the precision keep * itself + (1 - keep) * the prior's, by observing each coefficient.
+
+    An offset is held where it is, with `flat` times its prior's weight.
+    """
+    coefficients, factors, prior_variance = state
+    theta, factor, f, gain = coefficients[run], factors[run], scratch[run, 0], scratch[run, 1]
+    size, growth = theta.shape[0], 1.0 / math.sqrt(keep)
+    for i in range(size):
+        for j in range(size):
+            factor[i, j] *= growth
+    for i in range(size):
+        variance, noise = 0.0, prior_variance[run] / (1.0 - keep)
+        for j in range(size):
+            f[j] = factor[i, j]
+            variance += f[j] * f[j]
+        if i < num_features:
+            absorb(theta, factor, f, -theta[i], variance, noise, gain)
+        else:
+            absorb(theta, factor, f, 0.0, variance, noise / flat, gain)
+
+
+@routine
+def scale(run: int, lane: int, keep: float, values: Array) -> None:
+    values[run, lane] = values[run, lane] * keep if abs(values[run, lane]) > 1e-290 else 0.0
+
+
+@reordering_routine
+def draw_coefficients(
+    run: int, lane: int, coefficients: Array, factors: Array, normals: Array, out: Array
+) -> None:
+    """Entry `lane` of theta + S z, counting through [n, D]."""
+    size = coefficients.shape[1]
+    i = lane % size
+    z = normals[run, lane - i :]
+    value = coefficients[run, i]
+    for j in range(size):
+        value += factors[run, i, j] * z[j]
+    out[run, lane] = value
+
+
+@routine
+def lower_variance(
+    run: int,
+    arm: int,
+    drops: Array,
+    fall: float,
+    features: Array,
+    factors: Array,
+    variance: Array,
+    start: Array,
+) -> None:
+    """Subtract the squares of `drops` [runs, M, L], the gains seen through each arm's features."""
+    value = variance[run, arm]
+    for slot in range(drops.shape[1]):
+        value -= drops[run, slot, arm] * drops[run, slot, arm]
+    if value < fall * start[run, arm]:
+        value = 0.0
+        for j in range(factors.shape[2]):
+            f = 0.0
+            for i in range(factors.shape[1]):
+                f += features[row_of(features, run), i, arm] * factors[run, i, j]
+            value += f * f
+        start[run, arm] = value
+    variance[run, arm] = value

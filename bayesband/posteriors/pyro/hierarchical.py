@@ -1,0 +1,150 @@
+"""Beta beliefs whose prior is learned from the other arms, overall or by group."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import CPU, allocate, as_tensor, check_size
+from bayesband.backend.interrupts import interruptible
+from bayesband.backend.program import Program
+from bayesband.backend.state import Change
+from bayesband.posteriors import schedule
+from bayesband.posteriors.conjugate.beta_bernoulli import SHAPE_RANGE, BetaBernoulli
+from bayesband.posteriors.pyro import import_pyro
+from bayesband.validation.alignment import as_label, with_shared_axis
+from bayesband.validation.arrays import as_count
+
+# Fewer observations than this say too little of a prior to be worth a fit.
+_FIRST_FIT = 16.0
+
+
+class HierarchicalBernoulli(BetaBernoulli):
+    """A `BetaBernoulli` whose arms share a learned prior with the others of their group.
+
+    `groups` [L] holds any labels; by default all arms are one group. The groups' priors are in
+    turn drawn towards each other, as far as the data suggest. They start flat and are fitted with
+    Pyro whenever the data have grown by the factor `refit_growth`; with `None`, only on `refit()`.
+    """
+
+    _per_run = ("_alpha", "_beta", "_clock", "_guide")  # type: ignore[assignment]
+
+    def __init__(
+        self, num_arms: int, groups: Any = None, *, refit_growth: float | None = 1.5, seed: int = 0
+    ) -> None:
+        super().__init__(num_arms)
+        self.refit_growth = schedule.as_growth(refit_growth)
+        self.seed = as_count(seed, "seed", least=0)
+        self._arm_names, (groups,) = with_shared_axis(groups=groups)
+        self.groups = None if groups is None else _as_groups(groups, self.num_arms)
+        self._clock = allocate((1, 2), CPU)
+        self._clock[0, 1] = np.inf if refit_growth is None else _FIRST_FIT
+        self._guide = self._new_guide(_numbered(self.groups, self.num_arms))
+
+    @property
+    def prior(self) -> tuple[Tensor, Tensor]:
+        """Each arm's prior alpha and beta as last fitted, both [..., L]."""
+        with self.plans.lock:
+            return self._shaped(self._alpha.clone()), self._shaped(self._beta.clone())
+
+    def refit(self) -> None:
+        """Fit the prior now, in every run that has data."""
+        with self.plans.lock, Change(self):
+            runs = self._clock[:, 0].nonzero()[:, 0].tolist()
+            self._refit(dict.fromkeys(runs, (np.zeros(0, np.int64), np.zeros(0))))
+
+    def add_arms(self, count: int, *, groups: Any = None) -> None:  # type: ignore[override]
+        """Add `count` arms to these `groups`. Until the next fit a new group has the mean prior."""
+        count, (names, (groups,)) = as_count(count, "count"), with_shared_axis(groups=groups)
+        if (groups is None) != (self.groups is None):
+            raise ValueError("give the new arms' groups exactly if the others have groups")
+        with self.plans.lock, Change(self):
+            check_size((self.runs, self.num_arms + count), self.device)
+            labels = None if self.groups is None else (*self.groups, *_as_groups(groups, count))
+            numbers = _numbered(labels, self.num_arms + count)
+            # The first arm of each new arm's group, or else a last column that holds the mean.
+            like = np.unique(numbers, return_index=True)[1][numbers[-count:]].clip(0, self.num_arms)
+            alpha, beta = (
+                torch.cat([table, table.mean(1, keepdim=True)], 1)[:, like]
+                for table in (self._alpha, self._beta)
+            )
+            self._append(count, names, _counts=0.0, _sums=0.0, _alpha=alpha, _beta=beta)
+            vars(self)["groups"] = labels
+            if (guide := self._new_guide(numbers)).shape != self._guide.shape:
+                self._guide = guide
+
+    def plan_weighted_update(
+        self, program: Program, arms: Tensor, values: Tensor, weights: Tensor
+    ) -> None:
+        # A fit comes first, so that its failure changes nothing. It takes no weights, so after a
+        # log that is partly forgotten it waits for the next round.
+        if not len(weights):
+            marks = schedule.plan_due(program, arms, self._clock)
+            schedule.plan_on_marked(program, marks, arms, values, self._refit)
+        super().plan_weighted_update(program, arms, values, weights)
+        schedule.plan_count(program, arms, self._clock)
+
+    def plan_forget(self, program: Program, keep: float) -> None:
+        program.host(lambda: self.back_up(self._counts, self._sums))  # a fit may follow, and fail
+        super().plan_forget(program, keep)
+
+    def _reorder(self, order: list[int]) -> None:
+        super()._reorder(order)
+        if self.groups is not None:
+            vars(self)["groups"] = groups = tuple(self.groups[arm] for arm in order)
+            self._guide = self._new_guide(_numbered(groups, self.num_arms))
+
+    def _new_guide(self, numbers: np.ndarray) -> Tensor:
+        import_pyro()
+        from bayesband.posteriors.pyro.shared_prior import guide_shape
+
+        return allocate((self.runs, *guide_shape(int(numbers.max()) + 1)), self.device)
+
+    def _saved_arguments(self) -> dict[str, Any]:
+        given = super()._saved_arguments()
+        return {name: value for name, value in given.items() if name not in ("alpha", "beta")}
+
+    def _refit(self, arrivals: schedule.Arrivals) -> None:
+        import_pyro()
+        from bayesband.posteriors.pyro.shared_prior import fit_shared_prior
+
+        size, groups, fits = self.num_arms, _numbered(self.groups, self.num_arms), {}
+        for run, (arms, values) in arrivals.items():
+            counts = self._counts[run].cpu().numpy() + np.bincount(arms, minlength=size)
+            sums = self._sums[run].cpu().numpy() + np.bincount(arms, values, size)
+            observed = float(self._clock[run, 0]) + len(arms)
+            start = self._guide[run].cpu().numpy()
+            generator = schedule.fit_generator(self.seed, observed)
+            with interruptible():
+                fits[run] = *fit_shared_prior(groups, counts, sums, start, generator), observed
+        for run, (alpha, beta, guide, observed) in fits.items():
+            self._alpha[run] = as_tensor(alpha.clip(*SHAPE_RANGE))
+            self._beta[run] = as_tensor(beta.clip(*SHAPE_RANGE))
+            self._guide[run] = as_tensor(guide)
+            self._clock[run, 1] = schedule.next_due(observed, self.refit_growth)
+
+
+def _as_groups(groups: Any, count: int) -> tuple[Hashable, ...]:
+    labels = np.asarray(groups.cpu() if isinstance(groups, Tensor) else groups, dtype=object)
+    if labels.shape != (count,):
+        raise ValueError(f"groups has shape {labels.shape}, for {count} arms")
+    return tuple(map(as_label, labels))
+
+
+def _numbered(groups: tuple[Hashable, ...] | None, num_arms: int) -> np.ndarray:
+    """Labels [L] as numbers from 0, in order of first appearance."""
+    if groups is None:
+        return np.zeros(num_arms, np.int64)
+    import pandas as pd
+
+    try:
+        numbers = pd.factorize(np.fromiter(groups, object, num_arms))[0]
+    except TypeError as error:
+        raise ValueError(f"groups must hold one label for each arm: {error}") from None
+    if numbers.min() < 0:
+        raise ValueError(f"groups has no label for arm {numbers.argmin()}")
+    return numbers.astype(np.int64)

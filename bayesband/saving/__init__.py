@@ -1,0 +1,1 @@
+"""The saved format: files with no pickle."""

@@ -1,0 +1,182 @@
+"""The names in a file: each class, with its arguments and the keys of its state.
+
+They are frozen. Code may be moved and renamed, and this table then says where things went; what
+stands in a file never changes. A key may be added only if a file without it can still be loaded.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib import import_module
+from typing import NamedTuple
+
+import bayesband
+from bayesband.backend.digest import is_ours
+
+
+class Layout(NamedTuple):
+    """Each field is a list of words."""
+
+    arguments: str | None = ""
+    """`key`, or `key=parameter` once the parameter has been renamed. `None` for a base class."""
+    attributes: str = ""
+    """`key=attribute`, for state that is an attribute as it stands. A base's keys are inherited."""
+    derived: str = ""
+    """The keys that the class's own `_saved_state` adds. They are inherited too."""
+    home: str = ""
+    """Where a class that the package does not export is today."""
+
+
+_COEFFICIENTS = "theta=_theta factor=_factor prior_variance=_prior_variance"
+_PER_ARM = "variance=_variance variance_start=_variance_start counts=_counts"
+
+LAYOUTS = {
+    # Learners
+    "Learner": Layout(None, "state=_state t=_t memory=_memory stream=_stream"),
+    "Policy": Layout("posterior acquisition oracle feedback weights labels half_life seed"),
+    "AdaptiveSubmodular": Layout(
+        "posterior acquisition gain k seed", "items=_items states=_states scores=_scores"
+    ),
+    "AdversarialPath": Layout("dag source target horizon delta seed"),
+    "_Weights": Layout(None, "gains=gains turns=turns chances=chances nodes=nodes"),
+    "Stream": Layout(None, derived="counters"),
+    "CoverageGain": Layout("covers weights"),
+    "FunctionGain": Layout(
+        "function num_items remember", home="policies.adaptive.gains.FunctionGain"
+    ),
+    "Named": Layout(None, derived="arm_names feature_names"),
+    # Posteriors
+    "BatchedState": Layout(None, derived="batch_shape dtype"),
+    "BetaBernoulli": Layout("num_arms alpha beta guess", "counts=_counts sums=_sums"),
+    "HierarchicalBernoulli": Layout(
+        "num_arms groups refit_growth seed",
+        "counts=_counts sums=_sums alpha=_alpha beta=_beta clock=_clock guide=_guide",
+    ),
+    "NormalGamma": Layout(
+        "num_arms prior_mean prior_std noise_std", "counts=_counts means=_means squares=_squares"
+    ),
+    "CoefficientPosterior": Layout(None, "features=_features centre=_centre unread=_unread"),
+    "BayesianLinear": Layout(
+        "features prior_std noise_std",
+        f"{_COEFFICIENTS} information=_information noise_variance=_noise_variance {_PER_ARM} "
+        "gram=_gram origin=_origin weight=_weight told=_told in_context=_in_context "
+        "refit_due=_refit_due signal=_signal",
+    ),
+    "BayesianLogistic": Layout(
+        "features prior_std",
+        f"{_COEFFICIENTS} {_PER_ARM} trials=_trials successes=_successes gram=_gram rows=_rows "
+        "weights=_weights filled=_filled told=_told refit_due=_refit_due",
+    ),
+    "GaussianProcess": Layout(
+        "candidates kernel noise_std",
+        "mean=_mean variance=_variance counts=_counts noise_variance=_noise_variance "
+        "least_noise=_least_noise learns=_learns told=_told refit_due=_refit_due pending=_pending",
+        "cholesky whitened room data fits reads",
+    ),
+    "PyroPosterior": Layout(
+        "model num_arms method num_draws refit_growth kept_per_arm seed",
+        "counts=_counts sums=_sums outcomes=_outcomes kept=_kept clock=_clock ordered=_ordered "
+        "ranks=_ranks summary=_summary guide=_guide",
+    ),
+    "PlainPosterior": Layout(
+        "model", "counts=_counts", "models mean", home="posteriors.plain.PlainPosterior"
+    ),
+    # The priors of Gaussian processes
+    "MaternProcess": Layout("inputs logs centre scale", home="posteriors.gp.matern.MaternProcess"),
+    "KernelProcess": Layout(
+        "kernel dimensions device mean_module transform shift scale",
+        home="posteriors.gp.priors.KernelProcess",
+    ),
+    "TabulatedProcess": Layout(
+        "mean covariance device", home="posteriors.gp.priors.TabulatedProcess"
+    ),
+    "LinearProcess": Layout("centre mean factor", home="posteriors.gp.priors.LinearProcess"),
+    "Conditioned": Layout(
+        "prior sites values noise design", home="posteriors.gp.process.Conditioned"
+    ),
+    # Acquisitions
+    "Greedy": Layout(),
+    "Thompson": Layout("shared"),
+    "GuardedThompson": Layout("spread guard"),
+    "UCB": Layout("beta cap"),
+    "BayesUCB": Layout("delta"),
+    "UCB1": Layout("c lag max_outcome"),
+    "KLUCB": Layout(),
+    "UCBV": Layout(),
+    "CascadeThompson": Layout(),
+    "ExpectedImprovement": Layout("best margin"),
+    "ProbabilityOfImprovement": Layout("best margin"),
+    "OFUL": Layout("delta norm_bound"),
+    "OFULOnTheBall": Layout("delta norm_bound", home="acquisition.oful.OFULOnTheBall"),
+    "FromFunction": Layout("function", home="acquisition.base.FromFunction"),
+    "FinitePool": Layout("delta scale", home="acquisition.schedules.FinitePool"),
+    "CompactDomain": Layout(
+        "dimensions side a b delta scale", home="acquisition.schedules.CompactDomain"
+    ),
+    "BoundedNorm": Layout(
+        "squared_norm information_gain delta scale", home="acquisition.schedules.BoundedNorm"
+    ),
+    # Oracles
+    "TopK": Layout("k maximize order"),
+    "StepByStep": Layout("k", home="policies.adaptive.episode.StepByStep"),
+    "PartitionMatroid": Layout("groups capacities maximize"),
+    "Matroid": Layout("num_arms is_independent maximize"),
+    "FunctionOracle": Layout("function maximize score_range", home="oracles.host.FunctionOracle"),
+    "SpanningTree": Layout("graph maximize"),
+    "ShortestPath": Layout("graph source target"),
+    "LongestPath": Layout("dag source target"),
+    "Matching": Layout("rows columns maximize"),
+    "Knapsack": Layout("costs budget"),
+    "Enumerated": Layout("actions maximize"),
+    "Polytope": Layout("A b maximize"),
+    "UnitBall": Layout("dimension"),
+    "Coverage": Layout("graph k"),
+    "InfluenceMaximization": Layout("graph k epsilon seed"),
+    "Graph": Layout("edges directed edge_data nodes zones"),
+    # Feedback
+    "SemiBandit": Layout(),
+    "Cascade": Layout(),
+    "DependentClick": Layout(),
+    "Total": Layout(),
+    "FullInformation": Layout(),
+    # Optimizers and results
+    "Optimizer": Layout(
+        "space maximize constraints seed initial acquisition",
+        "asks=_asks fitted_at=_fitted_at",
+        "designs numbers statuses outcomes fit fit_is_current",
+    ),
+    "Integer": Layout("low high"),
+    "Log": Layout("low high"),
+    "Results": Layout(
+        "rounds regret comparator seconds cumulative spans problem_digest policy_digests"
+    ),
+}
+_NAMES_IN_FILES = {it.home.rpartition(".")[2] or name: name for name, it in LAYOUTS.items()}
+
+
+def name_in_files(kind: type) -> str | None:
+    """`None` for a class that has no layout."""
+    return _NAMES_IN_FILES.get(kind.__name__) if is_ours(kind) else None
+
+
+def class_named(name: str) -> type:
+    layout = LAYOUTS.get(name)
+    if layout is None or layout.arguments is None:
+        raise ValueError(f"{name} is no part of bayesband {bayesband.__version__}")
+    module, _, own = layout.home.rpartition(".")
+    return getattr(import_module(f"bayesband.{module}"), own) if own else getattr(bayesband, name)
+
+
+def parameters_by_key(name: str) -> dict[str, str]:
+    return _by_key(LAYOUTS[name].arguments or "")
+
+
+def attributes_by_key(kind: type) -> dict[str, str]:
+    """Those of the built-in classes that `kind` is or derives from."""
+    names = filter(None, map(name_in_files, kind.__mro__))
+    return _by_key(" ".join(LAYOUTS[name].attributes for name in names))
+
+
+@cache
+def _by_key(words: str) -> dict[str, str]:
+    return {word.partition("=")[0]: word.rpartition("=")[2] for word in words.split()}

@@ -1,0 +1,96 @@
+"""Builds the objects that a file describes. It can build nothing but the package's own parts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from bayesband.backend.arrays import as_device
+from bayesband.saving import modules
+from bayesband.saving.file import Contents, PathLike, damaged, read_file
+from bayesband.saving.layouts import class_named, parameters_by_key
+from bayesband.saving.savable import Savable
+from bayesband.saving.supplied import Given, NotAsSaved
+from bayesband.saving.values import Decoder
+from bayesband.validation.arrays import as_count
+
+
+def read(path: PathLike, passed: dict[str, Any] | None = None) -> Any:
+    return unpack(read_file(path), passed or {}, path)
+
+
+def unpack(contents: Contents, passed: dict[str, Any], path: PathLike) -> Any:
+    description, arrays = contents
+    with blaming(path), torch.inference_mode(False):
+        table = description["parts"]
+        reader = _Reader(arrays, Given(table, passed, path))
+        for entry in table:
+            reader.build(entry)
+        return reader.decode(description["root"])
+
+
+@contextmanager
+def blaming(path: PathLike) -> Iterator[None]:
+    """Whatever goes wrong while a file's contents are taken in is the file's fault."""
+    try:
+        yield
+    except NotAsSaved as error:
+        raise ValueError(str(error)) from None
+    except KeyError as error:
+        raise damaged(path, f"{error} is missing or unknown") from error
+    except (ValueError, TypeError, LookupError, AttributeError, RuntimeError) as error:
+        raise damaged(path, error) from error
+
+
+class _Reader(Decoder):
+    def __init__(self, arrays: Any, given: Given) -> None:
+        super().__init__(arrays)
+        self._given = given
+        self._built: list[Any] = []
+
+    def build(self, entry: dict[str, Any]) -> None:
+        """An entry refers only to those before it."""
+        state = self.decode(entry.get("state"))
+        if "given" in entry:
+            part = self._given.take(entry, state)
+        elif "module" in entry:
+            part = modules.build(*self.decode(entry["module"]))
+        else:
+            kind, parameters = class_named(entry["class"]), parameters_by_key(entry["class"])
+            arguments = {parameters[key]: self.decode(node) for key, node in entry["with"].items()}
+            part = kind._rebuild(arguments) if issubclass(kind, Savable) else kind(**arguments)
+            if isinstance(part, Savable):
+                part._restore(state)
+        self._built.append(part)
+
+    def _tagged(self, tag: str, content: Any) -> Any:
+        return self._built[content] if tag == "part" else super()._tagged(tag, content)
+
+
+def load(
+    path: PathLike, *, seed: int | None = None, device: str | torch.device = "cpu", **parts: Any
+) -> Any:
+    """The policy, optimizer or results saved at `path`, ready to continue as the original would.
+
+    A `seed` starts a new random stream instead, as replicas of one file need. `parts` are those
+    that you wrote, such as `acquisition=my_function`; the error for a missing one says what to
+    pass. Nothing in the file is run as code.
+    """
+    device = as_device(device)
+    seed = None if seed is None else as_count(seed, "seed", least=0)
+    loaded = read(path, parts)
+    kind = type(loaded).__name__
+    if not hasattr(loaded, "save"):
+        raise ValueError(f"{path} holds no policy, optimizer or results")
+    if seed is not None:
+        if not hasattr(loaded, "_reseed"):
+            raise ValueError(f"{path} holds {kind}, which has no random stream to seed")
+        loaded._reseed(seed)
+    if hasattr(loaded, "to"):
+        return loaded.to(device)
+    if device.type != "cpu":
+        raise ValueError(f"{path} holds {kind}, which lives on the CPU")
+    return loaded

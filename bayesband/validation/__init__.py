@@ -1,0 +1,1 @@
+"""Checks users' input, and matches it by label."""

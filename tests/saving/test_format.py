@@ -1,0 +1,111 @@
+"""Files that a release wrote open whole, and the format's names stay as they are."""
+
+import inspect
+import json
+
+import numpy as np
+import pytest
+import saved_examples
+from saved_examples import EXAMPLES, EXPECTED, FOLDER, observe
+
+import bayesband as bb
+from bayesband.saving import layouts
+from bayesband.saving.file import Contents, read_file, write_file
+from bayesband.saving.layouts import LAYOUTS, Layout
+from bayesband.saving.reader import read
+from bayesband.saving.savable import Savable
+from bayesband.saving.writer import save
+
+RELEASED = json.loads(EXPECTED.read_text())
+NUMBERS = {"belief", "next belief", "predicted"}
+
+
+def assert_as_released(name, loaded):
+    seen = json.loads(json.dumps(observe(loaded)))
+    assert seen.keys() == RELEASED[name].keys()
+    for key, expected in RELEASED[name].items():
+        if key in NUMBERS or (key == "next" and name in ("ball", "polytope", "ranges")):
+            np.testing.assert_allclose(seen[key], expected, rtol=1e-4, atol=1e-6, err_msg=key)
+        else:
+            assert seen[key] == expected
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_a_released_file_opens_whole_and_continues(name, tmp_path):
+    saved_examples.load(name).save(tmp_path / "again.bb")
+    assert_as_released(name, saved_examples.load(name))
+    assert_as_released(name, saved_examples.load(name, tmp_path / "again.bb"))
+
+
+def test_every_fixture_is_used():
+    assert {path.name for path in FOLDER.glob("*.bb")} == {f"{name}-v1.bb" for name in EXAMPLES}
+
+
+BUILT = [name for name, layout in LAYOUTS.items() if layout.arguments is not None]
+
+
+def entries(path):
+    return [entry for entry in read_file(path).description["parts"] if "class" in entry]
+
+
+def test_every_class_in_the_table_is_in_a_released_file():
+    found = {entry["class"] for path in FOLDER.glob("*.bb") for entry in entries(path)}
+    # A learner builds these three itself, so they reach a file only if a user passes one on.
+    assert set(BUILT) - found == {"FromFunction", "FunctionGain", "StepByStep"}
+
+
+def test_every_exported_part_has_a_layout():
+    classes = [it for name in bb.__all__ if isinstance(it := getattr(bb, name), type)]
+    parts = [it for it in classes if issubclass(it, Savable) and not inspect.isabstract(it)]
+    assert {it.__name__ for it in parts} <= set(BUILT)
+
+
+@pytest.mark.parametrize("name", BUILT)
+def test_the_table_leads_to_each_class_and_parameter(name):
+    kind = layouts.class_named(name)
+    assert layouts.name_in_files(kind) == name
+    assert [*layouts.parameters_by_key(name).values()] == [*inspect.signature(kind).parameters]
+    saved = {*layouts.attributes_by_key(kind).values(), *getattr(kind, "_not_saved", ())}
+    assert set(getattr(kind, "_per_run", ())) <= saved
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_what_is_written_has_the_released_keys_and_no_others_than_the_tables(name, tmp_path):
+    saved_examples.load(name).save(tmp_path / "again.bb")
+    pairs = zip(entries(FOLDER / f"{name}-v1.bb"), entries(tmp_path / "again.bb"), strict=True)
+    for old, new in pairs:
+        assert old["class"] == new["class"] and old["with"].keys() <= new["with"].keys()
+        bases = filter(None, map(layouts.name_in_files, layouts.class_named(new["class"]).__mro__))
+        words = " ".join(f"{LAYOUTS[it].attributes} {LAYOUTS[it].derived}" for it in bases).split()
+        then, now = ({*(it["state"] or {"dict": [[]]})["dict"][0]} for it in (old, new))
+        assert then <= now <= {word.partition("=")[0] for word in words}
+
+
+@pytest.mark.parametrize("name", ["ball", "botorch", "compact-domain", "plain-model"])
+def test_a_module_may_move(name, tmp_path):
+    description, arrays = read_file(FOLDER / f"{name}-v1.bb")
+    moved = json.dumps(description).replace('"in": "bayesband.', '"in": "bayesband.elsewhere.')
+    write_file(tmp_path / "moved.bb", Contents(json.loads(moved), arrays))
+    assert_as_released(name, saved_examples.load(name, tmp_path / "moved.bb"))
+
+
+def test_an_attribute_and_a_parameter_may_be_renamed(monkeypatch, tmp_path):
+    class Renamed(Savable):
+        def __init__(self, size):
+            self.size, self._tally = size, 0
+
+    old = {"class": "Old", "with": {"n": 3}, "state": {"dict": [["count"], [5]]}}
+    write_file(tmp_path / "old.bb", Contents({"root": {"part": 0}, "parts": [old]}, []))
+    Renamed.__module__ = "bayesband.graph"
+    monkeypatch.setattr("bayesband.graph.Renamed", Renamed, raising=False)
+    monkeypatch.setitem(LAYOUTS, "Old", Layout("n=size", "count=_tally", home="graph.Renamed"))
+    monkeypatch.setitem(layouts._NAMES_IN_FILES, "Renamed", "Old")
+    loaded = read(tmp_path / "old.bb")
+    assert vars(loaded) == {"size": 3, "_tally": 5}
+    save(loaded, tmp_path / "new.bb")
+    assert entries(tmp_path / "new.bb") == [old | {"in": "bayesband.graph"}]
+
+
+def test_released_results_join_new_ones():
+    more = saved_examples.joinable_results(first_run=2)
+    assert len(saved_examples.load("joinable-results").join(more).regret["policy"]) == 4
