@@ -1,7 +1,9 @@
 from . import algorithms as algorithms
 from . import problems as problems
+from . import scalar as scalar
 from . import testing as testing
 from .acquisition import schedules as schedules
+from .acquisition.base import Acquisition as Acquisition
 from .acquisition.batches import information_bound as information_bound
 from .acquisition.batches import place_sensors as place_sensors
 from .acquisition.batches import select_batch as select_batch
@@ -16,15 +18,18 @@ from .acquisition.confidence import CascadeThompson as CascadeThompson
 from .acquisition.guarded import GuardedThompson as GuardedThompson
 from .acquisition.improvement import ExpectedImprovement as ExpectedImprovement
 from .acquisition.improvement import ProbabilityOfImprovement as ProbabilityOfImprovement
+from .acquisition.index import Index as Index
 from .acquisition.oful import OFUL as OFUL
 from .experiments import bounds as bounds
 from .experiments.defaults import default_policy as default_policy
 from .experiments.offline import ReplayResult as ReplayResult
 from .experiments.offline import replay as replay
+from .experiments.relevance import max_observed_relevance as max_observed_relevance
 from .experiments.results import Results as Results
 from .experiments.simulate import simulate as simulate
 from .feedback import Cascade as Cascade
 from .feedback import DependentClick as DependentClick
+from .feedback import Feedback as Feedback
 from .feedback import FullInformation as FullInformation
 from .feedback import SemiBandit as SemiBandit
 from .feedback import Total as Total
@@ -39,6 +44,10 @@ from .oracles.enumerated import Enumerated as Enumerated
 from .oracles.fractional import Polytope as Polytope
 from .oracles.fractional import UnitBall as UnitBall
 from .oracles.host import Matroid as Matroid
+from .oracles.influence.coverage import Coverage as Coverage
+from .oracles.influence.features import edge_features as edge_features
+from .oracles.influence.maximization import InfluenceMaximization as InfluenceMaximization
+from .oracles.influence.maximization import expected_spread as expected_spread
 from .oracles.knapsack import Knapsack as Knapsack
 from .oracles.matching import Matching as Matching
 from .oracles.partition import PartitionMatroid as PartitionMatroid
@@ -51,13 +60,16 @@ from .policies.adaptive.learner import AdaptiveSubmodular as AdaptiveSubmodular
 from .policies.adversarial import AdversarialPath as AdversarialPath
 from .policies.policy import Policy as Policy
 from .posteriors.base import Posterior as Posterior
+from .posteriors.conjugate.base import Conjugate as Conjugate
 from .posteriors.conjugate.beta_bernoulli import BetaBernoulli as BetaBernoulli
 from .posteriors.conjugate.normal_gamma import NormalGamma as NormalGamma
 from .posteriors.gp.botorch_model import to_botorch as to_botorch
 from .posteriors.gp.posterior import GaussianProcess as GaussianProcess
+from .posteriors.linear.logistic import BayesianLogistic as BayesianLogistic
 from .posteriors.linear.regression import BayesianLinear as BayesianLinear
 from .posteriors.pyro.hierarchical import HierarchicalBernoulli as HierarchicalBernoulli
 from .posteriors.pyro.posterior import PyroPosterior as PyroPosterior
+from .problems.base import Problem as Problem
 from .readers.experiments import read_experiments as read_experiments
 from .readers.graphs import read_graph as read_graph
 from .readers.logs import read_log as read_log
@@ -66,9 +78,3 @@ from .readers.readings import read_readings as read_readings
 from .saving.reader import load as load
 
 __version__: str
-from .experiments.relevance import max_observed_relevance as max_observed_relevance
-from .oracles.influence.coverage import Coverage as Coverage
-from .oracles.influence.features import edge_features as edge_features
-from .oracles.influence.maximization import InfluenceMaximization as InfluenceMaximization
-from .oracles.influence.maximization import expected_spread as expected_spread
-from .posteriors.linear.logistic import BayesianLogistic as BayesianLogistic

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from typing import ClassVar, NamedTuple
+from collections.abc import Collection
+from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.program import Program
+from bayesband.backend.generators import plan_generators
+from bayesband.backend.program import Port, Program
+from bayesband.backend.random import Stream
 from bayesband.backend.routine import Array, routine
+from bayesband.parts.observations import Observations, Played
+from bayesband.parts.on_host import as_outcomes, plan_rounds_on_host, with_padding
 from bayesband.saving.savable import Savable
-from bayesband.validation.arrays import BINARY, REAL, Range
+from bayesband.validation.arrays import BINARY, NON_NEGATIVE, REAL, Range
 
 
 @routine
@@ -29,59 +35,129 @@ def _examined(run: int, step: int, arms: Array, clicks: Array, to_last: int, see
 
 
 @routine
-def _add_up(run: int, lane: int, arms: Array, amounts: Array, outcomes: Array, out: Array) -> None:
-    total = 0.0
+def _add_up(run: int, lane: int, seen: tuple[Array, ...], outcomes: Array, out: Array) -> None:
+    (arms, amounts, _, _, _), total = seen, 0.0
     for slot in range(arms.shape[2]):
         if arms[run, 0, slot] >= 0:
             total += amounts[run, 0, slot] * outcomes[run, slot]
     out[run, lane] = total
 
 
-class Played(NamedTuple):
-    """The actions of N rounds, both [runs, N, K]. Amounts are 1 unless fractional."""
-
-    arms: Tensor
-    amounts: Tensor
-    rows: Tensor | None = None
-    """In a context: the features [runs, N M, d] of the M arms about which the outcome tells."""
-
-    @classmethod
-    def of(cls, program: Program, action: Tensor, arms: Tensor) -> Played:
-        if action.is_floating_point():
-            return cls(arms, action)
-        return cls(arms, program.buffer(*arms.shape[1:], fill=1.0))
-
-
 class Feedback(Savable):
-    """The base class. As it stands, an outcome is one value for each arm of the action."""
+    """Says what the outcome of an action tells about the arms.
 
-    outcome_range: ClassVar[Range] = REAL
-    takes: ClassVar[str] = "one value for each arm of the action"
+    In plain Python, a subclass defines one or both of these. They get one round of one run, as
+    NumPy arrays with no padding, and each run of a simulation has its own copy of the object.
+
+    - `observe(action, outcome)` gives a value for each arm of the action, with NaN for one that
+      was not seen. If `requires` has "weights", it gives a pair: those, and what each counts for.
+    - `outcome(action, values, rng)` makes a simulated round's outcome from the values that the
+      problem drew for those arms. Without it, they are the outcome.
+
+    Attributes:
+        requires: What it needs of a posterior, in the words of `Posterior.supports`.
+        outcome_size: The numbers in one outcome; by default, one for each of those values.
+        reveals_all: Whether the values are those of all L arms, and not only the action's.
+        by_position: Whether an action is a list that is read from the top.
+    """
+
+    requires: Collection[str] = frozenset()
+    outcome_range: Range = REAL
+    outcome_size: int | None = None
+    reveals_all = False
+    by_position = False
+    _has_plain_route = True
+
+    @property
+    def is_total(self) -> bool:
+        """Whether an outcome is the sum over the action."""
+        return "sums" in self.requires
 
     def outcome_width(self, num_arms: int) -> int | None:
-        """The numbers in one outcome; `None` for one per arm of the action."""
-        return None
+        """The numbers in one outcome, or `None` for one for each arm of the action.
 
-    def plan_observed(
-        self, program: Program, arms: Tensor, outcome: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The arms that were seen, with -1 for none, and their values, both [runs, N, M]."""
-        return arms, outcome
+        Args:
+            num_arms: L.
+        """
+        return self.outcome_size or (num_arms if self.reveals_all else None)
 
     def plan_revealed(self, program: Program, arms: Tensor, num_arms: int) -> Tensor:
-        """In a simulation: the arms [runs, 1, M] whose values the world must draw."""
-        return arms
+        """Those [runs, N, M] of `num_arms` that the actions' `arms` [runs, N, K] may tell about."""
+        if not self.reveals_all:
+            return arms
+        every = program.buffer(arms.shape[1], num_arms, dtype=torch.int64)
+        return every.copy_(torch.arange(num_arms, device=program.device))
 
-    def plan_outcome(self, program: Program, played: Played, values: Tensor) -> Tensor:
-        """In a simulation: the outcome that the revealed arms' `values` [runs, M] make."""
-        return values
+    def plan_observe(
+        self, program: Program, played: Played, outcome: Tensor, num_arms: int, accepted: Range
+    ) -> Observations:
+        """What `outcome` [runs, N, .] of `played` shows of `num_arms` arms, within `accepted`."""
+        revealed = self.plan_revealed(program, played.arms, num_arms)
+        if not hasattr(self, "observe"):
+            return Observations.of(program, Played(revealed, None, played.features), outcome)
+        arms, values = (
+            program.buffer(*revealed.shape[1:], dtype=torch.int64),
+            program.buffer(*revealed.shape[1:]),
+        )
+        weights = program.buffer(*revealed.shape[1:]) if "weights" in self.requires else None
+        copies = [it for it in program.copies(self) for _ in range(outcome.shape[1])]
+        ports = [
+            Port(it.flatten(0, 1)) for it in (revealed, arms, values, weights) if it is not None
+        ]
+        rounds, who = (
+            plan_rounds_on_host(played, outcome, self.outcome_width(num_arms)),
+            f"{self!r}.observe",
+        )
+
+        def observe() -> None:
+            answers, shown = (
+                [it.observe(*told) for it, *told in zip(copies, *rounds(), strict=True)],
+                ports[0].on_host(),
+            )
+            if weights is not None and not all(
+                type(it) is tuple and len(it) == 2 for it in answers
+            ):
+                raise ValueError(f'{who} must give (values, weights), since it requires "weights"')
+            columns = [answers] if weights is None else zip(*answers, strict=True)
+            tables = [with_padding(column, shown, who) for column in columns]
+            is_seen = (shown >= 0) & ~np.isnan(tables[0])
+            for port, table, allowed in zip(
+                ports[2:], tables, (accepted, NON_NEGATIVE), strict=False
+            ):
+                allowed.check(table[is_seen], f"what {who} gives")
+                port.write(np.where(is_seen, table, 0.0))
+            ports[1].write(np.where(is_seen, shown, -1))
+
+        program.host(observe, run_by_run=True)
+        return Observations.of(program, Played(arms, None, played.features), values, weights)
+
+    def plan_outcome(
+        self, program: Program, played: Played, values: Tensor, world: Stream, accepted: Range
+    ) -> Tensor:
+        """In a simulation: the outcome [runs, .] of `played`, within `accepted`, that the revealed
+        arms' `values` [runs, M] and draws from `world` make."""
+        if not hasattr(self, "outcome"):
+            return values
+        width = self.outcome_width(values.shape[1])
+        out, arms = Port(program.buffer(width or values.shape[1])), Port(played.arms[:, 0])
+        copies, rngs = program.copies(self), plan_generators(program, world.plan_keys(program))
+        rounds = plan_rounds_on_host(played, values[:, None], self.reveals_all and values.shape[1])
+
+        def draw() -> None:
+            answers = [
+                it.outcome(*given) for it, *given in zip(copies, *rounds(), rngs(), strict=True)
+            ]
+            out.write(as_outcomes(answers, arms.on_host(), width, accepted, f"{self!r}.outcome"))
+
+        program.host(draw, run_by_run=True)
+        return out.tensor
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
 
 
 class SemiBandit(Feedback):
-    """The outcome is one value for each arm of the action."""
+    """Semi-bandit feedback: the outcome is one value for each arm of the action."""
 
 
 class ClickFeedback(Feedback):
@@ -91,63 +167,73 @@ class ClickFeedback(Feedback):
     """
 
     outcome_range = BINARY
-    takes = "a 0 or 1 for each position of the list"
+    by_position = True
     _through_last_click: ClassVar[bool]
 
-    def plan_observed(
-        self, program: Program, arms: Tensor, outcome: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def plan_observe(
+        self, program: Program, played: Played, outcome: Tensor, num_arms: int, accepted: Range
+    ) -> Observations:
+        arms, to_last = played.arms, self._through_last_click
         seen = program.buffer(*arms.shape[1:], dtype=torch.int64)
-        program.launch(
-            _examined, arms, outcome, self._through_last_click, seen, lanes=arms.shape[1]
-        )
-        return seen, outcome
+        program.launch(_examined, arms, outcome, to_last, seen, lanes=arms.shape[1])
+        return Observations.of(program, played._replace(arms=seen), outcome)
 
 
 class Cascade(ClickFeedback):
-    """Clicks by position, from a user who examined the list through the first click."""
+    """The cascade model: 0/1 clicks by position, from a user who stopped at the first click."""
 
     _through_last_click = False
 
 
 class DependentClick(ClickFeedback):
-    """Clicks by position, from a user who examined the list through the last click."""
+    """The dependent click model: 0/1 clicks by position, examined through the last click."""
 
     _through_last_click = True
 
 
 class Total(Feedback):
-    """The outcome is one number, the sum over the action. It needs a Gaussian posterior."""
+    """Full-bandit feedback: one number, the sum over the action. It needs a Gaussian posterior."""
 
-    takes = "one number for the whole action"
+    requires = frozenset({"sums"})
+    outcome_size = 1
 
-    def outcome_width(self, num_arms: int) -> int:
-        return 1
+    def plan_observe(
+        self, program: Program, played: Played, outcome: Tensor, num_arms: int, accepted: Range
+    ) -> Observations:
+        return Observations.of(program, played, outcome)
 
-    def plan_outcome(self, program: Program, played: Played, values: Tensor) -> Tensor:
-        return program.map(_add_up, 1, played.arms, played.amounts, values)
+    def plan_outcome(
+        self, program: Program, played: Played, values: Tensor, world: Stream, accepted: Range
+    ) -> Tensor:
+        return program.map(_add_up, 1, Observations.of(program, played, program.buffer(1)), values)
 
 
 class FullInformation(Feedback):
     """The outcome is every arm's value, whether it was chosen or not."""
 
-    takes = "one value for every arm, chosen or not"
-
-    def outcome_width(self, num_arms: int) -> int:
-        return num_arms
-
-    def plan_observed(
-        self, program: Program, arms: Tensor, outcome: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        return self.plan_revealed(program, arms, outcome.shape[2]), outcome
-
-    def plan_revealed(self, program: Program, arms: Tensor, num_arms: int) -> Tensor:
-        every = program.buffer(arms.shape[1], num_arms, dtype=torch.int64)
-        return every.copy_(torch.arange(num_arms, device=program.device))
+    reveals_all = True
 
 
 def as_feedback(feedback: object) -> Feedback:
     """`None` is the default, `SemiBandit()`."""
-    if feedback is not None and not isinstance(feedback, Feedback):
+    if feedback is None:
+        return SemiBandit()
+    if not isinstance(feedback, Feedback):
         raise ValueError(f"feedback must be an object such as SemiBandit(), not {feedback!r}")
-    return feedback or SemiBandit()
+    kind = type(feedback)
+    for method in ("observe", "outcome"):
+        if hasattr(feedback, method) and getattr(kind, f"plan_{method}") is not getattr(
+            Feedback, f"plan_{method}"
+        ):
+            raise ValueError(
+                f"{kind.__name__}.{method} would never be called; subclass Feedback itself"
+            )
+    if (
+        feedback.outcome_size
+        and kind.plan_observe is Feedback.plan_observe
+        and not hasattr(feedback, "observe")
+    ):
+        raise ValueError(
+            f"{kind.__name__} has an outcome_size, so it needs observe(action, outcome)"
+        )
+    return feedback

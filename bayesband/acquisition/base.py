@@ -2,20 +2,56 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.generators import plan_torch_generator
 from bayesband.backend.program import Port, Program
-from bayesband.backend.random import Stream, generator_from
+from bayesband.backend.random import Stream, lane_state, next_uniform
+from bayesband.backend.routine import Array, routine
+from bayesband.oracles.base import Oracle
 from bayesband.parts.base import Frozen, overrides
 from bayesband.posteriors.base import Posterior, as_posterior
-from bayesband.posteriors.independent import IndependentPosterior
 from bayesband.validation.alignment import by_last, is_labelled
-from bayesband.validation.arrays import REAL, Range, as_numbers, as_scalar
+from bayesband.validation.arrays import LARGEST, REAL, Range, as_numbers, as_scalar
+
+# Scores move by up to this share of their size: enough to survive the rounding of a long path's
+# sum, and far below any difference that data could establish.
+_TIE_NOISE = 2.0**-40
+_SIZE_OF_ZERO = 1e-150
+# What an infinite score becomes. It leaves room for weights and for sums over an action.
+_BEYOND_ALL = 1e80
+
+
+@routine
+def _prepare_score(
+    run: int,
+    arm: int,
+    scores: Array,
+    weights: Array,
+    limits: tuple[float, float, float],
+    keys: Array,
+    t: Array,
+    bad: Array,
+    flag: Array,
+    out: Array,
+) -> None:
+    """Weigh a score, clip it to what the oracle accepts, and break its ties at random."""
+    (low, high, infinity), score = limits, scores[run, arm]
+    score = (math.copysign(infinity, score) if abs(score) == math.inf else score) * weights[arm]
+    if not abs(score) <= LARGEST:
+        if bad[run, 0] == 0.0:
+            bad[run, 0], bad[run, 1], bad[run, 2], flag[0] = t[run], arm, score, 1
+        score = 0.0
+    clipped = min(max(score, low), high)
+    size = abs(clipped if clipped != 0.0 else score) + _SIZE_OF_ZERO
+    noise = _TIE_NOISE * size * next_uniform(lane_state(keys, run, arm))[0]
+    out[run, arm] = clipped + noise if clipped + noise <= high else clipped - noise
 
 
 class Round(NamedTuple):
@@ -24,7 +60,8 @@ class Round(NamedTuple):
     t: Tensor  # [runs], counted from 1
     maximize: bool
     stream: Stream
-    memory: Tensor  # [runs, memory_size]
+    weights: Tensor | None = None  # [L]
+    labels: Sequence[Hashable] | None = None
 
     @property
     def sign(self) -> float:
@@ -32,19 +69,29 @@ class Round(NamedTuple):
         return 1.0 if self.maximize else -1.0
 
 
-class Acquisition(Frozen, ABC):
-    needs: ClassVar[type] = Posterior
-    memory_size: ClassVar[int] = 0
-    """How many numbers a policy keeps for this rule in each run. They start at 0."""
-    follows_correlation: ClassVar[bool] = False
-    """Whether its memory is the correlation that an independent posterior keeps, where a direct
-    call finds it too."""
-    only_ranks = False
-    """Whether the scores are in some other unit than the outcomes."""
-    bonus_per_arm = False
-    """Whether each arm gets its own optimism, which is sound only if each is observed."""
+class Acquisition(Frozen):
+    """Turns a posterior into a score for each arm, or chooses the whole action.
+
+    For a formula of each arm's own numbers, see `Index`. In plain Python, a subclass defines
+    `__call__`, or else `choose(posterior, oracle, *, t, available, generator)`, which gives the
+    action [..., K] itself. `available` is then a boolean mask [..., L]. In `simulate`, `...` is an
+    axis of runs.
+
+    Attributes:
+        requires: What it needs of a posterior, in the words of `Posterior.supports`.
+        outcome_range: The outcomes for which it is sound.
+        only_ranks: Whether the scores are in some other unit than the outcomes.
+        bonus_per_arm: Whether each arm gets its own optimism, which is sound only if each is seen.
+    """
+
+    requires: Collection[str] = frozenset()
     outcome_range: Range = REAL
-    """The outcomes for which the rule is sound."""
+    only_ranks = False
+    bonus_per_arm = False
+    allows_infinity: ClassVar[bool] = False
+    follows_correlation: ClassVar[bool] = False
+    """Whether an independent posterior is to follow how one round's outcomes move together."""
+    _has_plain_route = True
 
     def __call__(
         self,
@@ -54,13 +101,20 @@ class Acquisition(Frozen, ABC):
         maximize: bool = True,
         generator: torch.Generator | None = None,
     ) -> Tensor:
-        """Scores [..., L] for round `t`. With `maximize=False`, optimism is the lower bound."""
+        """The arms' scores, [..., L].
+
+        Args:
+            posterior: With the batch shape `...`.
+            t: The round, counted from 1.
+            maximize: If false, outcomes are costs, and optimism is the lower bound.
+            generator: The source of any random draws; by default the system's entropy.
+        """
         clock = as_scalar(t, "t", low=1)
-        self.check_posterior(posterior)
+        posterior.require(self.requires, type(self).__name__)
         with posterior.plans.lock:
             version = self, bool(maximize)
             program, now, scores = posterior.plans.latest(
-                type(self), version, self._build_call, posterior, bool(maximize)
+                id(type(self)), version, self._build_call, posterior, bool(maximize)
             )
             now.t.fill_(clock)
             if now.stream.is_used:
@@ -68,35 +122,67 @@ class Acquisition(Frozen, ABC):
             program.run()
             return scores.read()
 
-    def check_posterior(self, posterior: Posterior) -> None:
-        if not isinstance(posterior, self.needs):
-            kinds: list[type] = self.needs.__subclasses__() or [self.needs]
-            raise ValueError(
-                f"{type(self).__name__} does not work with {type(posterior).__name__}; "
-                f"it needs a posterior such as {' or '.join(kind.__name__ for kind in kinds)}"
+    @property
+    def chooses_action(self) -> bool:
+        """Whether it chooses the action itself, and not through scores and the oracle."""
+        return hasattr(self, "choose") or type(self).plan_action is not Acquisition.plan_action
+
+    def plan(self, program: Program, posterior: Any, now: Round) -> Tensor:
+        """Scores [runs, L] under `posterior`, in the round `now`."""
+        raise ValueError(f"{type(self).__name__} gives no scores; define __call__ for that")
+
+    def plan_scores(
+        self, program: Program, posterior: Posterior, now: Round, accepted: Range
+    ) -> Tensor:
+        """As `plan` for `posterior` and `now`, but weighed, within `accepted` and free of ties."""
+        scores, bad = self.plan(program, posterior, now), program.buffer(3)
+
+        def error() -> ValueError:
+            t, arm, score, run = min((*row, run) for run, row in enumerate(bad.tolist()) if row[0])
+            bad.zero_()
+            name = int(arm) if now.labels is None else now.labels[int(arm)]
+            where = f" of run {program.first_run + run}" * (len(now.t) > 1 or program.first_run > 0)
+            return ValueError(
+                f"{self!r} gave arm {name!r} the score {score:g} in round {int(t)}{where}; "
+                "no score may be NaN, infinite or above 1e100"
             )
 
-    @abstractmethod
-    def plan(self, program: Program, posterior: Any, now: Round) -> Tensor:
-        """Scores [runs, L]."""
+        size, infinity = posterior.num_arms, _BEYOND_ALL if self.allows_infinity else math.inf
+        weights = program.constant(np.ones(size) if now.weights is None else now.weights)
+        given = scores, weights, (*accepted[:2], infinity), now.stream.plan_keys(program), now.t
+        return program.map(_prepare_score, size, *given, bad, program.flag(error))
 
-    def plan_remember(
-        self, program: Program, posterior: Any, arms: Tensor, values: Tensor, memory: Tensor
-    ) -> None:
-        """Update `memory` once the posterior has observed `values` at `arms`, both [runs, N, M]."""
-        if self.memory_in(posterior) is not None:
-            posterior.plan_note_correlation(program, arms, values)
+    def plan_action(
+        self, program: Program, posterior: Posterior, oracle: Oracle, now: Round, available: Tensor
+    ) -> Tensor:
+        """The action [runs, K] of `oracle` under `posterior`, in the round `now`.
 
-    def memory_in(self, posterior: object) -> Tensor | None:
-        """Its memory, if the posterior keeps that."""
-        if self.follows_correlation and isinstance(posterior, IndependentPosterior):
-            return posterior._correlation
-        return None
+        `available` is as the oracle takes it. An index on whole actions overrides this.
+        """
+        if not hasattr(self, "choose"):
+            return oracle.plan(
+                program, self.plan_scores(program, posterior, now, oracle.score_range), available
+            )
+        size, lead, choose = posterior.num_arms, posterior.batch_shape, self.choose
+        generator, clock = plan_torch_generator(now.stream.plan_keys(program)), Port(now.t)
+        mask = (
+            available
+            if available.numel()
+            else program.buffer(oracle.num_choices(size), dtype=torch.bool, fill=True)
+        )
+
+        def ask() -> Any:
+            t, allowed = int(clock.on_host()[0]), mask.view(*lead, -1).clone()
+            action = choose(posterior, oracle, t=t, available=allowed, generator=generator())
+            return action if lead else [action]
+
+        who = f"{type(self).__name__}.choose"
+        action = oracle.plan_answers(program, size, ask, available, who, run_by_run=False)
+        return oracle.plan_admitted(program, action, size, allow_fewer=True)
 
     def _build_call(self, posterior: Posterior, maximize: bool) -> tuple[Program, Round, Port]:
         program = Program(posterior.runs, posterior.device)
-        stream = Stream(0, program.runs, program.device)
-        now = Round(program.buffer(), maximize, stream, program.buffer(self.memory_size))
+        now = Round(program.buffer(), maximize, Stream(0, program.runs, program.device))
         scores = self.plan(program, posterior, now)
         return program, now, Port(scores.view(*posterior.batch_shape, -1))
 
@@ -125,18 +211,23 @@ class FromFunction(Acquisition):
             self.outcome_range = function.outcome_range
 
     def plan(self, program: Program, posterior: Posterior, now: Round) -> Tensor:
-        keys, out = now.stream.plan_keys(program), program.buffer(posterior.num_arms)
-        shape = (*posterior.batch_shape, posterior.num_arms)
-        port = Port(out.view(shape))
+        generator, clock = plan_torch_generator(now.stream.plan_keys(program)), Port(now.t)
+        out, shape = (
+            program.buffer(posterior.num_arms),
+            (*posterior.batch_shape, posterior.num_arms),
+        )
+        port, function, maximize = Port(out.view(shape)), self.function, now.maximize
 
         def score() -> None:
-            scores = self.function(
-                posterior, t=int(now.t[0]), maximize=now.maximize, generator=generator_from(keys)
-            )
-            if is_labelled(scores):
-                scores = by_last(scores, posterior.arm_names(), "the acquisition's scores")
-            scores = scores.detach() if isinstance(scores, Tensor) else as_numbers(scores, "scores")
-            if tuple(scores.shape) != shape:
+            t = int(clock.on_host()[0])
+            scores = function(posterior, t=t, maximize=maximize, generator=generator())
+            if not isinstance(scores, Tensor):
+                if is_labelled(scores):
+                    scores = by_last(scores, posterior.arm_names(), "the acquisition's scores")
+                scores = as_numbers(scores, "scores")
+            elif scores.requires_grad:
+                scores = scores.detach()
+            if scores.shape != shape:
                 raise ValueError(
                     f"the acquisition gave scores of shape {tuple(scores.shape)}, not {shape}"
                 )
@@ -145,9 +236,20 @@ class FromFunction(Acquisition):
         program.host(score)
         return out
 
+    def __repr__(self) -> str:
+        return getattr(self.function, "__name__", None) or repr(self.function)
+
 
 def as_acquisition(acquisition: Acquisition | Callable[..., Any], posterior: object) -> Acquisition:
     """A learner's rule, once both it and the posterior are checked."""
     rule = acquisition if isinstance(acquisition, Acquisition) else FromFunction(acquisition)
-    rule.check_posterior(as_posterior(posterior))
-    return FromFunction(rule) if overrides(rule, "__call__") else rule
+    as_posterior(posterior).require(rule.requires, repr(rule))
+    if rule.chooses_action:
+        return rule
+    if overrides(rule, "__call__"):
+        return FromFunction(rule)
+    if type(rule).plan is Acquisition.plan:
+        raise ValueError(
+            f"{type(rule).__name__} must define __call__ for scores, or choose for an action"
+        )
+    return rule

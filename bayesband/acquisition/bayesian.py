@@ -10,25 +10,17 @@ import numpy as np
 from torch import Tensor
 
 from bayesband.acquisition.base import Acquisition, Round
+from bayesband.backend.elementwise import plan_elementwise
 from bayesband.backend.program import Port, Program
-from bayesband.backend.random import plan_uniform
+from bayesband.backend.random import plan_uniforms
 from bayesband.backend.routine import Array, routine
 from bayesband.posteriors.base import Posterior
 from bayesband.validation.arrays import ArrayLike, as_finite, as_scalar, broadcast
 
 
 @routine
-def _bound(
-    run: int,
-    arm: int,
-    mean: Array,
-    variance: Array,
-    beta: Array,
-    sign: float,
-    cap: float,
-    out: Array,
-) -> None:
-    out[run, arm] = min(mean[run, arm] + sign * math.sqrt(beta[run] * variance[run, arm]), cap)
+def _bound(mean: float, variance: float, beta: float, sign: float, cap: float) -> float:
+    return min(mean + sign * math.sqrt(beta * variance), cap)
 
 
 @routine
@@ -41,9 +33,12 @@ def plan_bound(
     program: Program, posterior: Posterior, beta: Tensor, sign: float, cap: float | None = None
 ) -> Tensor:
     """mean + sign sqrt(beta) std, for `beta` [runs]."""
-    moments = posterior.plan_mean(program), posterior.plan_variance(program)
-    top = math.inf if cap is None else cap
-    return program.map(_bound, posterior.num_arms, *moments, beta, sign, top)
+    inputs: Any = {
+        "mean": posterior.plan_mean(program),
+        "variance": posterior.plan_variance(program),
+    }
+    inputs |= {"beta": beta, "sign": sign, "cap": math.inf if cap is None else cap}
+    return plan_elementwise(program, posterior.num_arms, _bound, inputs)
 
 
 class Greedy(Acquisition):
@@ -54,25 +49,43 @@ class Greedy(Acquisition):
 
 
 class Thompson(Acquisition):
-    """One joint draw from the posterior.
+    """Thompson sampling: one joint draw from the posterior.
 
-    With `shared=True`, every arm is put at the same random quantile instead. The arms of a large
-    action then look good together, which independent draws almost never do.
+    Args:
+        shared: Put every arm at the same random quantile instead. The arms of a large action then
+            look good together, which independent draws almost never do.
+
+    Example:
+        >>> bb.Thompson()(bb.BetaBernoulli(4)).shape
+        torch.Size([4])
     """
 
     def __init__(self, *, shared: bool = False) -> None:
         self.shared = self.bonus_per_arm = bool(shared)
+        self.requires = frozenset({"quantile" if shared else "sample"})
 
     def plan(self, program: Program, posterior: Posterior, now: Round) -> Tensor:
         if self.shared:
-            levels = plan_uniform(program, now.stream.plan_keys(program))
+            levels = plan_uniforms(program, now.stream.plan_keys(program), 1)[:, 0]
             return posterior.plan_quantile(program, levels)
         return posterior.plan_draws(program, now.stream, 1)[:, 0]
 
 
 class UCB(Acquisition):
-    """mean +- sqrt(beta) std, and at most `cap`. `beta` is a number or `beta(t, posterior)`."""
+    """The upper confidence bound mean +- sqrt(beta) std, as in GP-UCB (Srinivas et al. 2010).
 
+    Args:
+        beta: A number, or a schedule `beta(t, posterior)` such as those in `bb.schedules`, which
+            gives a number or [...].
+        cap: No score is above it.
+
+    Example:
+        >>> posterior = bb.NormalGamma(2, [0.0, 1.0], prior_std=1.0, noise_std=1.0)
+        >>> bb.UCB(beta=4.0)(posterior).tolist()
+        [2.0, 3.0]
+    """
+
+    requires = frozenset({"variance"})
     bonus_per_arm = True
 
     def __init__(
@@ -98,8 +111,13 @@ class UCB(Acquisition):
 
 
 class BayesUCB(Acquisition):
-    """The posterior's 1 - delta quantile. By default delta is 1 / t, and 1/2 in the first round."""
+    """The posterior's 1 - delta quantile, or for costs its delta quantile.
 
+    Args:
+        delta: At most 1/2. By default it is 1 / t, and 1/2 in the first round.
+    """
+
+    requires = frozenset({"quantile"})
     bonus_per_arm = True
 
     def __init__(self, delta: float | None = None) -> None:

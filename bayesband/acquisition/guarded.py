@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from torch import Tensor
 
 from bayesband.acquisition.base import Acquisition, Round
+from bayesband.backend.elementwise import plan_elementwise
 from bayesband.backend.program import Program
 from bayesband.backend.random import lane_state, next_normal, next_uniform
 from bayesband.backend.routine import Array, routine
@@ -19,22 +21,18 @@ _LIFT = 1.25
 
 @routine
 def _shared_lift(
-    run: int, lane: int, t: Array, keys: Array, memory: Array, rate: float, sign: float, out: Array
+    run: int, lane: int, t: Array, keys: Array, seen: Array, rate: float, sign: float, out: Array
 ) -> None:
     u, state = next_uniform(lane_state(keys, run, lane))
     v, state = next_uniform(state)
     guard = -math.log(v) if u * math.sqrt(t[run]) < rate else 0.0
-    correlation = memory[run, 0] / memory[run, 1] if memory[run, 0] > 0.0 else 0.0
+    correlation = seen[run, 0] / seen[run, 1] if seen[run, 0] > 0.0 else 0.0
     out[run, lane] = sign * _LIFT * (guard + math.sqrt(correlation) * next_normal(state)[0])
 
 
 @routine
-def _score(
-    run: int, arm: int, belief: tuple[Array, ...], spread: float, lift: Array, out: Array
-) -> None:
-    mean, variance, draws = belief
-    deviation = spread * (draws[run, arm] - mean[run, arm])
-    out[run, arm] = mean[run, arm] + deviation + lift[run, 0] * math.sqrt(variance[run, arm])
+def _score(mean: float, variance: float, draw: float, spread: float, lift: float) -> float:
+    return mean + spread * (draw - mean) + lift * math.sqrt(variance)
 
 
 class GuardedThompson(Acquisition):
@@ -45,9 +43,13 @@ class GuardedThompson(Acquisition):
     guard / sqrt(t) of the rounds, and a normal one that grows with the correlation between the
     outcomes of one round, which an independent posterior keeps while this rule or a function of
     yours is its policy's acquisition.
+
+    Args:
+        spread: What a draw's deviation from the mean is multiplied by.
+        guard: The probability of a heavy-tailed lift is this over sqrt(t).
     """
 
-    memory_size = 2
+    requires = frozenset({"sample", "variance"})
     follows_correlation = True
 
     def __init__(self, spread: float = 0.8, guard: float = 0.5) -> None:
@@ -55,9 +57,13 @@ class GuardedThompson(Acquisition):
         self.guard = as_scalar(guard, "guard", low=0)
 
     def plan(self, program: Program, posterior: Posterior, now: Round) -> Tensor:
-        keys, seen = now.stream.plan_keys(program), self.memory_in(posterior)
-        memory = now.memory if seen is None else seen
-        lift = program.map(_shared_lift, 1, now.t, keys, memory, self.guard, now.sign)
-        draws = posterior.plan_draws(program, now.stream, 1)[:, 0]
-        belief = posterior.plan_mean(program), posterior.plan_variance(program), draws
-        return program.map(_score, posterior.num_arms, belief, self.spread, lift)
+        keys, seen = now.stream.plan_keys(program), getattr(posterior, "_correlation", None)
+        seen = program.buffer(2) if seen is None else seen
+        inputs: Any = {
+            "lift": program.map(_shared_lift, 1, now.t, keys, seen, self.guard, now.sign),
+            "draw": posterior.plan_draws(program, now.stream, 1)[:, 0],
+            "mean": posterior.plan_mean(program),
+            "variance": posterior.plan_variance(program),
+            "spread": self.spread,
+        }
+        return plan_elementwise(program, posterior.num_arms, _score, inputs)

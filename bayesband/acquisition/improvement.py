@@ -1,4 +1,4 @@
-"""Acquisitions that compare each arm with the best so far, taking its belief to be Gaussian."""
+"""Acquisitions that compare each arm with the best so far, taking its posterior to be Gaussian."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ def log_expected_improvement(lead: Tensor, std: Tensor) -> Tensor:
 
 
 class _Improvement(Acquisition):
+    requires = frozenset({"variance"})
     bonus_per_arm = True
     only_ranks = True
 
@@ -53,30 +54,38 @@ class _Improvement(Acquisition):
                 lead = worth - torch.where(counted, worth, -torch.inf).amax(1, keepdim=True)
             else:
                 lead = worth - now.sign * self.best
-            torch.mul(self._merit(lead - self.margin, variance.sqrt()), now.sign, out=out)
+            torch.mul(self._value(lead - self.margin, variance.sqrt()), now.sign, out=out)
 
         program.dense(score)
         return out
 
     @abstractmethod
-    def _merit(self, lead: Tensor, std: Tensor) -> Tensor: ...
+    def _value(self, lead: Tensor, std: Tensor) -> Tensor: ...
 
 
 class ExpectedImprovement(_Improvement):
-    """The logarithm of the expected amount by which an arm beats `best` plus `margin`.
+    """The log expected improvement, ln E max(f - best - margin, 0), under a Gaussian marginal f.
 
-    By default `best` is the best posterior mean of an observed arm; of any arm, if none is known to
-    have been observed. Scores are negated for a minimising oracle.
+    Scores are negated for a minimising oracle.
+
+    Args:
+        best: By default the best posterior mean of an observed arm; of any arm, if none is known
+            to have been observed.
+        margin: How much better an improvement must be.
     """
 
-    def _merit(self, lead: Tensor, std: Tensor) -> Tensor:
+    def _value(self, lead: Tensor, std: Tensor) -> Tensor:
         return log_expected_improvement(lead, std)
 
 
 class ProbabilityOfImprovement(_Improvement):
-    """The chance that an arm beats `best` plus `margin`, as in `ExpectedImprovement`."""
+    """The probability of improvement, P(f > best + margin), under a Gaussian marginal f.
 
-    def _merit(self, lead: Tensor, std: Tensor) -> Tensor:
+    Args:
+        best, margin: As for `ExpectedImprovement`.
+    """
+
+    def _value(self, lead: Tensor, std: Tensor) -> Tensor:
         z = _deviations(lead, std)
-        # Where the chance underflows, a vanishing number that still rises with z keeps the order.
+        # Where the probability underflows, a vanishing number that rises with z keeps the order.
         return torch.maximum(torch.special.log_ndtr(z).exp(), 1e-138 / (1 + z.abs()))

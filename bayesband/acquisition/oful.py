@@ -11,7 +11,6 @@ from bayesband.acquisition.base import Acquisition, Round
 from bayesband.acquisition.bayesian import plan_bound
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
-from bayesband.posteriors.base import Posterior
 from bayesband.posteriors.linear.regression import BayesianLinear
 from bayesband.validation.arrays import as_scalar
 
@@ -54,23 +53,21 @@ def _farthest_point(run: int, centres: Array, variances: Array, beta: Array, out
 
 
 class OFUL(Acquisition):
-    """Each arm's most optimistic mean, if the coefficients' norm is at most `norm_bound`.
+    """Each arm's most optimistic mean in the confidence ellipsoid (Abbasi-Yadkori et al. 2011).
 
-    The ellipsoid holds the true coefficients in every round with probability 1 - delta. The arms
-    must be whole actions. It needs a `BayesianLinear` with both scales given.
+    The arms must be whole actions. It needs a `BayesianLinear` with both scales given.
+
+    Args:
+        delta: The ellipsoid holds the true coefficients in every round with probability 1 - delta.
+        norm_bound: The coefficients' norm is at most this.
     """
 
-    needs = BayesianLinear
+    requires = frozenset({"ellipsoid"})
     bonus_per_arm = True
 
     def __init__(self, delta: float = 0.05, norm_bound: float = 1.0) -> None:
         self.delta = as_scalar(delta, "delta", 1e-100, 1)
         self.norm_bound = as_scalar(norm_bound, "norm_bound", low=0)
-
-    def check_posterior(self, posterior: Posterior) -> None:
-        super().check_posterior(posterior)
-        if isinstance(posterior, BayesianLinear) and posterior.learns_scales:
-            raise ValueError("OFUL needs a BayesianLinear with prior_std and noise_std given")
 
     def plan(self, program: Program, posterior: BayesianLinear, now: Round) -> Tensor:
         return plan_bound(program, posterior, self._plan_beta(program, posterior), now.sign)

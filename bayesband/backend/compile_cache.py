@@ -7,7 +7,9 @@ a function's files are used only while they match the checksum that was written 
 from __future__ import annotations
 
 import hashlib
+import linecache
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +19,7 @@ import numba
 from numba.core import event
 
 from bayesband.backend import clock
+from bayesband.backend.routine import GENERATED
 
 
 class _PausesClock(event.Listener):
@@ -47,7 +50,27 @@ def compile_cached(function: Any, decorator: Callable[..., Callable[[Any], Any]]
     if files is not None:
         with suppress(OSError):
             files.remove()
-    return decorator(cache=False)(function)
+    try:
+        return decorator(cache=False)(function)
+    except Exception as error:
+        if explained := _explain(str(error)):
+            raise ValueError(explained) from error
+        raise
+
+
+def _explain(report: str) -> str | None:
+    """Numba's report, cut to the cause and the innermost line of the user's, if it names one."""
+    package = Path(__file__).parents[1]
+    for file, line in re.findall(r'File "(.+?)", line (\d+)', report):
+        if file != GENERATED and package not in Path(file).resolve().parents:
+            causes = (it for it in report.splitlines() if it and not it.startswith("Failed in"))
+            source = linecache.getline(file, int(line)).strip()
+            return (
+                f'File "{file}", line {line} cannot be compiled:\n    {source}\n{next(causes)}\n'
+                "Compiled code may use numbers, tuples, loops, `math`, `bb.scalar` and other "
+                "such functions."
+            )
+    return None
 
 
 class _Files:

@@ -71,9 +71,9 @@ class ByValue:
 
     def _sealed(self, name: str, value: Any, is_sent: bool) -> Any:
         if name in self._under_same_lock:
-            return _Reduced(value._reduced(is_sent))
+            return Reduced(value._reduced(is_sent))
         if isinstance(value[0] if isinstance(value, tuple) and value else value, Tensor):
-            return _Reduced((_loads, (pickle.dumps(value),)))
+            return Reduced((_loads, (pickle.dumps(value),)))
         if not is_sent or isinstance(value, ByValue | Guard | np.ndarray):
             return value
         # A user's object is left to the pickler where it can be, which keeps references to it.
@@ -81,11 +81,11 @@ class ByValue:
         with suppress(pickle.PicklingError, TypeError, AttributeError, RuntimeError):
             pickler.dump(value)
             if pickler.met_tensor or (self._changes and not self._under_same_lock):
-                return _Reduced((_loads, (buffer.getvalue(),)))
+                return Reduced((_loads, (buffer.getvalue(),)))
         return value
 
 
-class _Reduced:
+class Reduced:
     """Stands in for the object that `recipe`, a result of `__reduce__`, describes."""
 
     def __init__(self, recipe: tuple[Any, ...]) -> None:

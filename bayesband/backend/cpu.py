@@ -250,7 +250,10 @@ class Tape:
             for launch, table in zip(launches, self._tables, strict=True)
         ]
         self._tape = np.array(rows, dtype=np.int64)
-        widths = [each.width * (_LANES_WORTH_THREADS if each.coarse else 1) for each in launches]
+        widths = [
+            each.width * (_LANES_WORTH_THREADS if each.coarse else each.items_per_lane)
+            for each in launches
+        ]
         self._coarse = {place for place, each in enumerate(launches) if each.coarse}
         self._wide = {
             place: width * _SECONDS_PER_ITEM_GUESS

@@ -20,7 +20,7 @@ from typing import Any, cast
 import numpy as np
 
 # Numba brings its own versions of these packages' functions, and stamps its cache with its release.
-_BUILT_INTO_NUMBA = {"builtins", "cmath", "math", "numba", "numpy", "operator", "random"}
+BUILT_INTO_NUMBA = {"builtins", "cmath", "math", "numba", "numpy", "operator", "random"}
 _LIBRARIES = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 
 Names = tuple[str, ...]
@@ -35,13 +35,13 @@ def variables_of(function: Any) -> dict[str, Any]:
     """The globals that `function` may read, and the variables that it has captured."""
     code, scope = function.__code__, function.__globals__
     captured = (cell.cell_contents for cell in function.__closure__ or ())
-    used = {name: scope[name] for name in _names_in(code) if name in scope}
+    used = {name: scope[name] for name in names_in(code) if name in scope}
     return used | dict(zip(code.co_freevars, captured, strict=True))
 
 
-def _names_in(code: CodeType) -> list[str]:
+def names_in(code: CodeType) -> list[str]:
     """The globals and attributes that `code` reads, with those of its inner functions."""
-    inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    inner = (names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
     return [*code.co_names, *(name for names in inner for name in names)]
 
 
@@ -66,7 +66,7 @@ class _Describer:
             tuple((function.__kwdefaults__ or {}).items()),
             tuple(variables_of(function).items()),
         )
-        names = tuple(dict.fromkeys(_names_in(function.__code__)))
+        names = tuple(dict.fromkeys(names_in(function.__code__)))
         # Cached code imports the module that it came from, so moving a routine is a change too.
         return [function.__module__, sorted(vars(function)), self.value(frozen, names)]
 
@@ -86,7 +86,7 @@ class _Describer:
         if (key := (id(value), names)) in self._seen:
             return "again", self._seen[key][0]
         self._seen[key] = len(self._seen), value
-        if inspect.isfunction(value) and not _is_plain_library_function(value):
+        if inspect.isfunction(value) and not is_library_function(value):
             return _fixed_digest(value) if is_ours(cast(Any, value)) else self.function(value)
         label = value.__name__ if isinstance(value, ModuleType) else repr(value)
         return re.sub(r" at 0x\w+", "", label), [*self._parts(value, names)]
@@ -98,7 +98,7 @@ class _Describer:
         elif isinstance(value, Enum):
             yield self.value(value.value, names)
         elif isinstance(value, ModuleType):
-            for name in () if value.__name__.partition(".")[0] in _BUILT_INTO_NUMBA else names:
+            for name in () if value.__name__.partition(".")[0] in BUILT_INTO_NUMBA else names:
                 with suppress(AttributeError, ImportError):
                     yield name, self.value(getattr(value, name), names)
         elif isinstance(value, FunctionType):
@@ -112,7 +112,7 @@ class _Describer:
                 yield self.value(inspect.getattr_static(value, name, None), names)
 
 
-def _is_plain_library_function(function: FunctionType) -> bool:
+def is_library_function(function: FunctionType) -> bool:
     """Numba does not compile such a function's code, which could lead through a whole library."""
     if hasattr(function, "is_routine"):
         return False

@@ -54,11 +54,14 @@ def _kl_step(u: float, p: float, target: float) -> float:
 
 @routine
 def kl_upper_bound(mean: float, divergence: float) -> float:
-    """The largest q with kl(mean, q) <= divergence.
+    """The largest q with kl(mean, q) <= divergence, for the Bernoulli divergence kl.
 
-    In u = -ln(1 - q) the divergence is convex and nearly straight, so from the lesser of two upper
-    bounds three steps always suffice. With no branches, many arms are solved at once.
+    Args:
+        mean: In [0, 1].
+        divergence: Positive.
     """
+    # In u = -ln(1 - q) the divergence is convex and nearly straight, so from the lesser of two
+    # upper bounds three steps always suffice. With no branches, many arms are solved at once.
     p = min(max(mean, _HARMLESS), 1.0 - 2.0**-53)
     target = divergence - p * vector_log(p) - (1.0 - p) * vector_log(1.0 - p)
     scaled = divergence * (1.0 - p)
@@ -130,12 +133,23 @@ def beta_quantile_logit(a: float, b: float, q: float) -> float:
 
 @routine
 def beta_quantile(a: float, b: float, q: float) -> float:
+    """The q-quantile of Beta(a, b).
+
+    Args:
+        a, b: From 1e-8 to 1e10.
+        q: Strictly between 0 and 1.
+    """
     return math.exp(_log_sigmoid(beta_quantile_logit(a, b, q)))
 
 
 @routine
 def student_quantile(degrees: float, q: float) -> float:
-    """The q-quantile of Student's t, through degrees / (degrees + t^2) ~ Beta(degrees/2, 1/2)."""
+    """The q-quantile of Student's t, through degrees / (degrees + t^2) ~ Beta(degrees/2, 1/2).
+
+    Args:
+        degrees: Of freedom; positive.
+        q: Strictly between 0 and 1.
+    """
     if q == 0.5:
         return 0.0
     logit = beta_quantile_logit(0.5 * degrees, 0.5, 2.0 * min(q, 1.0 - q))

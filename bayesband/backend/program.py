@@ -15,6 +15,7 @@ from torch import Tensor
 
 from bayesband.backend.arrays import allocate, as_tensor, refuse_forked_cuda
 from bayesband.backend.clock import compiling
+from bayesband.backend.copying import with_own_objects
 from bayesband.backend.locks import every_guard
 from bayesband.backend.routine import Launch
 
@@ -31,7 +32,7 @@ class Program:
 
     Parts add their steps in `plan_*` methods and pass each other the tensors that those steps will
     fill. Nothing is computed until `run`, so a tensor given to a step must be updated in place and
-    never replaced. The runs may be a share of a larger study, which starts at `first_run`.
+    never replaced. The runs may be a shard of a larger study, which starts at `first_run`.
 
     Ctrl-C stops a long run where it is, unless the program `changes_state`.
     """
@@ -103,10 +104,13 @@ class Program:
         *arguments: Any,
         lanes: int | None = None,
         coarse: bool = False,
+        items_per_lane: int = 1,
     ) -> None:
         """Add `routine(run, *arguments)`, or `routine(run, lane, *arguments)` for every lane."""
         if lanes != 0:
-            self._steps.append(Launch(routine, self._argument(arguments), lanes, coarse))
+            self._steps.append(
+                Launch(routine, self._argument(arguments), lanes, coarse, items_per_lane)
+            )
 
     def map(self, routine: Callable[..., None], lanes: int, *arguments: Any) -> Tensor:
         """Launch `routine(run, lane, *arguments, out)` and return the new `out`, [runs, lanes]."""
@@ -122,6 +126,14 @@ class Program:
         if key not in self._shared:
             self._shared[key] = plan()
         return self._shared[key]
+
+    def copies(self, part: Plan) -> list[Plan]:
+        """A user's object for each run, so that no run sees what another has stored in it."""
+        self.hides_state = True
+        runs = range(self.runs)
+        return self.once(
+            id(part), lambda: [with_own_objects(part) if self.runs > 1 else part for _ in runs]
+        )
 
     def dense(self, step: Callable[[], object]) -> None:
         """Add torch operations that have static shapes and never wait for the device."""

@@ -72,12 +72,12 @@ def _take_key(run: int, counters: Array, keys: Array) -> None:
     counters[run] = np.int64(counter)
 
 
-class ShareSeed(int):
+class ShardSeed(int):
     """The seed of a study, for its runs from `first_run` on. It passes for the seed itself."""
 
     first_run: int
 
-    def __new__(cls, seed: int, first_run: int = 0) -> ShareSeed:
+    def __new__(cls, seed: int, first_run: int = 0) -> ShardSeed:
         self = super().__new__(cls, seed)
         self.first_run = first_run
         return self
@@ -100,7 +100,7 @@ class Stream(ByValue):
     ) -> None:
         entropy = None if seed is None else [purpose, int(seed)]
         check_size((runs,), device)
-        self.counters = owned(_starts(entropy, runs, ShareSeed.first_run_of(seed)), device)
+        self.counters = owned(_starts(entropy, runs, ShardSeed.first_run_of(seed)), device)
         self.is_used = False
 
     def _saved_state(self) -> dict[str, Tensor]:
@@ -119,15 +119,6 @@ class Stream(ByValue):
         starts = mix(mix(counter) + np.arange(count, dtype=np.uint64) * _LANE_STRIDE)
         self.counters[:1] = torch.from_numpy((counter + _WORD_STRIDE).view(np.int64))
         return starts.view(np.int64)
-
-    @contextmanager
-    def rewound_on_error(self) -> Iterator[None]:
-        noted = self.counters.clone()
-        try:
-            yield
-        except BaseException:
-            self.counters.copy_(noted)
-            raise
 
     @contextmanager
     def aside(self) -> Iterator[None]:
@@ -149,16 +140,6 @@ class Stream(ByValue):
         else:
             raise ValueError(f"generator must be a torch.Generator, not {type(generator).__name__}")
         self.counters.copy_(starts)
-
-
-def generator_from(keys: Tensor) -> torch.Generator:
-    """A torch generator for code of the user's, seeded from the keys of this use."""
-    return torch.Generator(keys.device).manual_seed(int(keys[0]))
-
-
-def numpy_generators(keys: Tensor) -> list[np.random.Generator]:
-    """A NumPy generator for each run, for unbatched code of the user's."""
-    return [np.random.default_rng(key % 2**64) for key in keys.tolist()]
 
 
 # The ziggurat of Marsaglia and Tsang (2000) with 256 layers of equal area.
@@ -272,8 +253,8 @@ def _fill_normal(run: int, lane: int, keys: Array, out: Array) -> None:
 
 
 @routine
-def _fill_uniform(run: int, keys: Array, out: Array) -> None:
-    out[run] = next_uniform(lane_state(keys, run, 0))[0]
+def _fill_uniform(run: int, lane: int, keys: Array, out: Array) -> None:
+    out[run, lane] = next_uniform(lane_state(keys, run, lane))[0]
 
 
 def plan_normals(program: Program, keys: Tensor, count: int) -> Tensor:
@@ -281,8 +262,6 @@ def plan_normals(program: Program, keys: Tensor, count: int) -> Tensor:
     return program.map(_fill_normal, count, keys)
 
 
-def plan_uniform(program: Program, keys: Tensor) -> Tensor:
-    """One draw from (0, 1) per run."""
-    out = program.buffer()
-    program.launch(_fill_uniform, keys, out)
-    return out
+def plan_uniforms(program: Program, keys: Tensor, count: int) -> Tensor:
+    """Draws from (0, 1), [runs, count]."""
+    return program.map(_fill_uniform, count, keys)

@@ -2,7 +2,7 @@
 
 A routine does one independent work item, `routine(run, *args)` or `routine(run, lane, *args)`.
 It reads and writes the tensors it is given, allocates nothing, raises nothing, and may call other
-routines by their global names.
+routines, and a user's plain functions, by their global names or through their modules.
 """
 
 from __future__ import annotations
@@ -11,19 +11,28 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from types import CellType, FunctionType
+from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
-from bayesband.backend.digest import fingerprint, variables_of
+from bayesband.backend.digest import (
+    BUILT_INTO_NUMBA,
+    fingerprint,
+    is_library_function,
+    names_in,
+    variables_of,
+)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Inside a routine these are Numba's views of tensors and its machine integers.
 Array = Any
 Bits = Any
+
+GENERATED = "<bayesband>"
+"""The file name of generated routines."""
 
 _translated: dict[tuple[str, object], Any] = {}
 
@@ -40,7 +49,7 @@ def reordering_routine(function: Function) -> Function:
     return routine(function)
 
 
-def rebind(function: Any, name: str, **replacements: Any) -> Any:
+def rebind(function: Any, name: str, /, **replacements: Any) -> Any:
     """A copy of `function` under a new name that sees other values for some of its variables."""
     code = function.__code__
     cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
@@ -55,14 +64,25 @@ def translate(function: Any, jit: Callable[[Any, bool], Any]) -> Any:
     """Apply one target's `jit(function, reorders_sums)` to a routine and to all that it calls."""
     name = f"{function.__name__}_{fingerprint(function)}"
     if (name, jit) not in _translated:
-        callees = {
-            variable: translate(value, jit)
-            for variable, value in variables_of(function).items()
-            if hasattr(value, "is_routine")
-        }
+        names, variables = names_in(function.__code__), variables_of(function).items()
+        callees = {variable: _compilable(value, names, jit) for variable, value in variables}
         copy = rebind(function, name, **callees)
         _translated[name, jit] = jit(copy, hasattr(function, "reorders_sums"))
     return _translated[name, jit]
+
+
+def _compilable(value: Any, names: list[str], jit: Callable[[Any, bool], Any]) -> Any:
+    """A translated function, or a module whose functions among `names` are translated."""
+    if isinstance(value, FunctionType) and not is_library_function(value):
+        return translate(value, jit)
+    if not isinstance(value, ModuleType) or value.__name__.partition(".")[0] in BUILT_INTO_NUMBA:
+        return value
+    module = ModuleType(value.__name__)
+    for name in names:
+        if hasattr(value, name):
+            others = [other for other in names if other != name]
+            setattr(module, name, _compilable(getattr(value, name), others, jit))
+    return module
 
 
 def entry_name(function: Any, layout: object, has_lanes: bool) -> str:
@@ -89,6 +109,7 @@ class Launch:
     lanes: int | None
     coarse: bool = False
     """Whether each lane is long work, so that even two of them are worth two threads."""
+    items_per_lane: int = 1
 
     @property
     def width(self) -> int:

@@ -9,7 +9,6 @@ import numpy as np
 from bayesband.acquisition.guarded import GuardedThompson
 from bayesband.acquisition.improvement import ExpectedImprovement
 from bayesband.backend.arrays import CPU, check_size
-from bayesband.feedback import Total
 from bayesband.oracles.influence.nodes import NodeOracle
 from bayesband.oracles.paths.best_path import ShortestPath
 from bayesband.policies.adaptive.learner import AdaptiveSubmodular
@@ -66,7 +65,7 @@ def _untaught(problem: Problem) -> Posterior:
     size = problem.num_arms
     if problem.features is not None:
         has_log_odds = isinstance(problem, Contextual) and problem.noise_std is None
-        if has_log_odds and not isinstance(problem.feedback, Total):
+        if has_log_odds and not problem.feedback.is_total:
             norm = float(problem.features.square().sum(-1).mean().sqrt()) or 1.0
             return BayesianLogistic(problem.features, _SPREAD_OF_LOG_ODDS / norm)
         return BayesianLinear(problem.features)
@@ -75,7 +74,7 @@ def _untaught(problem: Problem) -> Posterior:
         # go to its fringe, where nothing is seen that would correct that.
         guess = problem.oracle.graph.inverse_in_degrees() / 2
         return BetaBernoulli(size, None, None, guess=guess)
-    if isinstance(problem.feedback, Total):
+    if problem.feedback.is_total:
         check_size((size, size), CPU)
         return BayesianLinear(np.eye(size))
     return BetaBernoulli(size, None, None) if problem.outcome_range == BINARY else NormalGamma(size)

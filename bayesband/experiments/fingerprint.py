@@ -126,8 +126,9 @@ def _inside(value: Any) -> Any:
 
 
 def _unnamed(state: dict[Any, Any]) -> dict[Any, Any]:
-    """The names of arms and features decide no result."""
-    return {key: it for key, it in state.items() if str(key).lstrip("_") not in NAME_KEYS}
+    """Names decide no result, and a plain model's own state stands for its sums."""
+    ignored = *NAME_KEYS, "outcome_sums"
+    return {key: it for key, it in state.items() if str(key).lstrip("_") not in ignored}
 
 
 def _data_of(value: Any) -> Any:

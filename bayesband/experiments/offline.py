@@ -15,7 +15,8 @@ from bayesband.backend.copying import ByValue
 from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine
 from bayesband.experiments.logged import Logged, as_logged
-from bayesband.feedback import FullInformation, Played
+from bayesband.parts.base import refuse_overrides
+from bayesband.parts.observations import Played
 from bayesband.policies.policy import Policy
 from bayesband.validation.arrays import as_count, as_scalar
 
@@ -107,13 +108,16 @@ def replay(
     """
     if not isinstance(policy, Policy):
         raise ValueError(f"replay needs a Policy, not {type(policy).__name__}")
-    policy.check_planned()
+    advice = "put that logic in an acquisition or an oracle, or play the rounds in a loop"
+    refuse_overrides(policy, {"ask": "plan_ask", "tell": "plan_tell"}, advice)
     if policy.oracle.fractional:
         raise ValueError(f"a log has items, but {policy.oracle!r} gives amounts")
     if policy.oracle.chooses_nodes:
         raise ValueError(f"a log has arms, but {policy.oracle!r} chooses nodes and sees edges")
-    if isinstance(policy.feedback, FullInformation):
-        raise ValueError("a row of a log has one item's reward, but FullInformation() needs all")
+    if policy.feedback.reveals_all or hasattr(policy.feedback, "observe"):
+        raise ValueError(
+            f"a row of a log has one item's reward, but {policy.feedback!r} needs more"
+        )
     level = as_scalar(level, "level")
     if not 0 < level < 1:
         raise ValueError(f"level must lie strictly between 0 and 1, but got {level:g}")
@@ -154,13 +158,13 @@ def _play(learner: Policy, logged: Logged) -> np.ndarray:
     arm, reward = program.buffer(1, 1, dtype=torch.int64), program.buffer(1, 1)
     log = tuple(program.constant(as_tensor(column)) for column in logged)
     program.launch(_next_match, action, log, (cursor.tensor, slot_of, matched.tensor), arm, reward)
-    learner.plan_tell(program, Played.of(program, arm, arm), reward)
+    learner.plan_tell(program, Played(arm), reward)
     try:
         # A round takes at most L rows on average, so few rounds are played past the log's end.
         while left := length - int(cursor.on_host()[0]):
             program.run(min(left // learner.num_arms + 1, _MOST_ROUNDS_PER_BURST))
     finally:
-        learner.plans.clear()
+        learner._state.plans.clear()
     return matched.on_host()[0]
 
 

@@ -17,7 +17,7 @@ from bayesband.backend.clock import work_clock
 from bayesband.backend.copying import with_own_objects
 from bayesband.backend.digest import is_ours
 from bayesband.backend.program import Port, Program
-from bayesband.backend.random import WORLD, ShareSeed, Stream
+from bayesband.backend.random import WORLD, ShardSeed, Stream
 from bayesband.experiments.fingerprint import fingerprint, users_objects
 from bayesband.policies.learner import Learner
 from bayesband.problems.base import Problem
@@ -58,7 +58,7 @@ class Plays(Protocol):
 
 def plan_step(problem: Problem, learner: Learner, runs: int, seed: int) -> tuple[Program, Tensor]:
     """One round of every run, and the regret [runs] to which it adds."""
-    program = Program(runs, learner.device, ShareSeed.first_run_of(seed))
+    program = Program(runs, learner.device, ShardSeed.first_run_of(seed))
     regret, world = program.memory(), Stream(seed, runs, program.device, WORLD)
     program.memories.append(world.counters)
     problem.plan_play(program, learner, world, regret)
@@ -77,11 +77,11 @@ class Player:
     """Whether the user named no card, so that a worker may take another than `device`."""
 
     def replicate(self, runs: range) -> Learner:
-        learner = self.policy.replicate(len(runs), self.device, ShareSeed(self.seed, runs.start))
+        learner = self.policy.replicate(len(runs), self.device, ShardSeed(self.seed, runs.start))
         return learner.to(dtype=self.dtype)
 
     def plan(self, learner: Learner, runs: range) -> tuple[Program, Tensor]:
-        return plan_step(self.problem, learner, len(runs), ShareSeed(self.seed, runs.start))
+        return plan_step(self.problem, learner, len(runs), ShardSeed(self.seed, runs.start))
 
     def legs(
         self, runs: range, start: Progress | None, shortest: float, advance: Advance
@@ -106,7 +106,7 @@ class Player:
                     due = _next_pause(now, seconds + now - began, shortest)
         finally:
             # Plans and their owner refer to each other, which would keep the memory until a sweep.
-            learner.plans.clear()
+            learner._state.plans.clear()
         yield Progress(played, regret, seconds + work_clock() - began)
 
     def _with_own_problem(self, learner: Learner) -> Player:
@@ -136,7 +136,7 @@ class Player:
         watched = users_objects((self.problem, self.policy, _parts_of(learner)))
 
         def out_of_reach() -> str:
-            return fingerprint((watched, unsaved_attributes(learner.state)))
+            return fingerprint((watched, unsaved_attributes(learner._state)))
 
         before = out_of_reach()
 

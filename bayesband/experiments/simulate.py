@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from concurrent.futures import Executor
+from typing import Any
 
 import torch
 
@@ -16,7 +17,9 @@ from bayesband.experiments.parallel.workers import as_executor
 from bayesband.experiments.player import Player
 from bayesband.experiments.player import plan_step as plan_step
 from bayesband.experiments.results import Results
+from bayesband.parts.base import overrides
 from bayesband.policies.learner import Learner
+from bayesband.policies.plain import PlainLearner
 from bayesband.problems.base import Problem, as_problem
 from bayesband.saving.file import PathLike
 from bayesband.validation.arrays import as_count
@@ -28,7 +31,7 @@ _RECORDED_NUMBERS = 10**7
 
 def simulate(
     problem: Problem,
-    policies: Mapping[str, Learner] | Learner,
+    policies: Mapping[str, Any] | Any,
     *,
     rounds: int,
     runs: int = 20,
@@ -42,17 +45,37 @@ def simulate(
     first_run: int | None = None,
     share_size: int | None = None,
 ) -> Results:
-    """Play `runs` copies of each policy for `rounds` rounds, and record their regret.
+    """Play independent runs of each policy against a problem, and record their regret.
 
     The given policies are left untouched; copies start from what they have learned. Run r has the
-    same random stream and the same world whichever other runs and policies there are. Regret is
-    recorded at `records` evenly spaced rounds: 200 by default, and fewer above 50,000 runs.
-    `dtype` is as for `Policy.to`; by default each policy keeps its own.
+    same random stream and the same world whichever other runs and policies there are.
 
-    Runs are played in shares that fit the memory, or of `share_size` runs. An `executor`, which
-    may be a Dask client, plays them side by side with the same results. A study with a
-    `checkpoint` folder resumes where it stopped. With `first_run`, these runs are a part of a
-    larger study, for `Results.join`.
+    Any object with `ask()` and `tell(action, outcome)` is a policy. Each run gets a deep copy, and
+    `reset(rng)`, if it exists, is first called with that run's NumPy generator. One that has
+    `batched = True` gets `reset(rng, runs)` instead, and then steps all those runs in each call.
+
+    Args:
+        problem: The world.
+        policies: One policy, or a dict from names to policies.
+        rounds: The horizon.
+        runs: How many of each.
+        seed: Decides the worlds, and replaces the policies' own seeds.
+        device: "cpu" or "cuda".
+        dtype: As for `Policy.to`; by default each policy keeps its own.
+        executor: A `concurrent.futures` executor or a Dask client, to play shards of the runs side
+            by side. The results are the same.
+        checkpoint: A folder, from which a stopped study resumes.
+        progress: Whether to show a progress bar, in terminals and notebooks.
+        records: At how many evenly spaced rounds regret is recorded: 200 by default, and fewer
+            above 50,000 runs.
+        first_run: Makes these runs a part of a larger study, for `Results.join`.
+        share_size: The runs in one shard; by default as many as suit the memory.
+
+    Example:
+        >>> problem = bb.problems.Bernoulli([0.1, 0.5, 0.9], bb.TopK(2))
+        >>> results = bb.simulate(problem, {"default": bb.default_policy(problem)}, rounds=50)
+        >>> results.regret["default"].shape
+        torch.Size([20, 50])
     """
     rounds, runs = as_count(rounds, "rounds"), as_count(runs, "runs")
     seed, asked, device = as_count(seed, "seed", least=0), str(device), as_device(device)
@@ -101,25 +124,37 @@ def _digest(policy: Learner, dtype: torch.dtype | None) -> str:
     return fingerprint(policy if dtype in (None, policy._state.dtype) else (policy, name_of(dtype)))
 
 
-def _check(problem: Problem, policies: object, runs: range, are_all: bool) -> dict[str, Learner]:
+def _check(problem: Problem, policies: Any, runs: range, are_all: bool) -> dict[str, Learner]:
     def covers(rows: int) -> bool:
         return rows in (1, runs.stop) or (rows > runs.stop and not are_all)
 
     wanted = f"runs={len(runs)}" + ("" if are_all else f" from first_run={runs.start}")
     if not covers(as_problem(problem).runs or 1):
         raise ValueError(f"the problem has true values for {problem.runs} runs, but {wanted}")
-    if isinstance(policies, Learner):
-        policies = {"policy": policies}
-    if not isinstance(policies, Mapping) or not policies:
+    if not isinstance(policies, Mapping):
+        policies = {"policy": policies} if hasattr(policies, "ask") else {}
+    if not policies:
         raise ValueError("policies must be a policy, or a dict from names to at least one policy")
+    learners = {}
     for name, policy in policies.items():
         try:
-            if not isinstance(policy, Learner):
-                raise ValueError(f"it is a {type(policy).__name__}, not a policy")
-            policy.check_planned()
-            problem.check_learner(policy)
-            if len(batch := policy._state.batch_shape) > 1 or not covers(policy._state.runs):
+            learners[name] = learner = _as_learner(policy, problem)
+            if len(batch := learner._state.batch_shape) > 1 or not covers(learner._state.runs):
                 raise ValueError(f"a batch of shape {batch} cannot serve {wanted}")
         except ValueError as error:
             raise ValueError(f"{name!r} does not fit the problem: {error}") from None
-    return dict(policies)
+    return learners
+
+
+def _as_learner(policy: Any, problem: Problem) -> Learner:
+    if not isinstance(policy, Learner):
+        policy = PlainLearner(policy, problem.num_arms, problem.oracle, problem.feedback)
+    elif replaced := vars(policy).keys() & {"ask", "tell"}:
+        raise ValueError(
+            f"it overrides {min(replaced)} on the object, which a copy cannot; use a subclass"
+        )
+    elif overrides(policy, "ask", "plan_ask") or overrides(policy, "tell", "plan_tell"):
+        problem.check_learner(policy)
+        policy = PlainLearner(policy, problem.num_arms, problem.oracle, policy.feedback)
+    problem.check_learner(policy)
+    return policy

@@ -17,7 +17,7 @@ from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine, row_of
 from bayesband.backend.state import Plans
 from bayesband.graph import Graph
-from bayesband.oracles.feasibility import plan_is_a_set
+from bayesband.oracles.feasibility import plan_admit, plan_is_a_set
 from bayesband.parts.base import Named, refuse_overrides
 from bayesband.validation.alignment import (
     POSITIONS,
@@ -36,6 +36,7 @@ from bayesband.validation.arrays import (
     as_mask,
     as_numbers,
     check_arms,
+    padded,
 )
 
 NOTHING_AVAILABLE = "nothing is feasible: no arm is available"
@@ -216,6 +217,60 @@ class Oracle(Named, ABC):
         self._plan_constraints(program, action, feasible)
         return feasible
 
+    def plan_admitted(
+        self, program: Program, action: Tensor, num_arms: int, allow_fewer: bool
+    ) -> Tensor:
+        """`action` again, which raises unless `plan_feasible` with `num_arms` and `allow_fewer`."""
+
+        def explain(refused: list[Any]) -> str:
+            words = f"the action {self.describe_action(refused)} is not feasible for {self!r}"
+            most = self.most_arms(num_arms)
+            if self.takes_most_arms and not allow_fewer and sum(i >= 0 for i in refused) < most:
+                words += f", which takes {most} arms; to take fewer would dodge their costs"
+            return words
+
+        feasible = self.plan_feasible(program, action, num_arms, allow_fewer)
+        return plan_admit(program, action, feasible, explain)
+
+    def plan_answers(
+        self,
+        program: Program,
+        num_arms: int,
+        ask: Callable[[], Any],
+        available: Tensor,
+        who: str,
+        run_by_run: bool = True,
+    ) -> Tensor:
+        """The action [runs, K] from `ask()`, users' code that gives one for each run.
+
+        It must be distinct choices among `num_arms` that are `available`, or the error names `who`.
+        `run_by_run` is as for `Program.host`.
+        """
+        action = self.new_action(program, num_arms)
+        masks, out, padded_rows = Port(available), Port(action), action.cpu().numpy().copy()
+
+        def take() -> None:
+            rows = self._as_actions(ask(), num_arms, len(action))
+            if rows.ndim != 2 or len(rows) != len(action):
+                raise ValueError(f"{who} must give one action [K] for each run, not {rows.shape}")
+            if not self.fractional:
+                rows = _checked(rows, action.shape[1], masks.on_host(), who)
+            elif available.numel() and rows[~masks.on_host()].any():
+                raise ValueError(f"{who} gave an amount of an unavailable arm")
+            padded_rows[:, : rows.shape[1]], padded_rows[:, rows.shape[1] :] = rows, -1
+            out.write(padded_rows)
+
+        program.host(take, run_by_run=run_by_run)
+        return action
+
+    def _as_actions(self, answers: Any, num_arms: int, runs: int) -> np.ndarray:
+        try:
+            rows = self.as_action(answers, num_arms)
+        except ValueError:  # they are sets, or of different lengths; any other fault comes again
+            listed = (sorted(it) if isinstance(it, set | frozenset) else it for it in answers)
+            rows = padded([self.as_action(it, num_arms) for it in listed], -1)
+        return rows[:, None] if rows.shape == (runs,) else rows
+
     def new_action(self, program: Program, num_arms: int) -> Tensor:
         """An empty action [runs, K], to be filled."""
         return program.buffer(self.most_arms(num_arms), dtype=torch.int64, fill=-1)
@@ -282,6 +337,25 @@ class Oracle(Named, ABC):
         action = self._plan_call(program, checked, available)
         mask = available.view(*batch, available.shape[1])
         return program, Port(scores.view(shape)), Port(mask), Port(action.view(*batch, -1))
+
+
+def _checked(rows: np.ndarray, room: int, available: np.ndarray, who: str) -> np.ndarray:
+    """Actions [runs, K] with their padding at the end, and no wider than `room`."""
+    ordered = np.sort(rows)
+    if (repeats := (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)).any():
+        raise ValueError(
+            f"{who} must give distinct arms [K], but gave {rows[repeats.any(1)][0].tolist()}"
+        )
+    if rows.size and ordered[:, 0].min() < 0:
+        rows = np.take_along_axis(rows, np.argsort(rows < 0, kind="stable"), 1)
+    if rows.shape[1] > room and (most := (rows >= 0).sum(1).max()) > room:
+        raise ValueError(f"{who} gave {most} arms, but no action has over {room}")
+    if (
+        available.size
+        and (closed := rows[~np.take_along_axis(available, rows, 1) & (rows >= 0)]).size
+    ):
+        raise ValueError(f"nothing is feasible: {who} chose the unavailable arm {closed[0]}")
+    return rows[:, :room]
 
 
 def evaluate_pairs(

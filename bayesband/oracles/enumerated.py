@@ -14,7 +14,7 @@ from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
 from bayesband.oracles.base import Oracle, is_available, pad_from
 from bayesband.oracles.feasibility import mark
-from bayesband.validation.arrays import ArrayLike, as_indices
+from bayesband.validation.arrays import ArrayLike, as_indices, padded
 
 
 @routine
@@ -69,7 +69,16 @@ def _is_listed(
 
 
 class Enumerated(Oracle):
-    """The best of `actions`, each a list of arms, in the order in which it lists them."""
+    """The best of a list of actions, by brute force.
+
+    Args:
+        actions: Each a list of distinct arms, which an answer has in that order.
+        maximize: If false, scores are costs.
+
+    Example:
+        >>> bb.Enumerated([[0, 1], [2]])([1.0, 1.0, 1.5]).tolist()
+        [0, 1]
+    """
 
     def __init__(self, actions: Iterable[ArrayLike], maximize: bool = True) -> None:
         super().__init__(maximize, None)
@@ -84,6 +93,11 @@ class Enumerated(Oracle):
             raise ValueError("actions must hold at least one action with an arm")
         self._starts = np.cumsum([0, *map(len, rows)])
         self._arms = np.concatenate(rows).astype(np.int64)
+
+    @property
+    def actions(self) -> Tensor:
+        """The A actions as a table [A, K], padded with -1."""
+        return torch.from_numpy(padded(np.split(self._arms, self._starts[1:-1]), -1))
 
     def _saved_arguments(self) -> dict[str, Any]:
         return {"actions": (self._arms, self._starts)}

@@ -23,33 +23,14 @@ class HostOracle(Oracle):
         """The action for `scores` [L] and the boolean mask `available` [L]."""
 
     def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
-        action, num_arms = self.new_action(program, scores.shape[1]), scores.shape[1]
-        inputs, masks, out = Port(scores), Port(available), Port(action)
+        inputs, masks = Port(scores), Port(available)
 
-        def solve_each() -> None:
-            allowed = masks.on_host() if available.numel() else np.ones(scores.shape, dtype=bool)
-            actions = np.full(action.shape, -1, dtype=out.on_host().dtype)
-            for row, weights, mask in zip(actions, inputs.on_host(), allowed, strict=True):
-                # Copies, since a user's solver may write to its arguments.
-                answer = self.as_action(self.solve(weights.copy(), mask.copy()), num_arms)
-                if not self.fractional:
-                    answer = self._checked(answer, mask, len(row))
-                row[: len(answer)] = answer
-            out.write(actions)
+        def solve_each() -> list[ArrayLike]:
+            # Copies, since a user's solver may write to its arguments.
+            allowed = masks.on_host().copy() if available.numel() else np.ones(scores.shape, bool)
+            return list(map(self.solve, inputs.on_host().copy(), allowed))
 
-        program.host(solve_each, run_by_run=True)
-        return action
-
-    def _checked(self, answer: np.ndarray, available: np.ndarray, room: int) -> np.ndarray:
-        arms = answer[answer >= 0]
-        if answer.ndim != 1 or len(np.unique(arms)) < len(arms):
-            raise ValueError(f"the solver must give distinct arms [K], but gave {answer.tolist()}")
-        if len(arms) > room:
-            raise ValueError(f"the solver gave {len(arms)} arms, but no action has over {room}")
-        if not available[arms].all():
-            arm = arms[~available[arms]][0]
-            raise ValueError(f"nothing is feasible: the solver chose the unavailable arm {arm}")
-        return arms
+        return self.plan_answers(program, scores.shape[1], solve_each, available, "the solver")
 
 
 class FunctionOracle(HostOracle):
@@ -71,15 +52,14 @@ class FunctionOracle(HostOracle):
 
     def solve(self, scores: np.ndarray, available: np.ndarray) -> ArrayLike:
         if self._takes_mask:
-            answer = self.function(scores, available=available)
-        else:
+            return self.function(scores, available=available)
+        if b"\0" in available.tobytes():  # far quicker than `all` on a short mask
             # So bad that any action without these arms beats any action with one.
             # The margin shrinks with tiny scores, which a solver's sums would otherwise lose.
             total = np.abs(scores).sum()
             worst = -self.sign * (2 * total + (min(total, 1.0) or 1.0))
             scores[~available] = np.clip(worst, *self.score_range[:2])
-            answer = self.function(scores)
-        return sorted(answer) if isinstance(answer, set | frozenset) else answer
+        return self.function(scores)
 
     def _saved_arguments(self) -> dict[str, Any]:
         return {"score_range": self.score_range[:2]}

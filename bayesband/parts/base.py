@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,6 +17,14 @@ from bayesband.validation.alignment import Axis
 
 class Frozen(Savable):
     """Refuses to change a public attribute, since plans have the old value built in."""
+
+    def __init_subclass__(cls, **settings: Any) -> None:
+        super().__init_subclass__(**settings)
+        # A user's plain Python is run as it stands, so it may keep state in attributes.
+        users = list(takewhile(lambda kind: not is_ours(kind), cls.__mro__))
+        has_plans = any(name.startswith("plan") for kind in users for name in vars(kind))
+        if users and not has_plans and vars(cls.__mro__[len(users)]).get("_has_plain_route"):
+            cls.__setattr__ = vars(cls).get("__setattr__", object.__setattr__)  # type: ignore[method-assign]
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in vars(self) and not name.startswith("_"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, ClassVar, Self, cast
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from bayesband.backend.copying import own_attributes, shallow_copy
 from bayesband.backend.digest import is_ours
 from bayesband.backend.precision import as_dtype, name_of
 from bayesband.backend.program import Program
-from bayesband.backend.random import ShareSeed
+from bayesband.backend.random import ShardSeed
 from bayesband.backend.state import Change, Plans
 from bayesband.parts.base import Named
 from bayesband.validation.arrays import as_count
@@ -26,7 +26,7 @@ class BatchedState(Named):
     """
 
     _changes = True
-    _by_member: ClassVar[tuple[str, ...]] = ()
+    _by_member: tuple[str, ...] = ()
     """The constants [1 or runs, ...], which have a row for each run if they differ between runs."""
 
     dtype = torch.float64
@@ -94,8 +94,8 @@ class BatchedState(Named):
         return self.runs == 1 or all(shape[:1] != (self.runs,) for shape in shapes)
 
     def rows_for(self, runs: int, seed: int) -> slice:
-        """The members of the batch that serve a share of a study."""
-        if not isinstance(seed, ShareSeed) or self.runs in (1, runs):
+        """The members of the batch that serve a shard of a study."""
+        if not isinstance(seed, ShardSeed) or self.runs in (1, runs):
             return slice(None)
         return slice(seed.first_run, seed.first_run + runs)
 

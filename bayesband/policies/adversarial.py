@@ -12,12 +12,14 @@ from torch import Tensor
 from bayesband.backend.arrays import CPU, allocate, check_size, owned
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
-from bayesband.feedback import Played, SemiBandit
+from bayesband.feedback import SemiBandit
 from bayesband.graph import Graph
 from bayesband.oracles.paths.best_path import LongestPath, ShortestPath
 from bayesband.oracles.paths.routes import Routes
 from bayesband.parts.batched import BatchedState
-from bayesband.policies.learner import Learner
+from bayesband.parts.observations import Played
+from bayesband.policies.inputs import as_told
+from bayesband.policies.learner import NO_REQUEST, Learner
 from bayesband.policies.path_weights import draw_route, spread_chances, weigh_turns
 from bayesband.validation.arrays import UNIT, ArrayLike, as_count, as_scalar, check_arms
 
@@ -42,9 +44,9 @@ def _refresh(
     run: int, graph: tuple[Array, ...], state: tuple[Array, ...], rate: float, gamma: float
 ) -> None:
     network, floors = graph[0], graph[1]
-    gains, turns, chances, nodes = state
+    gains, turns, probabilities, nodes = state
     weigh_turns(network, gains[run], rate, nodes[run], turns[run])
-    spread_chances(network, turns[run], floors, gamma, nodes[run], chances[run])
+    spread_chances(network, turns[run], floors, gamma, nodes[run], probabilities[run])
 
 
 @routine
@@ -59,7 +61,7 @@ def _learn(
     anytime: int,
 ) -> None:
     _, _, lengths, arc_of = graph
-    gains, _, chances, _ = state
+    gains, _, probabilities, _ = state
     eta, gamma, beta = tuning
     for step in range(routes.shape[1]):
         rate = eta / math.sqrt(t[run] + step) if anytime else eta
@@ -67,28 +69,28 @@ def _learn(
             if routes[run, step, slot] >= 0:
                 arc, loss = arc_of[routes[run, step, slot]], losses[run, step, slot]
                 if anytime:
-                    gains[run, arc] -= loss / (chances[run, arc] + 0.5 * rate)
+                    gains[run, arc] -= loss / (probabilities[run, arc] + 0.5 * rate)
                 else:
-                    gains[run, arc] += (lengths[arc] - loss) / chances[run, arc]
+                    gains[run, arc] += (lengths[arc] - loss) / probabilities[run, arc]
         if not anytime:
             for arc in range(gains.shape[1]):
-                gains[run, arc] += lengths[arc] * beta / chances[run, arc]
+                gains[run, arc] += lengths[arc] * beta / probabilities[run, arc]
         _refresh(run, graph, state, rate, gamma)
 
 
 class _Weights(BatchedState):
-    _per_run = ("gains", "turns", "chances", "nodes")
+    _per_run = ("gains", "turns", "probabilities", "nodes")
 
     def __init__(self, num_edges: int, routes: Routes) -> None:
         super().__init__(num_edges, (), CPU)
-        self.gains, self.turns, self.chances = (
+        self.gains, self.turns, self.probabilities = (
             allocate((1, len(routes.arcs.edges)), CPU) for _ in range(3)
         )
         self.nodes = allocate((1, routes.num_nodes), CPU)
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:
-        return self.gains, self.turns, self.chances, self.nodes
+        return self.gains, self.turns, self.probabilities, self.nodes
 
 
 class AdversarialPath(Learner):
@@ -99,7 +101,14 @@ class AdversarialPath(Learner):
     skips levels as a chain with free edges, so that all routes have one length.
 
     Without one it uses a falling rate and implicit exploration (Neu 2015): an edge's loss is
-    divided by its chance plus half the rate. That needs no forced rounds and learns much faster.
+    divided by its probability plus half the rate. That needs no forced rounds and is far faster.
+
+    Args:
+        dag: A directed graph with no cycle.
+        source, target: The routes' ends.
+        horizon: The number of rounds, if it is known.
+        delta: The probability with which the bound for that horizon may fail.
+        seed: Starts its random stream.
     """
 
     def __init__(
@@ -139,19 +148,40 @@ class AdversarialPath(Learner):
 
     @property
     def edge_probabilities(self) -> Tensor:
-        """The chance that the next route has each edge, [..., E]."""
-        chances = self._weights.chances
-        out = allocate((len(chances), self.num_arms), self.device)
-        out[:, self._routes.arcs.edges] = chances
+        """The probability that the next route has each edge, [..., E]."""
+        probabilities = self._weights.probabilities
+        out = allocate((len(probabilities), self.num_arms), self.device)
+        out[:, self._routes.arcs.edges] = probabilities
         return out.view(*self._state.batch_shape, -1)
 
     @property
     def _weights(self) -> _Weights:
         return cast(_Weights, self._state)
 
-    def plan_ask(self, program: Program, available: Tensor) -> Tensor:
-        if available.numel():
+    def ask(self, available: ArrayLike | None = None) -> Tensor:
+        """A route, as its edges [K] in travel order. Only the randomness advances.
+
+        Args:
+            available: Refused, since the guarantee has no place for a mask.
+        """
+        if available is not None:
             raise ValueError("the adversarial learner's guarantee has no place for `available`")
+        with self._state.plans.lock:
+            return self._ask(self.plan_ask, NO_REQUEST, self.oracle.read_action)
+
+    def tell(self, action: ArrayLike, outcome: ArrayLike) -> None:
+        """Learn from one round, or from a log of N. If this raises, nothing has changed.
+
+        Args:
+            action: The edges of a whole route, [K] or [N, K], with -1 as padding.
+            outcome: Their losses in [0, 1], in the same shape.
+        """
+        with self._state.plans.lock:
+            routes, losses = as_told(self, action, outcome)
+            self._check_routes(routes)
+            self._tell(routes, losses)
+
+    def plan_ask(self, program: Program, available: Tensor) -> Tensor:
         action = self.oracle.new_action(program, self.num_arms)
         keys, network = self._stream.plan_keys(program), self._graph(program)[0]
         exploration = program.constant(self.cover), self.tuning.gamma
@@ -162,9 +192,8 @@ class AdversarialPath(Learner):
         state = self._graph(program), self._weights.tensors, self._t
         program.launch(_learn, played.arms, outcome, *state, self.tuning, self.horizon is None)
 
-    def _as_rounds(self, action: ArrayLike, outcome: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """Only a whole route has a chance by which its losses can be weighed."""
-        routes, losses = super()._as_rounds(action, outcome)
+    def _check_routes(self, routes: np.ndarray) -> None:
+        """Only a whole route has a probability by which its losses can be weighed."""
         check_arms(routes, self.num_arms)
         tails, heads, _ = self._routes.arcs
         arcs, used = self._arc_of[routes], routes >= 0
@@ -177,7 +206,6 @@ class AdversarialPath(Learner):
             or (arcs[used] < 0).any()
         ):
             raise ValueError("action must be the edges of a whole route from source to target")
-        return routes, losses
 
     def _saved_arguments(self) -> dict[str, Any]:
         oracle = cast(ShortestPath, self.oracle)

@@ -1,4 +1,4 @@
-"""Why a policy chooses as it does: its beliefs beside each arm's chance of being chosen."""
+"""Why a policy chooses as it does: its posterior, and each arm's probability of being chosen."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ class Decision(NamedTuple):
 
     action: Any
     probabilities: Tensor
-    """The chance that each of its arms is chosen."""
+    """The probability that each of its arms is chosen."""
     position_probabilities: Tensor
-    """The chance that each is chosen at the position that it has here."""
+    """The probability that each is chosen at the position that it has here."""
 
 
 def inclusion(actions: Tensor, width: int) -> Tensor:
@@ -43,20 +43,20 @@ def propensities(action: Tensor, others: Tensor, width: int) -> tuple[Tensor, Te
 
 
 def belief_table(
-    posterior: Posterior, oracle: Oracle, chances: Tensor, labels: Any, level: float
+    posterior: Posterior, oracle: Oracle, chosen: Tensor, labels: Any, level: float
 ) -> pd.DataFrame:
     import pandas as pd
 
     tail = (1 - as_scalar(level, "level", 1e-9, 1 - 1e-9)) / 2
     graph = getattr(oracle, "graph", None)
     if graph is not None and oracle.chooses_nodes:
-        chances = chances.cpu()[graph.tails]
+        chosen = chosen.cpu()[graph.tails]
     columns = {
         "mean": posterior.mean,
         "low": posterior.quantile(tail),
         "high": posterior.quantile(1 - tail),
         "count": posterior.counts,
-        "amount" if oracle.fractional else "chance": chances,
+        "amount" if oracle.fractional else "chance": chosen,
     }
     index = (
         pd.RangeIndex(posterior.num_arms)
@@ -84,7 +84,7 @@ def plot_beliefs(
     most = table[used].max() if used == "amount" else 1.0
     points = ax.scatter(shown["mean"], places, c=shown[used], vmin=0, vmax=most, zorder=2)
     ax.figure.colorbar(
-        points, ax=ax, label="Mean amount" if used == "amount" else "Chance of being chosen"
+        points, ax=ax, label="Mean amount" if used == "amount" else "Probability of being chosen"
     )
     ax.set_yticks(places, names, parse_math=False, fontsize="small")
     ax.set_xlabel(f"Posterior mean, with its {100 * level:g}% interval")

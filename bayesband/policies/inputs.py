@@ -1,22 +1,15 @@
-"""A caller's `features=` and `context=`, checked, for `ask` and for `tell`."""
+"""A learner's boundary: labels, names of columns, logs and many users become plain arrays here."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import allocate, as_tensor, check_size, owned
-from bayesband.backend.program import Port, Program
-from bayesband.backend.state import Change
-from bayesband.feedback import FullInformation
-from bayesband.parts.observations import Intake
-from bayesband.policies.learner import Learner
-from bayesband.posteriors.base import Posterior
+from bayesband.backend.arrays import check_size
+from bayesband.policies.learner import Learner, Request
 from bayesband.posteriors.linear.coefficients import CoefficientPosterior
-from bayesband.posteriors.linear.context import Context
 from bayesband.validation.alignment import (
     Axis,
     beside,
@@ -30,141 +23,200 @@ from bayesband.validation.alignment import (
 )
 from bayesband.validation.arrays import (
     ArrayLike,
+    as_count,
     as_finite,
     as_indices,
     as_numbers,
+    as_rounds,
     broadcast,
     check_arms,
     padded,
 )
+from bayesband.validation.labels import Labels
 
 FEATURES_OF = "arms", "action"
 
 
-def with_features(posterior: object) -> CoefficientPosterior:
-    if not isinstance(posterior, CoefficientPosterior):
-        raise ValueError(
-            f"{type(posterior).__name__} takes no features or context; "
-            "use BayesianLinear or BayesianLogistic"
+def as_request(
+    learner: Learner,
+    available: ArrayLike,
+    features: ArrayLike = None,
+    context: ArrayLike = None,
+    users: int | None = None,
+    labels: Labels | None = None,
+) -> Request:
+    """The arguments of `ask`. `labels` are those of what a mask runs over."""
+    state: Any = learner._state
+    batch, counts = state.batch_shape, {as_count(users, "users")} if users is not None else set()
+
+    def as_rows(array: Any, name: str, *last: int) -> Any:
+        lead = tuple(array.shape[: -len(last)])
+        if tuple(array.shape[-len(last) :]) != last or not (
+            lead in ((), batch) or (not batch and len(lead) == 1)
+        ):
+            needed = f"{list(last)} or {[*(batch or ['users']), *last]}".replace("'", "")
+            raise ValueError(f"{name} has shape {tuple(array.shape)}, but {needed} is needed")
+        counts.update(() if batch else lead)
+        return array.reshape(-1, *last) if len(lead) != 1 else array
+
+    if available is not None:
+        if getattr(available, "ndim", 0) == getattr(context, "ndim", 0) == 2:
+            available = beside(available, context, "available")
+        if labels is None and is_labelled(available):
+            available = by_last(available, learner._arm_axis(available), "available")
+        available = (
+            labels.mask(available, "available") if labels else as_numbers(available, "available")
         )
-    return posterior
-
-
-def by_feature(
-    posterior: Posterior, features: ArrayLike, context: ArrayLike
-) -> tuple[Axis | None, ArrayLike, ArrayLike]:
-    """Both with their columns in the posterior's order, and the names of that order.
-
-    A posterior that was built from an array has no names until it is told a table.
-    """
-    names = shared_axis(posterior._feature_names, Axis.of_last(features), Axis.of_last(context))
-    return names, by_last(features, names, "features"), by_last(context, names, "context")
-
-
-class Given(NamedTuple):
-    """What one `ask` was given. Each has a first axis of 1, or of one row for each user or run."""
-
-    features: np.ndarray | Tensor | None  # [., L, d], not copied and not yet checked for NaN
-    scales: np.ndarray | None  # [., d]
-    users: set[int]
-    """The numbers of users that their shapes imply."""
-
-    @classmethod
-    def check(cls, posterior: Posterior, features: ArrayLike, context: ArrayLike) -> Given:
-        if features is None and context is None:
-            return cls(None, None, set())
-        size, users = with_features(posterior).num_features, set[int]()
+        counts.update(available.shape[:1] if available.ndim == 2 and not batch else ())
+    if features is not None or context is not None:
+        if not learner.takes_features:
+            state.require({"features"}, "features= or context=")
         if is_labelled(features) or is_labelled(context):
-            _, features, context = by_feature(posterior, features, context)
-
-        def as_rows(array: ArrayLike, name: str, *last: int) -> ArrayLike:
-            batch, lead = posterior.batch_shape, tuple(array.shape[: -len(last)])
-            fits = lead in ((), batch) or (not batch and len(lead) == 1)
-            if tuple(array.shape[-len(last) :]) != last or not fits:
-                one, many = list(last), [*(batch or ["users"]), *last]
-                needed = f"{one} or {many}".replace("'", "")
-                raise ValueError(f"{name} has shape {tuple(array.shape)}, but {needed} is needed")
-            users.update(() if batch else lead)
-            return array.reshape(-1, *last) if len(lead) != 1 else array
-
-        if features is not None:
-            is_ready = isinstance(features, Tensor) and features.is_floating_point()
-            features = features.detach() if is_ready else as_numbers(features, "features")
-            features = as_rows(features, "features", posterior.num_arms, size)
-        if context is not None:
-            context = as_rows(as_finite(context, "context"), "context", size)
-        return cls(features, context, users)
-
-    def view(self, posterior: Posterior) -> Posterior:
-        """The belief of one user in this context."""
-        if self.features is None and self.scales is None:
-            return posterior
-        scales = owned(np.zeros((1, 0)) if self.scales is None else self.scales, posterior.device)
-        context = Context(self.features_for(slice(None), posterior.device), scales)
-        return with_features(posterior).plan_view(Program(1, posterior.device), context)
-
-    def features_for(self, rows: slice, device: torch.device) -> Tensor | None:
-        """As a product takes them: in float32 or float64, and one row if all are views of it."""
-        features = self.features
-        if features is None:
-            return None
-        step = features.stride(0) if isinstance(features, Tensor) else features.strides[0]
-        features = features[:1] if len(features) == 1 or step == 0 else features[rows]
-        features = features if isinstance(features, Tensor) else as_tensor(features)
-        return features.to(
-            device, torch.float32 if features.dtype == torch.float32 else torch.float64
+            if rows := row_names(features):
+                features = by_rows(features, learner._arm_axis(rows), "features")
+            _, features, context = _by_feature(state, features, context)
+    if features is not None:
+        is_ready = isinstance(features, Tensor) and features.is_floating_point()
+        features = features.detach() if is_ready else as_numbers(features, "features")
+        features = as_rows(features, "features", state.num_arms, state.num_features)
+    if context is not None:
+        context = as_rows(as_finite(context, "context"), "context", state.num_features)
+    if batch and counts:
+        raise ValueError("a batch of posteriors serves one user each; leave out users=")
+    if len(counts) > 1 or 0 in counts:
+        raise ValueError(
+            f"the arguments are for different or no numbers of users: {sorted(counts)}"
         )
+    if available is not None:
+        available = learner.oracle.as_available(available, (*(counts or batch), state.num_arms))
+        available = available.reshape(-1, available.shape[-1])
+    return Request(available, features, context, counts.pop() if counts else None)
 
 
-def tell_in_context(
+def as_told(
+    learner: Learner, action: Any, outcome: Any, arms: ArrayLike = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The arguments of `tell`, as [runs, N, K] and [runs, N, M].
+
+    `arms` is the action by number, if the caller gave it in some other way.
+    """
+    state, oracle, width = learner._state, learner.oracle, learner._outcome_width
+    arms = action if arms is None else arms
+    if is_labelled(outcome):
+        outcome = outcome_in_order(learner, outcome, action, arms)
+    if oracle.fractional:
+        arms = by_last(arms, learner._arm_axis(arms), "action") if is_labelled(arms) else arms
+        action, given = oracle.as_action(arms, state.num_arms), as_numbers(outcome, "outcome")
+    else:
+        try:
+            action, given = as_indices(arms, "action"), as_numbers(outcome, "outcome")
+        except ValueError:
+            action, given = _as_ragged_log(arms, outcome, width)
+    is_flat = not (width or state.batch_shape or oracle.chooses_nodes)
+    if action.ndim == 1 and action.shape == given.shape and action.size and is_flat:
+        return action[None, None], given[None, None]
+    outcome = given[..., None] if width == 1 and given.ndim < action.ndim else given
+    actions = as_rounds(action, state.batch_shape, "action")
+    outcomes = as_rounds(outcome, state.batch_shape, "outcome")
+    if outcomes.shape != (actions.shape if width is None else (*actions.shape[:2], width)):
+        takes = (
+            f"{width} number{'s' * (width > 1)}"
+            if width
+            else "one value for each arm of the action"
+        )
+        raise ValueError(
+            f"action has shape {action.shape}, but outcome has shape {given.shape}; "
+            f"{learner.feedback!r} takes {takes}"
+        )
+    # Choosing nothing is a round too. Cascades are of every length, so they share a few plans.
+    slots = actions.shape[2]
+    if slots == 0 or oracle.chooses_nodes:
+        padding = (0, 0), (0, 0), (0, (1 << slots.bit_length()) - slots)
+        actions = np.pad(actions, padding, constant_values=-1)
+        outcomes = outcomes if width else np.pad(outcomes, padding)
+    return actions, outcomes
+
+
+def outcome_in_order(learner: Learner, outcome: Any, action: Any, arms: ArrayLike) -> ArrayLike:
+    """Numbers by position, for the `arms` that the caller gave as `action`."""
+    names, is_log = learner._arm_axis(outcome), getattr(action, "ndim", 0) == 2
+    if learner.feedback.outcome_size:
+        outcome = beside(outcome, action, "outcome") if is_log else outcome
+    elif learner.feedback.reveals_all or learner.oracle.fractional:
+        outcome = by_last(outcome, names, "outcome")
+        if is_log and getattr(outcome, "ndim", 0) == 2:
+            outcome = beside(outcome, action, "outcome")
+    else:
+        arms = np.atleast_1d(as_indices(padded(arms, -1), "action"))
+        outcome = by_slot(outcome, action, arms, names, "outcome")
+    return without_labels(outcome, "outcome")
+
+
+def _as_ragged_log(action: Any, outcome: Any, width: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """Rounds of different lengths. A missing outcome becomes NaN, which is refused later."""
+    arms = as_indices(padded(action, -1), "action")
+    values = as_numbers(outcome if width else padded(outcome, np.nan), "outcome")
+    if (
+        arms.shape == values.shape
+        and not width
+        and (stray := (arms == -1) & ~np.isnan(values)).any()
+    ):
+        raise ValueError(f"round {np.argwhere(stray)[0, 0]} has more outcomes than arms")
+    return arms, values
+
+
+def as_features_told(
     policy: Learner,
     action: Any,
     arms: ArrayLike,
-    outcome: ArrayLike,
+    rounds: np.ndarray,
     features: ArrayLike,
     context: ArrayLike,
     features_of: str | None,
-) -> None:
-    """Learn from `arms`, which the caller gave as `action`, under the policy's lock."""
-    model, names = with_features(policy.state), None
-    actions, outcomes = policy._as_rounds(arms, outcome)
-    sees_all = policy.oracle.fractional or isinstance(policy.feedback, FullInformation)
+) -> tuple[np.ndarray, Axis | None]:
+    """The features [runs, N, M, d] of the arms that were seen, and the names of their columns.
+
+    `action` is as the caller gave it, `arms` is that by number, and `rounds` is [runs, N, K].
+    """
+    model: Any = policy._state
+    if features_of is not None and (features_of not in FEATURES_OF or features is None):
+        raise ValueError("features_of is 'arms' or 'action', and goes with features")
+    if not policy.takes_features:
+        model.require({"features"}, "features= or context=")
+    names, sees_all = model._feature_names, policy.oracle.fractional or policy.feedback.reveals_all
     if sees_all and features_of == "action":
         raise ValueError("this outcome tells of every arm, so give every arm's features")
     if is_labelled(features) or is_labelled(context):
         features, features_of = _rows_in_order(
             policy, features, action, arms, "arms" if sees_all else features_of
         )
-        names, features, context = by_feature(model, features, context)
+        names, features, context = _by_feature(model, features, context)
         if getattr(action, "ndim", 0) == getattr(context, "ndim", 0) == 2:
             context = beside(context, action, "context")
-    arms = actions
     if sees_all:
-        arms = np.broadcast_to(np.arange(policy.num_arms), (*actions.shape[:2], policy.num_arms))
+        rounds = np.broadcast_to(np.arange(model.num_arms), (*rounds.shape[:2], model.num_arms))
     if features is not None:
         features = as_numbers(without_labels(features, "features"), "features")
-    if features_of is None and not sees_all and _could_list_either(policy, arms, features):
-        rows, others = (_rows_told(model, arms, features, context, it) for it in FEATURES_OF)
-        if not np.array_equal(rows, others):
-            raise ValueError(
-                f"features has {policy.num_arms} rows, which could be one for each arm or one for "
-                "each slot of the action; say which, with features_of='arms' or 'action'"
-            )
-    else:
-        rows = _rows_told(model, arms, features, context, features_of)
+    if features_of is not None or sees_all or not _could_list_either(policy, rounds, features):
+        return _rows_told(model, rounds, features, context, features_of), names
+    rows, others = (_rows_told(model, rounds, features, context, it) for it in FEATURES_OF)
+    if not np.array_equal(rows, others):
+        raise ValueError(
+            f"features has {model.num_arms} rows, which could be one for each arm or one for "
+            "each slot of the action; say which, with features_of='arms' or 'action'"
+        )
+    return rows, names
 
-    def build() -> tuple[Intake, Port]:
-        port = Port(allocate(rows.shape, policy.device))
-        return policy.build_tell(actions.shape, port.tensor.flatten(1, 2)), port
 
-    if actions.shape[1]:
-        intake, port = policy.plans.get((policy, "rows", actions.shape), build, size=rows.size)
-        port.write(rows)
-        if names is None or names is model._feature_names:
-            return intake(actions, outcomes)
-        with Change(model):
-            intake(actions, outcomes)
-            model._feature_names = names
+def _by_feature(
+    model: Any, features: ArrayLike, context: ArrayLike
+) -> tuple[Axis | None, ArrayLike, ArrayLike]:
+    """Both with their columns in the posterior's order, and the names of that order.
+
+    A posterior that was built from an array has no names until it is told a table.
+    """
+    names = shared_axis(model._feature_names, Axis.of_last(features), Axis.of_last(context))
+    return names, by_last(features, names, "features"), by_last(context, names, "context")
 
 
 def _rows_in_order(
@@ -173,7 +225,7 @@ def _rows_in_order(
     """Rows that go by label, and so say whose they are, are put in order. Others stay."""
     if (given := row_names(features)) is None:
         return features, features_of
-    names = policy.arm_names(given)
+    names = policy._arm_axis(given)
     if features_of == "arms":
         return by_rows(features, names, "features"), features_of
     played = np.atleast_1d(as_indices(padded(arms, -1), "action"))

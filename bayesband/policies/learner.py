@@ -1,48 +1,39 @@
-"""`ask` and `tell`, for anything that can plan a decision and an update."""
+"""What all learners share: a clock, a random stream, and calls that are planned once."""
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from bayesband.acquisition.base import Acquisition
-from bayesband.backend.arrays import allocate, owned
+from bayesband.acquisition.guarded import GuardedThompson
+from bayesband.backend.arrays import allocate, as_tensor, owned
 from bayesband.backend.copying import own_attributes, shallow_copy
 from bayesband.backend.interrupts import Uninterrupted
 from bayesband.backend.program import Port, Program
 from bayesband.backend.random import Stream
 from bayesband.backend.routine import Array, routine
 from bayesband.backend.state import Plans
-from bayesband.feedback import Feedback, Played, Total
+from bayesband.feedback import Feedback
 from bayesband.oracles.base import Oracle
-from bayesband.parts.base import Frozen, refuse_overrides
+from bayesband.parts.base import Frozen
 from bayesband.parts.batched import BatchedState
-from bayesband.parts.observations import Intake
+from bayesband.parts.observations import CheckedUpdate, Played
+from bayesband.posteriors.linear.context import Context
 from bayesband.saving.file import PathLike
 from bayesband.saving.savable import checked_like
 from bayesband.saving.writer import save
-from bayesband.validation.alignment import (
-    Axis,
-    beside,
-    by_last,
-    by_slot,
-    is_labelled,
-    without_labels,
-)
-from bayesband.validation.arrays import (
-    ArrayLike,
-    Range,
-    as_count,
-    as_indices,
-    as_numbers,
-    as_rounds,
-    padded,
-)
+from bayesband.validation.alignment import Axis
+from bayesband.validation.arrays import Range, as_count, as_finite
+
+# Users are served in groups that are large enough for a quick product, or that fill the card.
+_SCORES_PER_GROUP = {"cpu": 1 << 20, "cuda": 1 << 25}
+_NUMBERS_PER_GROUP = {"cpu": 1 << 24, "cuda": 1 << 28}
 
 
 @routine
@@ -50,9 +41,25 @@ def advance(run: int, t: Array, rounds: float) -> None:
     t[run] += rounds
 
 
+class Request(NamedTuple):
+    """The checked arguments of one `ask`. Each has a row for all, or for each user or run."""
+
+    mask: np.ndarray | None = None  # [., choices]
+    features: np.ndarray | Tensor | None = None  # [., L, d], not copied and not yet checked for NaN
+    context: np.ndarray | None = None  # [., d]
+    users: int | None = None
+
+
+NO_REQUEST = Request()
+
+
 class Learner(Frozen, ABC):
     """Chooses actions from those of `oracle`, and learns from `feedback` on them."""
 
+    takes_features = False
+    """Whether `plan_ask` also takes a `Context`, and a stream for each of many users."""
+    uses_its_oracle = True
+    """Whether every action is the oracle's answer, and so is feasible for it."""
     _changes = True
     _under_same_lock = ("_state", "_stream")
 
@@ -65,15 +72,12 @@ class Learner(Frozen, ABC):
         seed: int | None,
         rule: Acquisition | None = None,
     ) -> None:
-        seed = None if seed is None else as_count(seed, "seed", least=0)
         self._state, self._rule = state, rule
-        self.oracle = oracle
-        self.feedback = feedback
-        self.outcome_range = outcome_range
+        self.oracle, self.feedback, self.outcome_range = oracle, feedback, outcome_range
         self._arms_known = state.num_arms
         self._outcome_width = feedback.outcome_width(state.num_arms)
         self._t = allocate((state.runs,), state.device, fill=1.0)
-        self._memory = allocate((state.runs, rule.memory_size if rule else 0), state.device)
+        seed = None if seed is None else as_count(seed, "seed", least=0)
         self._stream = Stream(seed, state.runs, state.device)
 
     @property
@@ -83,96 +87,69 @@ class Learner(Frozen, ABC):
 
     @property
     def num_arms(self) -> int:
+        """L."""
         return self._state.num_arms
 
     @property
     def device(self) -> torch.device:
+        """Where its state is."""
         return self._state.device
-
-    @property
-    def plans(self) -> Plans:
-        return self._state.plans
-
-    @property
-    def state(self) -> BatchedState:
-        return self._state
-
-    @property
-    def stream(self) -> Stream:
-        return self._stream
-
-    def ask(self, available: ArrayLike | None = None) -> Any:
-        """The action to take now, among the arms that the mask `available` [..., L] allows.
-
-        It comes as the oracle gives it. Only the randomness advances.
-        """
-        state, masked = self._state, available is not None
-        with state.plans.lock:
-            program, mask, action, counters = state.plans.get(
-                (self, masked), self._build_ask, masked
-            )
-            if masked:
-                shape = *state.batch_shape, state.num_arms
-                mask.write(self.oracle.as_available(self._mask_in_order(available), shape))
-            position = counters.noted()
-            try:
-                program.run()
-                return self.oracle.read_action(action)
-            except BaseException:
-                counters.write(position)
-                raise
-
-    def tell(self, action: ArrayLike, outcome: ArrayLike) -> None:
-        """Learn from one round, or from a log of N rounds along one more leading axis.
-
-        `action` is [..., K], with -1 as padding, and need not come from `ask`. `outcome` is what
-        the feedback part describes. If this raises, nothing has changed.
-        """
-        plans = self._state.plans
-        with plans.lock:
-            if is_labelled(outcome):
-                outcome = self._outcome_in_order(outcome, action, action)
-            actions, outcomes = self._as_rounds(action, outcome)
-            if (shape := actions.shape)[1]:
-                size = actions.size + outcomes.size
-                plans.get((self, shape), self.build_tell, shape, size=size)(actions, outcomes)
 
     def to(
         self,
         device: str | torch.device | torch.dtype | None = None,
         dtype: torch.dtype | None = None,
     ) -> Self:
-        """Move to `device` or `dtype`, in place. The random stream continues where it was."""
+        """Move in place. The random stream continues where it was.
+
+        Args:
+            device: "cpu" or "cuda". A dtype may stand here too.
+            dtype: float64 or float32, for the large tables only.
+        """
         self._state.to(device, dtype)
         return self
 
     def save(self, path: PathLike) -> None:
-        """Write everything, the random stream included, to one file that `load` opens."""
-        with self.plans.lock:
+        """Write everything, the random stream included, to one file that `load` opens.
+
+        Args:
+            path: An existing file is replaced whole, or not at all.
+        """
+        with self._state.plans.lock:
             self._follow_state()
             save(self, path)
 
     def replicate(self, runs: int, device: torch.device, seed: int) -> Self:
-        """An independent copy with the batch shape (runs,) and a new stream for each run.
+        """An independent copy for a batch of runs, with copies of the user's objects too.
 
-        It has copies of the objects that a user wrote, too.
+        Args:
+            runs: Its batch shape is (runs,).
+            device: Where it is to be.
+            seed: Starts a new stream for each run.
         """
-        with self.plans.lock:
+        with self._state.plans.lock:
             self._follow_state()
             twin = shallow_copy(self)
             vars(twin).update(own_attributes(self, {}, self._under_same_lock))
             rows = self._state.rows_for(runs, seed)
             twin._state = self._state.select(rows).replicate(runs, device)
-            twin._t, twin._memory = (owned(x[rows], device, runs) for x in (self._t, self._memory))
+            twin._t = owned(self._t[rows], device, runs)
         twin._stream = Stream(seed, runs, device)
         return twin
 
-    def check_planned(self) -> None:
-        """Raise unless its planned rounds are what its calls would do."""
-        advice = "put that logic in an acquisition or an oracle, or play the rounds in a loop"
-        refuse_overrides(self, {"ask": "plan_ask", "tell": "plan_tell"}, advice)
+    @abstractmethod
+    def plan_ask(self, program: Program, available: Tensor) -> Tensor:
+        """The action [runs, K]. `available` is as the oracle takes it."""
 
-    def arm_names(self, values: Any = None) -> Axis:
+    def plan_tell(self, program: Program, played: Played, outcome: Tensor) -> None:
+        """Learn from N checked rounds: what was `played`, and its `outcome` [runs, N, M]."""
+        self._plan_learning(program, played, outcome)
+        program.launch(advance, self._t, float(outcome.shape[1]))
+
+    @abstractmethod
+    def _plan_learning(self, program: Program, played: Played, outcome: Tensor) -> None: ...
+
+    def _arm_axis(self, values: Any = None) -> Axis:
         """What the arms go by in a dict or a pandas object such as `values`."""
         graph = getattr(self.oracle, "graph", None)
         own, edges = self._state._arm_names, graph.axis_for(values) if graph else None
@@ -180,155 +157,170 @@ class Learner(Frozen, ABC):
             return edges or own or Axis.positions(self.num_arms)
         return own
 
-    def viewing(self, program: Program, view: BatchedState, own_stream: bool = False) -> Self:
-        """A copy that decides from `view`, a view of the state for all the program's runs."""
-        self._follow_state()
-        twin = shallow_copy(self)
-        twin._state = view
-        if own_stream:
-            twin._stream = Stream(0, program.runs, program.device)
-            twin._t, twin._memory = program.buffer(), program.buffer(self._memory.shape[1])
-            program.dense(lambda: (twin._t.copy_(self._t), twin._memory.copy_(self._memory)))
-        return twin
+    # The caller of these holds the lock.
 
-    def planned_ask(self, masked: bool) -> tuple[Program, Port, Port, Port]:
-        """The program of `ask`, its mask and action, and its stream's counters."""
-        return self.plans.get((self, masked), self._build_ask, masked)
-
-    @abstractmethod
-    def plan_ask(self, program: Program, available: Tensor) -> Tensor:
-        """The action [runs, K]. `available` is as the oracle takes it."""
-
-    def plan_tell(self, program: Program, played: Played, outcome: Tensor) -> None:
-        """Learn from N checked rounds, whose `outcome` is [runs, N, M]."""
-        self._plan_learning(program, played, outcome)
-        program.launch(advance, self._t, float(outcome.shape[1]))
-
-    @abstractmethod
-    def _plan_learning(self, program: Program, played: Played, outcome: Tensor) -> None: ...
-
-    def _mask_in_order(self, available: ArrayLike) -> ArrayLike:
-        if self.oracle.chooses_nodes or not is_labelled(available):
-            return available
-        return by_last(available, self.arm_names(available), "available")
-
-    def _outcome_in_order(self, outcome: Any, action: Any, arms: ArrayLike) -> ArrayLike:
-        """Numbers by position, for the `arms` that the caller gave as `action`."""
-        if isinstance(self.feedback, Total):
-            is_log = getattr(action, "ndim", 0) == 2
-            outcome = beside(outcome, action, "outcome") if is_log else outcome
-        elif self._outcome_width or self.oracle.fractional:
-            outcome = by_last(outcome, self.arm_names(outcome), "outcome")
-            is_log = getattr(action, "ndim", 0) == getattr(outcome, "ndim", 0) == 2
-            outcome = beside(outcome, action, "outcome") if is_log else outcome
-        else:
-            arms = np.atleast_1d(as_indices(padded(arms, -1), "action"))
-            outcome = by_slot(outcome, action, arms, self.arm_names(outcome), "outcome")
-        return without_labels(outcome, "outcome")
-
-    def _as_rounds(self, action: ArrayLike, outcome: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """[runs, N, K] and [runs, N, M], with matching shapes."""
-        state, width = self._state, self._outcome_width
-        is_flat = not (width or state.batch_shape or self.oracle.chooses_nodes)
+    def _ask(
+        self, plan: Callable[..., Tensor], request: Request, read: Callable[[Port], Any]
+    ) -> Any:
+        """`read` what `plan` gives. If anything fails, the stream is where it was."""
+        mask, features, context, users = request
+        kind = mask is not None, features is not None, context is not None
+        call = self._state.plans.get((self, kind), _PlannedAsk, self, plan, kind)
+        position = call.counters.noted()
         try:
-            action, given = self._as_arrays(action, outcome)
-        except ValueError:
-            action, given = self._as_ragged_log(action, outcome)
-        if action.ndim == 1 and action.shape == given.shape and action.size and is_flat:
-            return action[None, None], given[None, None]
-        outcome = given
-        if width == 1 and outcome.ndim < action.ndim:
-            outcome = outcome[..., None]
-        actions = as_rounds(action, state.batch_shape, "action")
-        outcomes = as_rounds(outcome, state.batch_shape, "outcome")
-        if outcomes.shape != (actions.shape if width is None else (*actions.shape[:2], width)):
+            return read(call(request) if users is None else call.for_users(request, users))
+        except BaseException:
+            call.counters.write(position)
+            raise
+
+    def _tell(
+        self, actions: np.ndarray, outcomes: np.ndarray, features: np.ndarray | None = None
+    ) -> None:
+        """Learn from rounds [runs, N, .], whole or not at all."""
+        if actions.shape[1]:
+            shapes = actions.shape, None if features is None else features.shape
+            size = actions.size + (outcomes if features is None else features).size
+            update = self._state.plans.get((self, shapes), self._build_tell, *shapes, size=size)
+            update(actions, outcomes, features)
+
+    def _build_tell(
+        self, shape: tuple[int, ...], features_shape: tuple[int, ...] | None
+    ) -> CheckedUpdate:
+        self._follow_state()
+        plan_arms = self.oracle.plan_arms if self.oracle.fractional else None
+        taken = self._outcome_width, plan_arms, features_shape
+        return CheckedUpdate(self._state, shape, self.outcome_range, self.plan_tell, *taken)
+
+    def _follow_state(self) -> None:
+        """The state can be moved or grown on its own, which drops all plans and so leads here."""
+        state = self._state
+        if state.num_arms != self._arms_known:
             raise ValueError(
-                f"action has shape {action.shape}, but outcome has shape {given.shape}; "
-                f"{self.feedback!r} takes {self.feedback.takes}"
+                f"the posterior now has {state.num_arms} arms, but its policy has "
+                f"{self._arms_known}; add arms through the policy's add_arms"
             )
-        # Choosing nothing is a round too. Cascades are of every length, so they share a few plans.
-        slots = actions.shape[2]
-        if slots == 0 or self.oracle.chooses_nodes:
-            padding = (0, 0), (0, 0), (0, (1 << slots.bit_length()) - slots)
-            actions = np.pad(actions, padding, constant_values=-1)
-            outcomes = outcomes if width else np.pad(outcomes, padding)
-        return actions, outcomes
+        if self._t.device != state.device:
+            with Uninterrupted():
+                self._t = owned(self._t, state.device)
+                self._stream.counters = owned(self._stream.counters, state.device)
 
-    def _as_arrays(self, action: ArrayLike, outcome: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        if self.oracle.fractional:
-            if is_labelled(action):
-                action = by_last(action, self.arm_names(action), "action")
-            return self.oracle.as_action(action, self.num_arms), as_numbers(outcome, "outcome")
-        return as_indices(action, "action"), as_numbers(outcome, "outcome")
+    def _reseed(self, seed: int) -> None:
+        self._stream = Stream(seed, self._state.runs, self.device)
+        self._state.plans.clear()
 
-    def _as_ragged_log(
-        self, action: ArrayLike, outcome: ArrayLike
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Rounds of different lengths. A missing outcome becomes NaN, which is refused later."""
-        if self.oracle.fractional:
-            return self._as_arrays(action, outcome)
-        outcome = outcome if self._outcome_width else padded(outcome, np.nan)
-        arms, values = self._as_arrays(padded(action, -1), outcome)
-        is_paired = arms.shape == values.shape and not self._outcome_width
-        if is_paired and (stray := (arms == -1) & ~np.isnan(values)).any():
-            raise ValueError(f"round {np.argwhere(stray)[0, 0]} has more outcomes than arms")
-        return arms, values
+    def _guard_of_state(self) -> Plans:
+        return self._state.plans
+
+    @property
+    def _correlation(self) -> Tensor | None:
+        """The posterior's, if it keeps one for this learner's acquisition."""
+        is_followed = self._rule is not None and self._rule.follows_correlation
+        return getattr(self._state, "_correlation", None) if is_followed else None
 
     def _saved_arguments(self) -> dict[str, Any]:
         return {"seed": 0}  # the stream's position is part of the state
 
     def _saved_state(self) -> dict[str, Any]:
-        state, kept = super()._saved_state(), self._memory_in_state()
-        if kept is not None and (self._memory.numel() or kept.any()):
-            state["memory"] = kept
-        return state
+        state, memory = super()._saved_state(), self._correlation
+        if memory is None or not memory.any():
+            memory = allocate(
+                (len(self._t), 2 * isinstance(self._rule, GuardedThompson)), self.device
+            )
+        stream = state.pop("stream")
+        return state | {"memory": memory, "stream": stream}
 
     def _restore(self, state: dict[str, Any]) -> None:
-        is_own = self._memory_in_state() is None
-        super()._restore(state if is_own else state | {"memory": self._memory})
-        if (kept := self._memory_in_state()) is not None and state["memory"].numel():
-            kept.copy_(checked_like(kept, state["memory"], "memory"))
+        super()._restore(state)
+        if (memory := self._correlation) is not None and state["memory"].numel():
+            memory.copy_(checked_like(memory, state["memory"], "memory"))
 
-    def _memory_in_state(self) -> Tensor | None:
-        return None if self._rule is None else self._rule.memory_in(self._state)
 
-    def _reseed(self, seed: int) -> None:
-        self._stream = Stream(seed, self._state.runs, self.device)
-        self.plans.clear()
+class _PlannedAsk:
+    """One decision for each run of a learner's batch, or else for each of a `group` of users.
 
-    def _follow_state(self) -> None:
-        """The state can be moved or grown on its own, which drops all plans and so leads here."""
-        if self.num_arms != self._arms_known:
-            raise ValueError(
-                f"the posterior now has {self.num_arms} arms, but its policy has "
-                f"{self._arms_known}; add arms through the policy's add_arms"
-            )
-        if self._t.device != self.device:
-            with Uninterrupted():
-                tables = self._t, self._memory, self._stream.counters
-                self._t, self._memory, self._stream.counters = (
-                    owned(x, self.device) for x in tables
-                )
+    `kind` says whether there are a mask, features and a context.
+    """
 
-    def _guard_of_state(self) -> Plans:
-        return self.plans
+    def __init__(
+        self, learner: Learner, plan: Callable[..., Tensor], kind: tuple[bool, ...], group: int = 0
+    ) -> None:
+        learner._follow_state()
+        (has_mask, has_features, has_context), state = kind, learner._state
+        self._learner, self._plan, self._kind = learner, plan, kind
+        self.program = program = Program(group or state.runs, state.device)
+        self.stream = Stream(0, group, state.device) if group else learner._stream
+        self.counters = Port(self.stream.counters)
+        mask = program.buffer(
+            has_mask and learner.oracle.num_choices(state.num_arms), dtype=torch.bool
+        )
+        self._mask, self._context, extras = Port(mask), None, []
+        if has_features or has_context or group:
+            self._scales = Port(program.buffer(has_context and vars(state)["num_features"]))
+            stand_in = program.buffer(0, 0) if has_features else None
+            self._context = Context(stand_in, self._scales.tensor, is_shared=state.runs == 1)
+            extras = [self._context, self.stream]
+        lead = (group,) if group else state.batch_shape
+        self.action = Port(plan(program, mask, *extras).view(*lead, -1))
 
-    def _build_ask(self, masked: bool) -> tuple[Program, Port, Port, Port]:
-        self._follow_state()
-        batch_shape = self._state.batch_shape
-        program = Program(math.prod(batch_shape), self.device)
-        width = self.oracle.num_choices(self.num_arms) if masked else 0
-        available = program.buffer(width, dtype=torch.bool)
-        action = self.plan_ask(program, available)
-        mask = available.view(*batch_shape, available.shape[1])
-        return program, Port(mask), Port(action.view(*batch_shape, -1)), Port(self._stream.counters)
+    def __call__(self, request: Request, rows: slice = slice(None)) -> Port:
+        mask, features, context, _ = request
+        if mask is not None:
+            self._mask.write(mask if len(mask) == 1 else mask[rows])
+        if context is not None:
+            self._scales.write(context if len(context) == 1 else context[rows])
+        if features is None or self._context is None:
+            self.program.run()
+            return self.action
+        self._context.features = table = features_for(features, rows, self.program.device)
+        try:
+            self.program.run()
+        except ValueError:
+            # A pass over the features would cost as much as the decision, so a bad one is found
+            # through the score that it spoils.
+            as_finite(table, "features")
+            raise
+        finally:
+            self._context.features = None
+        return self.action
 
-    def build_tell(self, shape: tuple[int, ...], rows: Tensor | None = None) -> Intake:
-        """What takes in actions of this `shape`. `rows` is as in `Played`."""
+    def for_users(self, request: Request, users: int) -> Port:
+        """Independent actions [users, K]."""
+        learner, action = self._learner, self.action.tensor
+        out = Port(allocate((users, len(action)), action.device, action.dtype))
+        if not learner.takes_features:
+            rows: Any = out.on_host() if action.is_cpu else out.tensor
+            for user in range(users):
+                own = self(request, slice(user, user + 1))
+                rows[user] = own.on_host() if action.is_cpu else own.tensor
+            return out
+        first, most = 0, self._group(1).most_users()
+        starts = owned(self.stream.take_starts(users), action.device)
+        while first < users:
+            # Powers of two, so that calls for any numbers of users share a few plans.
+            group = self._group(size := 1 << (min(most, users - first).bit_length() - 1))
+            rows = slice(first, first := first + size)
+            group.stream.counters.copy_(starts[rows])
+            out.tensor[rows] = group(request, rows).tensor
+        return out
 
-        def plan(program: Program, action: Tensor, arms: Tensor, outcome: Tensor) -> None:
-            self.plan_tell(program, Played.of(program, action, arms)._replace(rows=rows), outcome)
+    def most_users(self) -> int:
+        # A user's function was written for one posterior, and might give all users one random draw.
+        if self.program.needs_host:
+            return 1
+        state, kind = self._learner._state, self.program.device.type
+        numbers = self.program.numbers + vars(state)["num_features"] ** 2
+        return max(
+            min(_SCORES_PER_GROUP[kind] // state.num_arms, _NUMBERS_PER_GROUP[kind] // numbers), 1
+        )
 
-        self._follow_state()
-        plan_arms = self.oracle.plan_arms if self.oracle.fractional else None
-        return Intake(self._state, shape, self.outcome_range, plan, self._outcome_width, plan_arms)
+    def _group(self, size: int) -> _PlannedAsk:
+        key = self._learner, self._plan, self._kind, size
+        return self._learner._state.plans.get(key, _PlannedAsk, *key)
+
+
+def features_for(features: np.ndarray | Tensor, rows: slice, device: torch.device) -> Tensor:
+    """As a product takes them: in float32 or float64, and one row if all are views of it."""
+    step = features.stride(0) if isinstance(features, Tensor) else features.strides[0]
+    features = features[:1] if len(features) == 1 or step == 0 else features[rows]
+    table = features if isinstance(features, Tensor) else as_tensor(features)
+    return table.to(device, torch.float32 if table.dtype == torch.float32 else torch.float64)

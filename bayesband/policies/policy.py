@@ -1,56 +1,67 @@
-"""The calls of a policy. `composition.py` has how its parts work together."""
+"""How a posterior, an acquisition, an oracle and a kind of feedback make one round."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.acquisition.base import Acquisition
-from bayesband.backend.program import Port
+from bayesband.acquisition.base import Acquisition, Round, as_acquisition
+from bayesband.backend.arrays import owned
+from bayesband.backend.program import Port, Program
+from bayesband.backend.random import Stream
 from bayesband.backend.state import Change
-from bayesband.feedback import Feedback
+from bayesband.feedback import Feedback, as_feedback
 from bayesband.oracles.base import Oracle, as_oracle
-from bayesband.oracles.influence.nodes import NodeOracle
-from bayesband.policies.asking import count_users, decide
-from bayesband.policies.composition import Composition, as_weights
+from bayesband.parts.observations import Played
 from bayesband.policies.edges import numbered_edges, refuse_nodes
 from bayesband.policies.explain import Decision, belief_table, inclusion, plot_beliefs, propensities
-from bayesband.policies.inputs import FEATURES_OF, Given, tell_in_context
-from bayesband.policies.learner import Learner
-from bayesband.policies.naming import NewArms, as_labels, named_action
+from bayesband.policies.inputs import as_features_told, as_request, as_told
+from bayesband.policies.learner import NO_REQUEST, Learner, Request, features_for
+from bayesband.policies.new_arms import NewArms
 from bayesband.posteriors.base import Posterior, as_posterior
-from bayesband.validation.alignment import (
-    Axis,
-    beside,
-    by_rows,
-    in_order_of,
-    is_labelled,
-    row_names,
-    shared_axis,
-)
-from bayesband.validation.arrays import ArrayLike, as_count, as_numbers
-from bayesband.validation.labels import Labels
+from bayesband.posteriors.linear.context import Context
+from bayesband.validation.alignment import Axis, in_order_of, is_labelled, shared_axis
+from bayesband.validation.arrays import ArrayLike, Range, as_count, as_scale, as_weights
+from bayesband.validation.labels import Labels, as_labels
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
 
-class Policy(Composition):
-    """Scores the arms with `acquisition` over `posterior`, and lets `oracle` choose.
+class Policy(Learner):
+    """A combinatorial bandit policy: it scores the arms, lets an oracle choose, and learns.
 
-    `feedback` is `SemiBandit()` by default. `weights` [L] are known multipliers of the arms' means,
-    such as prices; outcomes are told without them. With `labels` [L], arms go by those in every
-    call. With a `half_life`, an outcome counts for half after that many rounds.
+    Parts that do not fit together are refused here. Parts that were built from pandas objects are
+    matched with `labels`, or else with each other, by label; the posterior's arms are put in that
+    order in place.
 
-    Parts that were built from pandas objects are matched with `labels`, or else with each other, by
-    label. The posterior's arms are put in that order in place.
+    Args:
+        posterior: Over the means of L arms, with the batch shape `...`. It is updated in place.
+        acquisition: An `Acquisition`, or a function `(posterior, *, t, maximize, generator)` that
+            gives scores [..., L].
+        oracle: Chooses the best feasible action for the scores.
+        feedback: What an outcome tells about the arms; by default `SemiBandit()`.
+        weights: Known multipliers [L] of the arms' means, such as prices. Outcomes are told
+            without them.
+        labels: The arms' ids [L], by which they then go in every call.
+        half_life: An outcome counts for half after this many rounds.
+        seed: Starts its random stream; by default the system's entropy does.
+
+    Example:
+        >>> parts = bb.BetaBernoulli(3), bb.Greedy(), bb.TopK(2), bb.Cascade()
+        >>> policy = bb.Policy(*parts, labels=["a", "b", "c"])
+        >>> policy.tell(["a", "b"], [0, 1])
+        >>> policy.ask()
+        ['b', 'c']
     """
 
-    _labels: Labels | None = None
+    _state: Posterior
+    _rule: Acquisition
     _last_seeds: Any = None
 
     def __init__(
@@ -67,19 +78,76 @@ class Policy(Composition):
     ) -> None:
         size, table = as_posterior(posterior).num_arms, Axis.of_rows(labels)
         as_oracle(oracle).check_num_arms(size)
-        self._labels = None if labels is None else as_labels(labels, size)
+        self._labels: Labels | None = None if labels is None else as_labels(labels, size)
         arms = self._labels.axis if self._labels else _arms_of(posterior, oracle, weights)
         order, oracle = posterior.order_for(arms, table), oracle.arranged(arms, table)
-        super().__init__(posterior, acquisition, oracle, feedback, half_life, seed)
+        rule, feedback = as_acquisition(acquisition, posterior), as_feedback(feedback)
+        self._learnable = accepted = posterior.outcome_range.meet(
+            Range.between(rule.outcome_range, "outcome_range")
+        )
+        told = Range.between(feedback.outcome_range, "outcome_range")
+        if not hasattr(feedback, "observe"):  # then outcomes reach the posterior as they are told
+            if told.ends_only and not accepted.covers(told):
+                raise ValueError(f"{feedback!r} gives 0 or 1, but outcomes must be {accepted}")
+            told = told.meet(accepted)
+        super().__init__(posterior, oracle, feedback, told, seed, rule)
+        self.acquisition = acquisition
+        self.half_life = None if half_life is None else as_scale(half_life, "half_life")
         self._weights = as_weights(in_order_of(weights, arms, table, "weights"), size)
         self._check_parts(oracle, size)
+        self.takes_features = "features" in posterior.supports
         self._goes_by_numbers = labels is None and not oracle.chooses_nodes
         posterior.arrange(arms, order, adopts_names=labels is None)
         posterior._serves_a_learner = True
 
     @property
+    def posterior(self) -> Posterior:
+        """The posterior itself, as it has learned so far."""
+        return self._state
+
+    @property
+    def weights(self) -> Tensor | None:
+        """A copy of the known multipliers of the arms' means, [L], if there are any."""
+        return None if self._weights is None else self._weights.clone()
+
+    @property
     def labels(self) -> tuple[Hashable, ...] | None:
+        """The arms' ids [L], if they have any."""
         return None if self._labels is None else self._labels.names
+
+    # One round. Live calls, `simulate` and `replay` all run these two plans.
+
+    def plan_ask(
+        self,
+        program: Program,
+        available: Tensor,
+        context: Context | None = None,
+        stream: Stream | None = None,
+    ) -> Tensor:
+        """The action [runs, K] among the `available` arms, in a `context`. With a `stream` of their
+        own, the program's runs are users who share one posterior."""
+        posterior: Any = self._state
+        t = self._t
+        if program.runs != len(t):
+            t = program.buffer()
+            program.dense(lambda: t.copy_(self._t))
+        now = Round(t, self.oracle.maximize, stream or self._stream, self._weights, self.labels)
+        posterior = posterior if context is None else posterior.plan_at(program, context)
+        return self._rule.plan_action(program, posterior, self.oracle, now, available)
+
+    def _plan_learning(self, program: Program, played: Played, outcome: Tensor) -> None:
+        posterior: Any = self._state
+        seen = self.feedback.plan_observe(
+            program, played, outcome, posterior.num_arms, self._learnable
+        )
+        if self.half_life is None:
+            posterior.plan_update(program, seen)
+        else:
+            posterior.plan_rounds(program, seen, outcome.shape[1], 0.5 ** (1 / self.half_life))
+        if self._correlation is not None:
+            posterior.plan_note_correlation(program, seen, outcome.shape[1])
+
+    # The calls.
 
     def ask(
         self,
@@ -91,20 +159,23 @@ class Policy(Composition):
     ) -> Any:
         """The action to take now. Only the randomness advances.
 
-        `available` is a mask [..., L], or with labels also those that are allowed. `features`
-        [L, d] replace the arms' own for this round, and `context` [d] multiplies them entry by
-        entry. A leading axis on any of the three, or a number of `users`, asks for that many
-        independent actions, [users, K].
+        A leading axis on any of the first three arguments asks for one action for each user.
+
+        Args:
+            available: A mask [..., L], or with labels also those that are allowed.
+            features: [..., L, d], in place of the arms' own for this round.
+            context: [..., d], which multiplies the features entry by entry.
+            users: How many independent actions.
+
+        Returns:
+            The arms [..., K] or [users, K] as the oracle gives them, or lists of their labels.
         """
-        is_plain = features is None and context is None and users is None
-        if is_plain and available is None and self._goes_by_numbers:
-            return Learner.ask(self)
-        with self.plans.lock:
-            available, given = self._as_request(available, features, context)
-            users = count_users(self, available, given, users)
-            if is_plain and users is None:
-                return self._named(Learner.ask(self, available))
-            return self._read(decide(self, available, given, users))
+        with self._state.plans.lock:
+            request = NO_REQUEST
+            if not (available is None and features is None and context is None and users is None):
+                request = as_request(self, available, features, context, users, self._mask_labels)
+            read = self.oracle.read_action if self._goes_by_numbers else self._read_named
+            return self._ask(self.plan_ask, request, read)
 
     def tell(
         self,
@@ -117,26 +188,31 @@ class Policy(Composition):
     ) -> None:
         """Learn from one round, or from a log of N rounds along one more leading axis.
 
-        `action` is [..., K], with -1 as padding, and need not come from `ask`. `outcome` is what
-        the feedback part describes. Where the oracle chooses nodes, `action` is the edges that
-        were seen, as pairs of nodes or as arms.
+        If this raises, nothing has changed.
 
-        Give the `features` and `context` under which it was chosen. `features` has a row for every
-        arm, [L, d], or for each of the action's, [K, d]. Where K = L, `features_of` must say which:
-        "arms" or "action". If this raises, nothing has changed.
+        Args:
+            action: [..., K], with -1 as padding; it need not come from `ask`. Where the oracle
+                chooses nodes, it is the edges that were seen, as pairs of nodes or as arms.
+            outcome: As the feedback describes; by default a value for each arm, [..., K].
+            features: Those under which it was chosen: a row for every arm, [..., L, d], or for
+                each of the action's, [..., K, d].
+            context: That under which it was chosen, [..., d].
+            features_of: "arms" or "action", to say which of the two where K = L.
         """
-        is_plain = features is None and context is None and features_of is None
-        if is_plain and self._goes_by_numbers:
-            return Learner.tell(self, action, outcome)
-        if features_of is not None and (features_of not in FEATURES_OF or features is None):
-            raise ValueError("features_of is 'arms' or 'action', and goes with features")
-        with self.plans.lock:
-            arms = self._numbered(action, outcome)
-            if is_labelled(outcome):
-                outcome = self._outcome_in_order(outcome, action, arms)
-            if is_plain:
-                return Learner.tell(self, arms, outcome)
-            tell_in_context(self, action, arms, outcome, features, context, features_of)
+        state = self._state
+        with state.plans.lock:
+            arms = action if self._goes_by_numbers else self._numbered(action, outcome)
+            actions, outcomes = as_told(self, action, outcome, arms)
+            if features is None and context is None and features_of is None:
+                return self._tell(actions, outcomes)
+            rows, names = as_features_told(
+                self, action, arms, actions, features, context, features_of
+            )
+            if names is state._feature_names:
+                return self._tell(actions, outcomes, rows)
+            with Change(state):
+                self._tell(actions, outcomes, rows)
+                state._feature_names = names
 
     def add_arms(
         self,
@@ -150,12 +226,17 @@ class Policy(Composition):
     ) -> None:
         """Add N arms at the end, keeping all that has been learned.
 
-        `arms` is their number, their labels, or their features or candidates [N, d]; the last two
-        may be given by name instead. An oracle that was built for L arms must be replaced by an
-        `oracle` for L + N. `prior` is what the posterior's `add_arms` takes, such as `alpha=`.
+        Args:
+            arms: Their number, their labels, or their features.
+            labels: Their ids [N], exactly if the others have labels.
+            features: Their features or candidates [N, d], if the posterior has such.
+            weights: Their multipliers [N], exactly if the others have weights.
+            oracle: One for L + N arms, if the present one was built for L.
+            **prior: What the posterior's `add_arms` takes, such as `alpha=`.
         """
-        with self.plans.lock, Change(self._state):
+        with self._state.plans.lock, Change(self._state):
             self._follow_state()
+            self._state.require({"add_arms"}, "add_arms")
             others = *prior.values(), weights
             new = NewArms.check(self.posterior, self._labels, arms, labels, features, others)
             size, names = self.num_arms + new.number, self._state._arm_names
@@ -182,12 +263,16 @@ class Policy(Composition):
         context: ArrayLike | None = None,
         draws: int = 1000,
     ) -> Tensor:
-        """Each arm's chance [L] of being in the action that `ask` would give, from `draws` trials.
+        """Each arm's probability [L] of being in the action that `ask` would give.
 
         Under an oracle that chooses nodes it is each node's. Nothing changes, not even the stream.
+
+        Args:
+            available, features, context: As for `ask`, for one user.
+            draws: How many trial actions the estimate is from.
         """
-        with self.plans.lock:
-            actions = self._trials(*self._as_request(available, features, context), draws)
+        with self._state.plans.lock:
+            _, actions = self._trials(available, features, context, draws)
             return inclusion(actions, self.oracle.num_choices(self.num_arms))
 
     def decide(
@@ -198,15 +283,22 @@ class Policy(Composition):
         context: ArrayLike | None = None,
         draws: int = 1000,
     ) -> Decision:
-        """What `ask` would give one user, with its arms' probabilities from `draws` more trials."""
+        """What `ask` would give, with the propensities [K] that off-policy estimators need.
+
+        Args:
+            available, features, context: As for `ask`, for one user.
+            draws: How many more trial actions the propensities are from.
+        """
         if self.oracle.fractional:
             raise ValueError(f"{self.oracle!r} gives amounts, which have no inclusion probability")
-        with self.plans.lock:
-            available, given = self._as_request(available, features, context)
-            others = self._trials(available, given, draws)
-            action = decide(self, available, given, None)
-            chances = propensities(action, others, self.oracle.num_choices(self.num_arms))
-            return Decision(self._read(action), *chances)
+
+        def read(action: Port) -> Decision:
+            width = self.oracle.num_choices(self.num_arms)
+            return Decision(self._read_named(action), *propensities(action.tensor, others, width))
+
+        with self._state.plans.lock:
+            request, others = self._trials(available, features, context, draws)
+            return self._ask(self.plan_ask, request, read)
 
     def explain(
         self,
@@ -217,64 +309,124 @@ class Policy(Composition):
         level: float = 0.9,
         draws: int = 1000,
     ) -> pd.DataFrame:
-        """Each arm's `mean`, interval (`low`, `high`), `count` and `chance` of being chosen."""
-        with self.plans.lock:
-            chances = self.chances(available, features, context=context, draws=draws)
-            belief = self._as_request(None, features, context)[1].view(self.posterior)
-            return belief_table(belief, self.oracle, chances, self.labels, level)
+        """Each arm's `mean`, interval (`low`, `high`), `count` and `chance` of being chosen.
+
+        Args:
+            available, features, context: As for `ask`, for one user.
+            level: The intervals' probability.
+            draws: As for `chances`.
+        """
+        posterior: Any = self._state
+        with posterior.plans.lock:
+            request, actions = self._trials(available, features, context, draws)
+            if features is not None or context is not None:
+                table = (
+                    None
+                    if request.features is None
+                    else features_for(request.features, slice(None), self.device)
+                )
+                scales = owned(
+                    np.zeros((1, 0)) if request.context is None else request.context, self.device
+                )
+                posterior = posterior.plan_at(Program(1, self.device), Context(table, scales))
+            chosen = inclusion(actions, self.oracle.num_choices(self.num_arms))
+            return belief_table(posterior, self.oracle, chosen, self.labels, level)
 
     def plot(
         self, ax: Axes | None = None, *, top: int = 30, level: float = 0.9, draws: int = 1000
     ) -> Axes:
-        """The means and intervals of the `top` arms that are chosen most."""
+        """Plot the means and intervals of the arms that are chosen most.
+
+        Args:
+            ax: Where to draw; by default a new figure.
+            top: How many arms.
+            level, draws: As for `explain`.
+        """
         table = self.explain(level=level, draws=draws)
         weights = 1.0 if self._weights is None else self._weights.numpy()
         return plot_beliefs(table, self.oracle.sign * weights, level, top, ax)
 
-    def arm_names(self, values: Any = None) -> Axis:
-        return super().arm_names(values) if self._labels is None else self._labels.axis
+    def _trials(
+        self, available: Any, features: Any, context: Any, draws: int
+    ) -> tuple[Request, Tensor]:
+        request = as_request(self, available, features, context, None, self._mask_labels)
+        if self._state.batch_shape or request.users:
+            raise ValueError("chances are for one posterior and one user at a time")
+        self._follow_state()
+        with self._stream.aside():
+            trials = request._replace(users=as_count(draws, "draws"))
+            return request, self._ask(self.plan_ask, trials, lambda actions: actions.tensor)
+
+    # Which parts fit together.
+
+    def _check_parts(self, oracle: Oracle, num_arms: int) -> None:
+        feedback, rule, is_weighted = self.feedback, self._rule, self._weights is not None
+        needs = set(feedback.requires)
+        if (
+            feedback.is_total
+            and not oracle.combines(num_arms)
+            and "gaussian" in self._state.supports
+        ):
+            needs.remove("sums")  # the total of one arm is its value
+        self._state.require(needs, repr(feedback))
+        self._state.require({"forget"} if self.half_life else (), "half_life")
+        if rule.only_ranks and (oracle.adds_scores or is_weighted):
+            raise ValueError(
+                f"{rule!r} only ranks the arms; its scores cannot be weighted, or added up over an "
+                "action"
+            )
+        if is_weighted and hasattr(rule, "choose"):
+            raise ValueError(f"{rule!r} chooses the action itself, so it must apply any weights")
+        if feedback.by_position and oracle.fractional:
+            raise ValueError(f"{feedback!r} needs a list of items, but {oracle!r} gives amounts")
+        if oracle.chooses_nodes and (feedback.by_position or feedback.is_total):
+            raise ValueError(f"{oracle!r} learns from single edges, so it cannot use {feedback!r}")
+        if feedback.is_total and is_weighted:
+            raise ValueError("under Total(), fold the weights into the features")
+        if feedback.is_total and rule.bonus_per_arm and oracle.combines(num_arms):
+            raise ValueError(
+                f"{rule!r} gives each arm a bonus, but under Total() the bonus belongs to the "
+                "whole action; use Thompson(), or algorithms.lin_ucb on action vectors"
+            )
+
+    def _grown_oracle(self, new: Oracle | None, num_arms: int) -> Oracle:
+        old = self.oracle
+        if new is None and old.num_arms is not None:
+            raise ValueError(f"{old!r} is for {old.num_arms} arms; give oracle= one for {num_arms}")
+        new = old if new is None else as_oracle(new)
+        if type(new) is not type(old) or new.maximize != old.maximize:
+            raise ValueError(f"{new!r} is of another kind or direction than {old!r}")
+        new.check_num_arms(num_arms)
+        self._check_parts(new, num_arms)
+        return new
+
+    # Labels and nodes.
+
+    def _arm_axis(self, values: Any = None) -> Axis:
+        return super()._arm_axis(values) if self._labels is None else self._labels.axis
+
+    @property
+    def _mask_labels(self) -> Labels | None:
+        return vars(self.oracle)["graph"].labels if self.oracle.chooses_nodes else self._labels
 
     def _numbered(self, action: Any, outcome: Any) -> ArrayLike:
         """An action as the arms' numbers. Amounts are matched with their labels later."""
-        oracle, labels = self.oracle, self._labels
-        if isinstance(oracle, NodeOracle) and not self._outcome_width:
-            axes = len(self._state.batch_shape)
+        oracle: Any = self.oracle
+        labels, axes = self._labels, len(self._state.batch_shape)
+        if oracle.chooses_nodes and not self._outcome_width:
             if (edges := numbered_edges(oracle.graph, labels, action, outcome, axes)) is not None:
                 return edges
             if labels is None and not is_labelled(outcome):
                 refuse_nodes(oracle, action, outcome, self._last_seeds)
         return action if labels is None or oracle.fractional else labels.indices(action)
 
-    def _as_request(
-        self, available: ArrayLike, features: ArrayLike, context: ArrayLike
-    ) -> tuple[ArrayLike, Given]:
-        if getattr(available, "ndim", 0) == getattr(context, "ndim", 0) == 2:
-            available = beside(available, context, "available")
-        names = self.oracle.graph.labels if isinstance(self.oracle, NodeOracle) else self._labels
-        if available is not None and names:
-            available = names.mask(available, "available")
-        elif available is not None:
-            available = as_numbers(self._mask_in_order(available), "available")
-        if rows := row_names(features):
-            features = by_rows(features, self.arm_names(rows), "features")
-        return available, Given.check(self.posterior, features, context)
-
-    def _trials(self, available: ArrayLike, given: Given, draws: int) -> Tensor:
-        if self._state.batch_shape or count_users(self, available, given, None):
-            raise ValueError("chances are for one posterior and one user at a time")
-        self._follow_state()
-        with self._stream.aside():
-            return decide(self, available, given, as_count(draws, "draws"))
-
-    def _read(self, action: Tensor) -> Any:
-        return self._named(self.oracle.read_action(Port(action)))
-
-    def _named(self, action: Any) -> Any:
+    def _read_named(self, port: Port) -> Any:
+        action = self.oracle.read_action(port)
         if self.oracle.chooses_nodes:
             self._last_seeds = action.tolist() if isinstance(action, Tensor) else None
-        if self._labels is None or self.oracle.chooses_nodes:
-            return action
-        return named_action(self._labels, self.oracle, action)
+        elif self._labels is not None:
+            return (self._labels.amounts if self.oracle.fractional else self._labels.listed)(action)
+        return action
 
     def _saved_arguments(self) -> dict[str, Any]:
         return super()._saved_arguments() | {"labels": self.labels}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,7 +16,7 @@ from bayesband.backend.random import Stream
 from bayesband.backend.state import Change
 from bayesband.parts.base import refuse_overrides
 from bayesband.parts.batched import BatchedState
-from bayesband.parts.observations import Intake
+from bayesband.parts.observations import CheckedUpdate, Observations, Played
 from bayesband.validation.alignment import POSITIONS, Axis, by_slot, is_labelled
 from bayesband.validation.arrays import (
     REAL,
@@ -32,14 +32,50 @@ from bayesband.validation.arrays import (
     broadcast,
 )
 
+# For each thing that a posterior may support: what it means to lack it, and who has it.
+_LACKS = {
+    "variance": ("has no variance", "a built-in posterior"),
+    "quantile": ("has no quantiles", "a built-in posterior"),
+    "sample": ("cannot be sampled", "a built-in posterior"),
+    "sample_means": ("keeps no sample means", "BetaBernoulli or NormalGamma"),
+    "forget": ("cannot forget", "BetaBernoulli, NormalGamma or a model with features"),
+    "weights": ("takes no weights", "BetaBernoulli, NormalGamma or a model with features"),
+    "add_arms": (
+        "has a fixed number of arms",
+        "BetaBernoulli, NormalGamma or a model with features",
+    ),
+    "sums": ("cannot learn from Total()", "BayesianLinear, or GaussianProcess with a given kernel"),
+    "features": ("takes no features or context", "BayesianLinear or BayesianLogistic"),
+    "points": ("has no features for its arms", "BayesianLinear or GaussianProcess"),
+    "gaussian": ("is no Gaussian posterior", "BayesianLinear or GaussianProcess"),
+    "ellipsoid": (
+        "has no confidence ellipsoid",
+        "BayesianLinear with prior_std and noise_std given",
+    ),
+}
+
 
 class Posterior(BatchedState, ABC):
-    """A belief about the means of L arms, for each member of a batch of shape `...`."""
+    """A belief about the means of L arms, for each member of a batch of shape `...`.
 
-    outcome_range: ClassVar[Range] = REAL
-    can_forget: ClassVar[bool] = False
-    """Whether it has `plan_forget` and `plan_weighted_update`."""
-    _by_arm: ClassVar[tuple[str, ...]] = ()
+    For one of your own, see `Conjugate` and `Posterior.from_model`.
+
+    Args:
+        num_arms: L.
+        batch_shape: The shape `...`, or `()` for a single posterior.
+        device: Where its state is.
+
+    Attributes:
+        supports: What other parts may require of it: some of "variance", "quantile", "sample",
+            "sample_means", "forget", "weights", "add_arms", "sums" (learning from totals),
+            "features" (given round by round), "points" (arms with features), "gaussian" and
+            "ellipsoid" (for `OFUL`).
+    """
+
+    outcome_range: Range = REAL
+    supports = frozenset({"variance", "quantile", "sample"})
+    _counts: Tensor
+    _by_arm: tuple[str, ...] = ()
     """The tensors [..., L] that `_reorder` rearranges; none where it cannot."""
     _serves_a_learner = False
     from_model: ClassVar[Callable[[Any], Posterior]]
@@ -61,7 +97,11 @@ class Posterior(BatchedState, ABC):
         return self._evaluate(self.plan_counts)
 
     def quantile(self, q: ArrayLike) -> Tensor:
-        """Each arm's q-quantile, [..., L], for one 0 < q < 1 or for one per batch member."""
+        """Each arm's q-quantile, [..., L].
+
+        Args:
+            q: Strictly between 0 and 1; one number, or one for each member of the batch, [...].
+        """
         levels = broadcast(as_finite(q, "q"), self.batch_shape, "q").reshape(-1)
         if not 0 < levels.min() <= levels.max() < 1:
             raise ValueError(f"q must lie strictly between 0 and 1, but got {q}")
@@ -72,7 +112,13 @@ class Posterior(BatchedState, ABC):
             return result.read()
 
     def sample(self, n: int = 1, generator: torch.Generator | None = None) -> Tensor:
-        """Joint draws of all the arms' means, [n, ..., L]. torch's global generator is not used."""
+        """Joint draws of all the arms' means, [n, ..., L].
+
+        Args:
+            n: How many.
+            generator: It advances. By default the system's entropy is used, and never torch's
+                global generator.
+        """
         n = as_count(n, "n")
         with self.plans.lock:
             size = n * self.runs * self.num_arms
@@ -83,9 +129,12 @@ class Posterior(BatchedState, ABC):
         return draws.view(n, *self.batch_shape, -1)
 
     def update(self, arms: ArrayLike, values: ArrayLike, mask: ArrayLike | None = None) -> None:
-        """Observe `values` at `arms`, both [..., K] or a log [N, ..., K]. An arm may repeat.
+        """Condition on observations. If this raises, nothing has changed.
 
-        Entries are skipped where the arm is -1 or `mask` is false.
+        Args:
+            arms: [..., K], or a log [N, ..., K]. An arm may repeat, and -1 is skipped.
+            values: Their outcomes, in the same shape.
+            mask: False where an entry is to be skipped, in the same shape.
         """
         given, arms = arms, as_indices(arms, "arms")
         values = as_numbers(self._by_slot(values, given, arms, "values"), "values")
@@ -97,23 +146,49 @@ class Posterior(BatchedState, ABC):
         if indices.shape != outcomes.shape:
             raise ValueError(f"arms has shape {arms.shape}, but values has shape {values.shape}")
         if indices.size:
-            with self.plans.lock:
-                shape = indices.shape
-                intake = self.plans.get(shape, self._build_intake, shape, size=indices.size)
-                intake(indices, outcomes)
+            self._update(indices, outcomes, None)
 
     def forget(self, keep: float) -> None:
-        """Move toward the prior: each observation so far counts for only the share `keep`."""
-        self.check_forgetting()
+        """Discount the data, which moves the posterior toward the prior.
+
+        Args:
+            keep: Each observation so far has its weight multiplied by this, from 0 to 1.
+        """
+        self.require({"forget"}, "forget()")
         keep = as_scalar(keep, "keep", 0, 1)
         with self.plans.lock:
             program = Program(self.runs, self.device, changes_state=True)
             self.plan_forget(program, keep)
             self.apply(program)
 
-    def add_arms(self, *arguments: Any, **details: Any) -> None:
-        """Add arms at the end. Each kind of posterior takes what it needs to know of them."""
-        raise ValueError(f"{type(self).__name__} has a fixed number of arms")
+    def add_arms(self, *arguments: Any, **prior: Any) -> None:
+        """Add arms at the end.
+
+        Args:
+            *arguments: Their number, or their features.
+            **prior: What this kind of posterior needs to know of them.
+        """
+        self.require({"add_arms"}, "add_arms")
+
+    def require(self, needs: Iterable[str], who: str) -> None:
+        """Raise unless it supports all that another part requires.
+
+        Args:
+            needs: Words as in `supports`.
+            who: What requires them, for the message.
+        """
+        for need in sorted(set(needs) - self.supports):
+            if need not in _LACKS:
+                raise ValueError(f"{who} requires {need!r}, which is none of {', '.join(_LACKS)}")
+            name, remedy = self._lacking(need)
+            lack, others = _LACKS[need]
+            raise ValueError(
+                f"{who} does not work with {name}, which {lack}; {remedy or f'use {others}'}"
+            )
+
+    def _lacking(self, need: str) -> tuple[str, str | None]:
+        """What the user calls this posterior, and what they could add to it."""
+        return type(self).__name__, None
 
     def arm_names(self) -> Axis:
         """The labels of the table that it was built from, or else the arms' positions."""
@@ -138,10 +213,6 @@ class Posterior(BatchedState, ABC):
             if arms.kind != POSITIONS:
                 self._arm_names = arms if adopts_names else self.names_under(arms)
 
-    def check_forgetting(self) -> None:
-        if not self.can_forget:
-            raise ValueError(f"{type(self).__name__} cannot forget")
-
     def __repr__(self) -> str:
         shown = {
             "num_arms": self.num_arms,
@@ -154,17 +225,9 @@ class Posterior(BatchedState, ABC):
         return f"{type(self).__name__}({settings})"
 
     def plan_counts(self, program: Program) -> Tensor:
-        """[runs, L]; NaN where they are not kept."""
-        return program.buffer(self.num_arms, fill=torch.nan)
-
-    def plan_forget(self, program: Program, keep: float) -> None:
-        raise NotImplementedError
-
-    def plan_weighted_update(
-        self, program: Program, arms: Tensor, values: Tensor, weights: Tensor
-    ) -> None:
-        """As `plan_update`, with observation m counting for `weights[m]`, which may be 0."""
-        raise NotImplementedError
+        """`counts` as [runs, L]; NaN where they are not kept."""
+        is_kept = hasattr(self, "_counts")
+        return self._counts if is_kept else program.buffer(self.num_arms, fill=torch.nan)
 
     def plan_seen(self, program: Program) -> Tensor:
         """[runs, L], positive at the arms that have been observed; all 0 where that is not kept."""
@@ -172,23 +235,42 @@ class Posterior(BatchedState, ABC):
 
     @abstractmethod
     def plan_mean(self, program: Program) -> Tensor:
-        """[runs, L]. Like the other results of a plan, it must not be written to."""
+        """`mean` as [runs, L]. Like the other results of a plan, it must not be written to."""
 
     @abstractmethod
     def plan_variance(self, program: Program) -> Tensor:
-        """[runs, L]."""
+        """`variance` as [runs, L]."""
 
     @abstractmethod
     def plan_quantile(self, program: Program, levels: Tensor) -> Tensor:
-        """[runs, L], at `levels` [runs]."""
+        """The quantiles [runs, L] at `levels` [runs]."""
 
     @abstractmethod
     def plan_draws(self, program: Program, stream: Stream, n: int) -> Tensor:
-        """[runs, n, L]."""
+        """`n` joint draws from `stream`, [runs, n, L]."""
 
     @abstractmethod
-    def plan_update(self, program: Program, arms: Tensor, values: Tensor) -> None:
-        """Observe checked `values` at `arms`, both [runs, M]. An arm of -1 is skipped."""
+    def plan_update(self, program: Program, seen: Observations) -> None:
+        """Condition on the checked observations `seen`."""
+
+    def plan_forget(self, program: Program, keep: float) -> None:
+        """Multiply the weight of every observation by `keep`, if it supports "forget"."""
+        raise NotImplementedError
+
+    def plan_rounds(self, program: Program, seen: Observations, rounds: int, keep: float) -> None:
+        """Learn what was `seen` in a number of `rounds`, and forget all but `keep` before each."""
+        self.plan_forget(program, keep**rounds)
+        self.plan_update(program, seen.discounted(program, rounds, keep))
+
+    def _update(self, arms: np.ndarray, values: np.ndarray, width: int | None) -> None:
+        def plan(program: Program, played: Played, told: Tensor) -> None:
+            self.plan_update(program, Observations.of(program, played, told))
+
+        with self.plans.lock:
+            settings = self, arms.shape, self.outcome_range, plan, width
+            self.plans.get((arms.shape, width), CheckedUpdate, *settings, size=arms.size)(
+                arms, values
+            )
 
     def _by_slot(self, values: Any, given: Any, arms: np.ndarray, name: str) -> Any:
         if not is_labelled(values):
@@ -212,15 +294,6 @@ class Posterior(BatchedState, ABC):
         vars(self).update(grown, num_arms=self.num_arms + count)
         self.plans.clear()
 
-    def _new_prior(self, table: Tensor, given: ArrayLike | None, count: int, name: str) -> Tensor:
-        """New arms' entries of a prior [1 or runs, L]; by default what all the others have."""
-        if given is not None:
-            batch = self.batch_shape if len(table) > 1 else ()
-            return owned(broadcast(given, (*batch, count), name).reshape(-1, count), self.device)
-        if (table != table[:, :1]).any():
-            raise ValueError(f"the arms differ in {name}, so give the new ones' {name} too")
-        return table[:, :1]
-
     def _evaluate(self, plan: Callable[[Program], Tensor]) -> Tensor:
         with self.plans.lock:
             program, result = self.plans.get(plan.__name__, self._build_result, plan)
@@ -241,12 +314,6 @@ class Posterior(BatchedState, ABC):
         stream = Stream(0, self.runs, self.device)
         return program, stream, self.plan_draws(program, stream, n)
 
-    def _build_intake(self, shape: tuple[int, ...]) -> Intake:
-        def plan(program: Program, _: Tensor, arms: Tensor, values: Tensor) -> None:
-            self.plan_update(program, arms.flatten(1), values.flatten(1))
-
-        return Intake(self, shape, self.outcome_range, plan)
-
     @staticmethod
     def _pair(arms: np.ndarray, values: np.ndarray) -> np.ndarray:
         if arms.shape[-1:] != values.shape[-1:]:
@@ -256,28 +323,13 @@ class Posterior(BatchedState, ABC):
 
 def as_posterior(posterior: object) -> Posterior:
     if not isinstance(posterior, Posterior):
-        raise ValueError(f"posterior must be an object such as NormalGamma(9), not {posterior!r}")
+        raise ValueError(
+            f"posterior must be an object such as NormalGamma(9) or Posterior.from_model(model), "
+            f"not {posterior!r}"
+        )
     planned_as: dict[str, str | None] = {
         **{name: f"plan_{name}" for name in ("update", "mean", "variance", "quantile", "forget")},
-        **{"sample": "plan_draws", "update_total": "plan_update_sums"},
+        **{"sample": "plan_draws", "update_total": "plan_update"},
     }
     refuse_overrides(posterior, planned_as, "write a plain model for Posterior.from_model")
     return posterior
-
-
-def batch_of(num_arms: int, **priors: np.ndarray) -> tuple[int, ...]:
-    """The batch shape implied by priors that are each a number, [L] or [..., L]."""
-    try:
-        shape = np.broadcast_shapes((num_arms,), *(prior.shape for prior in priors.values()))
-    except ValueError:
-        shape = ()
-    if shape[-1:] != (num_arms,):
-        shapes = " and ".join(f"{name} has shape {prior.shape}" for name, prior in priors.items())
-        raise ValueError(f"{shapes}, but one number or one for each of {num_arms} arms is needed")
-    return shape[:-1]
-
-
-def per_arm(prior: np.ndarray, shape: tuple[int, ...], device: torch.device) -> Tensor:
-    """A prior as [runs, L], or as [1, L] where the whole batch shares it. `shape` is [..., L]."""
-    rows = np.broadcast_to(prior, shape if prior.ndim > 1 else shape[-1:])
-    return owned(rows.reshape(-1, shape[-1]), device)

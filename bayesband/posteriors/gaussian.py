@@ -11,7 +11,6 @@ from torch import Tensor
 from bayesband.backend.arrays import allocate
 from bayesband.backend.precision import as_dtype
 from bayesband.backend.program import Program
-from bayesband.parts.observations import Intake
 from bayesband.posteriors.base import Posterior
 from bayesband.posteriors.gp.paths import SamplePaths
 from bayesband.posteriors.gp.process import Process
@@ -21,6 +20,8 @@ from bayesband.validation.arrays import ArrayLike, as_indices, as_numbers, as_ro
 
 
 class GaussianPosterior(Posterior):
+    supports = Posterior.supports | {"forget", "weights", "add_arms", "sums", "points", "gaussian"}
+
     def __init__(
         self,
         num_arms: int,
@@ -38,7 +39,12 @@ class GaussianPosterior(Posterior):
         return self._shaped(self._noise_variance.sqrt())
 
     def update_total(self, arms: ArrayLike, total: ArrayLike) -> None:
-        """Observe one noisy `total` [...] of the means of `arms` [..., K], or a log of N such."""
+        """Condition on one noisy sum of the arms' means.
+
+        Args:
+            arms: [..., K], or a log [N, ..., K].
+            total: [...], or [N, ...].
+        """
         total = as_numbers(beside(total, arms, "total"), "total")
         arms = as_indices(arms, "arms")
         indices = as_rounds(arms, self.batch_shape, "arms")
@@ -46,18 +52,15 @@ class GaussianPosterior(Posterior):
         if totals.shape != (*indices.shape[:2], 1) or indices.size == 0:
             raise ValueError(f"arms has shape {arms.shape}, but total has shape {total.shape}")
 
-        def plan(program: Program, _: Tensor, terms: Tensor, values: Tensor) -> None:
-            ones = program.buffer(*terms.shape[1:], fill=1.0)
-            self.plan_update_sums(program, terms, ones, values[:, :, 0])
-
-        with self.plans.lock:
-            settings = self, indices.shape, self.outcome_range, plan, 1
-            self.plans.get(("total", indices.shape), Intake, *settings, size=indices.size)(
-                indices, totals
-            )
+        self.require({"sums"} if indices.shape[2] > 1 else (), "update_total")
+        self._update(indices, totals, 1)
 
     def predict(self, points: ArrayLike) -> tuple[Tensor, Tensor]:
-        """The mean and the variance [M] of the function at any `points` [M, d]."""
+        """The mean and the variance [M] of the function, without noise.
+
+        Args:
+            points: Any inputs, [M, d].
+        """
         process = self.process()
         return process.predict(process.as_points(points, self._feature_names))
 
@@ -68,9 +71,12 @@ class GaussianPosterior(Posterior):
         *,
         dtype: torch.dtype | None = None,
     ) -> SamplePaths:
-        """n draws of the whole function, to evaluate in chunks or at new points.
+        """Draws of the whole function, to evaluate in chunks or at new points.
 
-        `dtype` is that of their features and products, by default the posterior's.
+        Args:
+            n: How many.
+            generator: As for `sample`.
+            dtype: That of their features and products; by default the posterior's.
         """
         dtype = self.dtype if dtype is None else as_dtype(dtype)
         return SamplePaths(
@@ -94,9 +100,6 @@ class GaussianPosterior(Posterior):
     def freeze(self) -> None:
         """Keep the hyperparameters that have been learned, and learn no more."""
 
-    def check_totals(self) -> None:
-        """Raise if this posterior cannot learn from the total of several arms."""
-
     def snapshot(self) -> Self:
         """An unbatched copy whose hyperparameters stay as they are now."""
         self._require_one_run()
@@ -115,30 +118,6 @@ class GaussianPosterior(Posterior):
     def plan_quantile(self, program: Program, levels: Tensor) -> Tensor:
         moments = self.plan_mean(program), self.plan_variance(program)
         return plan_normal_quantile(program, *moments, levels)
-
-    def plan_update(self, program: Program, arms: Tensor, values: Tensor) -> None:
-        self.plan_weighted_update(program, arms, values, None)
-
-    def plan_weighted_update(
-        self, program: Program, arms: Tensor, values: Tensor, weights: Tensor | None
-    ) -> None:
-        ones = program.buffer(arms.shape[1], 1, fill=1.0)
-        self.plan_update_sums(program, arms.unsqueeze(2), ones, values, weights)
-
-    @abstractmethod
-    def plan_update_sums(
-        self,
-        program: Program,
-        arms: Tensor,
-        amounts: Tensor,
-        values: Tensor,
-        weights: Tensor | None = None,
-    ) -> None:
-        """Observe `values` [runs, M], each a noisy sum of `amounts` times the means of `arms`.
-
-        `arms` and `amounts` are [runs, M, W]. A sum in which every arm is -1 is skipped. Sum m
-        counts for `weights[m]` observations, which may be 0.
-        """
 
 
 def plan_normal_quantile(

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from typing import ClassVar
-
 import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import allocate
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
+from bayesband.parts.observations import Observations
 from bayesband.posteriors.base import Posterior
 
 
@@ -18,6 +16,11 @@ from bayesband.posteriors.base import Posterior
 def arm_of(lane: int, num_arms: int) -> int:
     """The arm of a lane that counts through [n, L]. The first draw needs no division."""
     return lane if lane < num_arms else lane % num_arms
+
+
+@routine
+def _sample_mean(run: int, arm: int, counts: Array, sums: Array, out: Array) -> None:
+    out[run, arm] = sums[run, arm] / (counts[run, arm] if counts[run, arm] > 0.0 else 1.0)
 
 
 @routine
@@ -35,8 +38,10 @@ def _note_correlation(run: int, arms: Array, values: Array, means: Array, out: A
 
 
 class IndependentPosterior(Posterior):
-    _per_run: ClassVar[tuple[str, ...]] = ("_correlation",)
-    _not_saved = ("_correlation",)  # it is the memory of a policy's acquisition
+    supports = Posterior.supports | {"sample_means"}
+    _per_run: tuple[str, ...] = ("_correlation",)
+    _not_saved = ("_correlation",)  # a policy saves it, as the memory of its acquisition
+    _sums: Tensor
 
     def __init__(self, num_arms: int, batch_shape: tuple[int, ...], device: torch.device) -> None:
         super().__init__(num_arms, batch_shape, device)
@@ -52,15 +57,11 @@ class IndependentPosterior(Posterior):
     def plan_seen(self, program: Program) -> Tensor:
         return self._counts
 
-    def plan_counts(self, program: Program) -> Tensor:
-        """[runs, L]."""
-        return self._counts
-
-    def plan_note_correlation(self, program: Program, arms: Tensor, values: Tensor) -> None:
-        """Once it has observed `values` at `arms`, both [runs, N, M] for N rounds."""
-        means = self.plan_sample_means(program)
-        program.launch(_note_correlation, arms, values, means, self._correlation)
-
-    @abstractmethod
     def plan_sample_means(self, program: Program) -> Tensor:
-        """[runs, L]."""
+        """`sample_means` as [runs, L]."""
+        return program.map(_sample_mean, self.num_arms, self._counts, self._sums)
+
+    def plan_note_correlation(self, program: Program, seen: Observations, rounds: int) -> None:
+        """Follow how outcomes move together, once it has learned what was `seen` in `rounds`."""
+        told = (table.view(program.runs, rounds, -1) for table in (seen.arms, seen.values))
+        program.launch(_note_correlation, *told, self.plan_sample_means(program), self._correlation)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -10,39 +11,95 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import CPU, allocate
+from bayesband.backend.arrays import CPU
+from bayesband.backend.generators import plan_generators
 from bayesband.backend.interrupts import interruptible
 from bayesband.backend.program import Port, Program
-from bayesband.backend.random import Stream, numpy_generators
+from bayesband.backend.random import Stream
+from bayesband.backend.state import Change
+from bayesband.parts.observations import Observations
+from bayesband.parts.on_host import without_padding
 from bayesband.posteriors.base import Posterior
-from bayesband.posteriors.fading import or_even
-from bayesband.posteriors.linear.kalman import count_arms
+from bayesband.posteriors.counts import add_values, count_arms, plan_discount
+from bayesband.posteriors.independent import IndependentPosterior
 from bayesband.saving.attributes import with_attributes
 from bayesband.saving.savable import AttributesOf
 from bayesband.saving.supplied import NotAsSaved
 from bayesband.validation.alignment import Axis, by_rows
-from bayesband.validation.arrays import ArrayLike, as_finite
+from bayesband.validation.arrays import REAL, ArrayLike, Range, as_count, as_finite
 
-_MEMBERS = ("mean", "variance", "quantile", "sample", "update")
+_OPTIONAL = {
+    "variance": "an attribute variance",
+    "quantile": "a method quantile(q)",
+    "sample": "a method sample(rng)",
+    "forget": "a method forget(keep)",
+    "add_arms": "a method add_arms(count)",
+    "weights": "a method update(arms, values, weights)",
+}
 # A user's update cannot be undone, so Ctrl-C waits for it. If it hangs, a later one goes through.
 _SECONDS_BEFORE_FORCING = 5.0
 
 
-class PlainPosterior(Posterior):
+def from_model(model: Any) -> Posterior:
+    """A posterior from a plain, unbatched object. `simulate` gives each run a deep copy.
+
+    Counts and sample means are kept for it. A part that needs a member which the model lacks is
+    refused when the policy is built.
+
+    Args:
+        model: It has `mean` [L] and `update(arms, values)`, which gets checked NumPy arrays. It
+            may have `variance` [L]; `quantile(q)` and `sample(rng)`, which give [L] (`rng` is a
+            NumPy generator); `forget(keep)`, for a `half_life`; `add_arms(count, **prior)`; an
+            `outcome_range`; and a third parameter of `update`, named `weights`.
+
+    Example:
+        >>> class Latest:
+        ...     def __init__(self):
+        ...         self.mean = np.zeros(3)
+        ...     def update(self, arms, values):
+        ...         self.mean[arms] = values
+        >>> policy = bb.Policy(bb.Posterior.from_model(Latest()), bb.Greedy(), bb.TopK(1))
+        >>> policy.tell([2], [5.0])
+        >>> policy.ask().tolist()
+        [2]
+    """
+    return PlainPosterior(model)
+
+
+class PlainPosterior(IndependentPosterior):
     """See `Posterior.from_model`."""
 
-    _per_run = ("_counts",)
+    _per_run = ("_counts", "_sums")
+    plan_seen = Posterior.plan_seen  # the model may have had data before
 
     def __init__(self, model: Any) -> None:
-        if missing := [name for name in _MEMBERS if not hasattr(model, name)]:
-            raise ValueError(f"the model has no {missing[0]}; it needs {', '.join(_MEMBERS)}")
-        self._arm_names = self._model_names = Axis.of_rows(mean := model.mean)
+        for name in ("mean", "update"):
+            if not hasattr(model, name):
+                raise ValueError(f"the model has no {name}; it needs mean and update(arms, values)")
+        self._arm_names = Axis.of_rows(mean := model.mean)
+        self._model_names = self._arm_names
         super().__init__(as_finite(mean, "the model's mean").size, (), CPU)
-        self.models = [model]
-        self._counts = allocate((1, self.num_arms), CPU)
+        self.models, self._sums = [model], torch.zeros_like(self._counts)
+        del self._correlation  # a model may have its own dependence between the arms
+        self.outcome_range = Range.between(getattr(model, "outcome_range", REAL), "outcome_range")
+        has = {name for name in _OPTIONAL if name != "weights" and hasattr(model, name)}
+        has |= {"weights"} & inspect.signature(model.update).parameters.keys()
+        self.supports = frozenset({"sample_means", *has})
 
-    def plan_counts(self, program: Program) -> Tensor:
-        return self._counts
+    def add_arms(self, count: int, **prior: Any) -> None:
+        super().add_arms()
+        count = as_count(count, "count")
+        with self.plans.lock, Change(self):
+            # Tried on a copy first, since a model that has grown cannot be shrunk again.
+            (trial := copy.deepcopy(self.models[0])).add_arms(count, **prior)
+            if np.shape(trial.mean) != (self.num_arms + count,):
+                raise ValueError(
+                    f"after add_arms({count}), the model's mean has shape {np.shape(trial.mean)}"
+                )
+            self._append(count, None, _counts=0.0, _sums=0.0)
+            self._model_names = self._arm_names = Axis.of_rows(trial.mean) or self._arm_names
+            for model in self.models:
+                model.add_arms(count, **prior)
 
     def plan_mean(self, program: Program) -> Tensor:
         return self._plan_each(program, "mean", lambda: [model.mean for model in self.models])
@@ -57,43 +114,68 @@ class PlainPosterior(Posterior):
         return self._plan_each(program, "quantile", quantiles)
 
     def plan_draws(self, program: Program, stream: Stream, n: int) -> Tensor:
-        keys = stream.plan_keys(program)
+        rngs = plan_generators(program, stream.plan_keys(program))
 
         def draws() -> list[ArrayLike]:
-            pairs = zip(self.models, numpy_generators(keys), strict=True)
+            pairs = zip(self.models, rngs(), strict=True)
             return [model.sample(rng) for model, rng in pairs for _ in range(n)]
 
         return self._plan_each(program, "sample", draws, n).view(-1, n, self.num_arms)
 
-    def plan_update(self, program: Program, arms: Tensor, values: Tensor) -> None:
-        ports = Port(arms), Port(values)
+    def plan_update(self, program: Program, seen: Observations) -> None:
+        self.plan_rounds(program, seen, 1, 1.0)
+
+    def plan_forget(self, program: Program, keep: float) -> None:
+        program.host(lambda: [model.forget(keep) for model in self.models], run_by_run=True)
+        plan_discount(program, keep, self._counts, self._sums)
+
+    def plan_rounds(self, program: Program, seen: Observations, rounds: int, keep: float) -> None:
+        if "weights" in self.supports and not seen.weights.numel():
+            seen = seen._replace(weights=program.buffer(seen.values.shape[1], fill=1.0))
+        tables = (table for table in (seen.arms, seen.values, seen.weights) if table.numel())
+        ports = [Port(table.view(program.runs * rounds, -1)) for table in tables]
 
         def update() -> None:
-            for model, seen, told in zip(self.models, *(p.on_host() for p in ports), strict=True):
-                if (seen >= 0).any():
-                    with interruptible(_SECONDS_BEFORE_FORCING):
-                        model.update(seen[seen >= 0], told[seen >= 0])
+            told = [port.on_host() for port in ports]
+            models = self.models if rounds == 1 else [m for m in self.models for _ in range(rounds)]
+            with interruptible(_SECONDS_BEFORE_FORCING):
+                for model, arms, values, *weights in zip(
+                    models, *without_padding(told[0], *told), strict=True
+                ):
+                    if keep < 1.0:
+                        model.forget(keep)
+                    if len(arms):
+                        model.update(arms, values, weights=weights[0]) if weights else model.update(
+                            arms, values
+                        )
 
         program.host(update, run_by_run=True)
-        sums = arms.unsqueeze(2), values.unsqueeze(2), values, or_even(program, None)
-        program.launch(count_arms, sums, self._counts)
+        if keep < 1.0:
+            plan_discount(program, keep**rounds, self._counts, self._sums)
+        seen = seen.discounted(program, rounds, keep)
+        program.launch(count_arms, seen, self._counts)
+        program.launch(add_values, seen, self._sums)
 
     def _plan_each(
         self, program: Program, name: str, compute: Callable[[], list[ArrayLike]], rows: int = 1
     ) -> Tensor:
-        out = program.buffer(rows * self.num_arms)
+        self.require({name} - {"mean"}, f"reading its {name}")
+        out, what = program.buffer(rows * self.num_arms), f"the model's {name}"
         port = Port(out.view(-1, self.num_arms))
 
         def fill() -> None:
-            what = f"the model's {name}"
-            rows = (by_rows(row, self._model_names, what) for row in compute())
-            values = np.stack([as_finite(row, what) for row in rows])
+            values = as_finite(by_rows(compute(), self._model_names, what), what)
             if values.shape != port.tensor.shape:
-                raise ValueError(f"the model's {name} has shape {values.shape[1:]}, not [L]")
+                raise ValueError(f"{what} has shape {values.shape[1:]}, not [L]")
             port.write(values)
 
         program.host(fill, run_by_run=True)
         return out
+
+    def _lacking(self, need: str) -> tuple[str, str | None]:
+        return type(
+            self.models[0]
+        ).__name__, f"give it {_OPTIONAL[need]}" if need in _OPTIONAL else None
 
     def _saved_arguments(self) -> dict[str, Any]:
         return {"model": self.models[0]}
@@ -103,7 +185,9 @@ class PlainPosterior(Posterior):
         return {**super()._saved_state(), "models": models, "mean": self.mean}
 
     def _restore(self, state: dict[str, Any]) -> None:
-        super()._restore(state)
+        # A file without sums leaves the sample means unknown, so that nothing relies on them.
+        unknown = torch.zeros_like(state["counts"]).masked_fill_(state["counts"] > 0, torch.nan)
+        super()._restore({"outcome_sums": unknown} | state)
         pairs = zip(self.models, state["models"], strict=True)
         vars(self)["models"] = [with_attributes(model, saved) for model, saved in pairs]
         # A model may keep what it has learned where a file cannot reach it.
@@ -122,8 +206,3 @@ class PlainPosterior(Posterior):
 
     def __repr__(self) -> str:
         return f"Posterior.from_model({type(self.models[0]).__name__}, num_arms={self.num_arms})"
-
-
-def from_model(model: Any) -> Posterior:
-    """A posterior from a plain, unbatched object, which runs on the host."""
-    return PlainPosterior(model)

@@ -5,9 +5,6 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-REFIT_GROWTH = 1.2
-"""Scales are refitted when the data have grown by this factor, so n points cost O(log n) fits."""
-
 # The log of the signal-to-noise ratio is integrated over a grid, under a wide normal prior that
 # keeps a handful of points from being read as pure signal or pure noise.
 _LOG_RATIO_REACH = 28.0

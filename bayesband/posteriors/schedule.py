@@ -1,9 +1,10 @@
-"""Stops a program for a refit when a run's data have grown enough."""
+"""When a model is refitted: each time that its data have grown by a factor, so O(log n) times."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,64 +12,70 @@ from torch import Tensor
 
 from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine
+from bayesband.parts.observations import Observations, weight_of
 from bayesband.validation.arrays import as_scalar
 
-Arrivals = dict[int, tuple[np.ndarray, np.ndarray]]
-"""For some of the runs, the arms and values [M] that are about to be recorded."""
-
-
-@routine
-def _mark_due(run: int, arms: Array, clock: Array, marks: Array) -> None:
-    arriving = 0.0
-    for slot in range(arms.shape[1]):
-        arriving += arms[run, slot] >= 0
-    marks[run] = arriving > 0.0 and clock[run, 0] + arriving >= clock[run, 1]
-
-
-@routine
-def _count(run: int, arms: Array, clock: Array) -> None:
-    for slot in range(arms.shape[1]):
-        clock[run, 0] += arms[run, slot] >= 0
+REFIT_GROWTH = 1.2
 
 
 def as_growth(refit_growth: float | None) -> float | None:
     return None if refit_growth is None else as_scalar(refit_growth, "refit_growth", low=1)
 
 
-def next_due(observations: float, refit_growth: float | None) -> float:
-    return math.inf if refit_growth is None else observations * refit_growth
+def next_due(told: Any, growth: float | None = REFIT_GROWTH) -> Any:
+    """At how many observations a model that was fitted to `told` is due again."""
+    return math.inf if growth is None else told * growth
 
 
-def fit_generator(seed: int, observations: float) -> torch.Generator:
-    """The randomness of one fit. It is the same in every run, so a run can be repeated alone."""
-    state = np.random.SeedSequence([seed, int(observations)]).generate_state(1)
-    return torch.Generator().manual_seed(int(state[0]))
+@routine
+def is_due(told: Any, arriving: Any, due: Any) -> Any:
+    return (arriving > 0) & (told + arriving >= due)
 
 
-def plan_due(program: Program, arms: Tensor, clock: Tensor) -> Tensor:
-    """Marks [runs] for those that `arms` make due.
-
-    `clock` [runs, 2] has the number of observations so far, and the number at which a fit is due.
-    """
-    marks = program.buffer(dtype=torch.bool)
-    program.launch(_mark_due, arms, clock, marks)
-    return marks
-
-
-def plan_count(program: Program, arms: Tensor, clock: Tensor) -> None:
-    program.launch(_count, arms, clock)
+@routine
+def _arriving(run: int, seen: tuple[Array, ...]) -> float:
+    arms, _, _, weights, _ = seen
+    count = 0.0
+    for slot in range(arms.shape[1]):
+        has_arm = False
+        for term in range(arms.shape[2]):
+            has_arm |= arms[run, slot, term] >= 0
+        count += has_arm and weight_of(weights, run, slot) > 0.0
+    return count
 
 
-def plan_on_marked(
-    program: Program, marks: Tensor, arms: Tensor, values: Tensor, act: Callable[[Arrivals], None]
-) -> None:
-    """Call `act` if any run is marked. Plan it before any change, so that it is free to raise."""
-    ports, unmarked = (Port(marks), Port(arms), Port(values)), bytes(program.runs)
+@routine
+def _mark_due(run: int, seen: tuple[Array, ...], told: Array, due: Array, marks: Array) -> None:
+    marks[run] = is_due(told[run], _arriving(run, seen), due[run])
+
+
+@routine
+def _count(run: int, seen: tuple[Array, ...], told: Array) -> None:
+    told[run] += _arriving(run, seen)
+
+
+class Schedule(NamedTuple):
+    """A view of a posterior's two counters, both [runs]."""
+
+    told: Tensor
+    due: Tensor
+
+    def plan_due(self, program: Program, seen: Observations) -> Tensor:
+        """Marks [runs] for those that `seen`, which is not yet counted, makes due."""
+        marks = program.buffer(dtype=torch.bool)
+        program.launch(_mark_due, seen, *self, marks)
+        return marks
+
+    def plan_count(self, program: Program, seen: Observations) -> None:
+        program.launch(_count, seen, self.told)
+
+
+def plan_on_marked(program: Program, marks: Tensor, act: Callable[[list[int]], object]) -> None:
+    """Call `act` with the marked runs, if there are any."""
+    port, unmarked = Port(marks), bytes(program.runs)
 
     def step() -> None:
-        if ports[0].on_host().tobytes() != unmarked:
-            marked, seen, told = (port.on_host() for port in ports)
-            runs, is_real = np.flatnonzero(marked).tolist(), seen >= 0
-            act({run: (seen[run, is_real[run]], told[run, is_real[run]]) for run in runs})
+        if (marked := port.on_host()).tobytes() != unmarked:
+            act(np.flatnonzero(marked).tolist())
 
     program.host(step)

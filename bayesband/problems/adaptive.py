@@ -12,7 +12,7 @@ from bayesband.backend.arrays import CPU, owned
 from bayesband.backend.program import Program
 from bayesband.backend.random import Stream, lane_state, next_uniform
 from bayesband.backend.routine import Array, routine, row_of
-from bayesband.feedback import Played
+from bayesband.parts.observations import Played
 from bayesband.policies.adaptive.episode import StepByStep, best_item
 from bayesband.policies.adaptive.gains import CoverageGain, Gain, GainFunction, Picks, as_gain
 from bayesband.policies.adaptive.learner import AdaptiveSubmodular
@@ -53,13 +53,13 @@ def _take_step(
     unused: Array,
     value: Array,
 ) -> None:
-    chances, gains, keys = world
+    rates, gains, keys = world
     item = best_item(run, beliefs[0], beliefs[1], unused)
-    chance = chances[row_of(chances, run), item]
+    rate = rates[row_of(rates, run), item]
     # The lane is the item, so every player of this episode finds it in the same state.
-    picks[1][run, step] = next_uniform(lane_state(keys, run, item))[0] < chance
+    picks[1][run, step] = next_uniform(lane_state(keys, run, item))[0] < rate
     picks[0][run, step], unused[run, item] = item, False
-    value[run] += chance * gains[run, item]
+    value[run] += rate * gains[run, item]
 
 
 @routine
@@ -89,12 +89,12 @@ class Adaptive(Problem):
     ) -> None:
         names, (probabilities,) = with_shared_axis(probabilities=probabilities)
         names = shared_axis(names, getattr(gain, "_arm_names", None))
-        chances, oracle = as_finite(probabilities, "probabilities", 0, 1), StepByStep(k)
-        super().__init__(chances.shape, oracle, None, BINARY, features, names)
+        rates, oracle = as_finite(probabilities, "probabilities", 0, 1), StepByStep(k)
+        super().__init__(rates.shape, oracle, None, BINARY, features, names)
         if isinstance(gain, Gain):
             gain = as_gain(gain, self.num_arms).arranged(self._arm_names)
-        self.probabilities, self.gain, self.k = owned(chances, CPU), gain, oracle.k
-        self._chances = as_table(chances)
+        self.probabilities, self.gain, self.k = owned(rates, CPU), gain, oracle.k
+        self._rates = as_table(rates)
         self._gain = as_gain(gain, self.num_arms, remember=True)
 
     def check_learner(self, learner: Learner) -> None:
@@ -105,21 +105,20 @@ class Adaptive(Problem):
     def plan_play(self, program: Program, learner: Learner, world: Stream, regret: Tensor) -> None:
         self.check_learner(learner)
         player = cast(AdaptiveSubmodular, learner)
-        chances, keys = program.rows(self._chances), world.plan_keys(program)
-        _, greedy = self._plan_episode(program, None, chances, keys)
-        picks, own = self._plan_episode(program, player, chances, keys)
+        rates, keys = program.rows(self._rates), world.plan_keys(program)
+        _, greedy = self._plan_episode(program, None, rates, keys)
+        picks, own = self._plan_episode(program, player, rates, keys)
         program.launch(_settle, greedy, own, regret)
-        items = picks.items[:, None]
-        player.plan_tell(program, Played.of(program, items, items), picks.states[:, None])
+        player.plan_tell(program, Played(picks.items[:, None]), picks.states[:, None])
 
     def plan_round(self, program: Program, turn: Turn) -> Tensor:
         raise ValueError(_NEEDS_STEPS)
 
     def _plan_episode(
-        self, program: Program, player: AdaptiveSubmodular | None, chances: Tensor, keys: Tensor
+        self, program: Program, player: AdaptiveSubmodular | None, rates: Tensor, keys: Tensor
     ) -> tuple[Picks, Tensor]:
         """The picks of `player`, or of adaptive greedy, and what they are worth [runs]."""
-        scores = chances if player is None else player.plan_scores(program)
+        scores = rates if player is None else player.plan_scores(program)
         picks, value = Picks.empty(program, self.k), program.buffer()
         unused = program.buffer(self.num_arms, dtype=torch.bool, fill=True)
         program.launch(_begin, picks.items, unused, value)
@@ -127,7 +126,7 @@ class Adaptive(Problem):
             believed = gains = self._gain.plan(program, picks)
             if player is not None and player.gain is not self.gain:
                 believed = player.plan_gains(program, picks)
-            world = chances, gains, keys
+            world = rates, gains, keys
             program.launch(_take_step, step, (scores, believed), world, picks, unused, value)
         return picks, value
 

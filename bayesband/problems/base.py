@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,15 +10,18 @@ from torch import Tensor
 
 from bayesband.backend.arrays import CPU, owned
 from bayesband.backend.digest import is_ours
-from bayesband.backend.program import Program
+from bayesband.backend.generators import plan_generators
+from bayesband.backend.program import Port, Program
 from bayesband.backend.random import Stream
 from bayesband.backend.routine import Array, routine, row_of
-from bayesband.feedback import ClickFeedback, Feedback, Played, Total, as_feedback
+from bayesband.feedback import Feedback, as_feedback
 from bayesband.oracles.base import Oracle, as_oracle
-from bayesband.oracles.feasibility import plan_admit
 from bayesband.parts.base import Named
+from bayesband.parts.observations import Played
+from bayesband.parts.on_host import as_outcomes, without_padding
 from bayesband.policies.learner import Learner
 from bayesband.posteriors.base import Posterior
+from bayesband.posteriors.linear.context import Context
 from bayesband.validation.alignment import (
     Axis,
     by_last,
@@ -29,7 +31,14 @@ from bayesband.validation.alignment import (
     shared_axis,
     with_shared_axis,
 )
-from bayesband.validation.arrays import ArrayLike, Range, as_finite
+from bayesband.validation.arrays import REAL, ArrayLike, Range, as_count, as_finite
+
+
+@routine
+def _gather_rows(run: int, slot: int, arms: Array, features: Array, out: Array) -> None:
+    for i in range(features.shape[2]):
+        out[run, slot, i] = features[run, max(arms[run, slot], 0), i]
+
 
 # Two equally good actions can differ by this much, from summing in another order.
 _ROUNDING = 1e-14
@@ -62,11 +71,31 @@ class Turn(NamedTuple):
     regret: Tensor  # [runs], the total so far
 
 
-class Problem(Named, ABC):
-    """True values, the feasible actions, and the feedback that a policy would really get.
+class Problem(Named):
+    """A world to simulate: the feasible actions, what an action yields, and its regret.
 
-    `features` [L, d] or [runs, L, d] are what a policy may know about the arms in advance.
-    Tables about the arms are matched with the true values by label.
+    In plain Python, a subclass defines `step(action, rng)`, which plays one round of one run. It
+    gets the arms as a NumPy array and a NumPy generator, and gives the outcome, as `tell` takes
+    it, and the round's regret. Each run has its own copy of the object, so it may keep state.
+
+    Args:
+        shape: L, the number of arms; or that of the true values, [L] or [runs, L].
+        oracle: The feasible actions, and their direction.
+        feedback: What an outcome is; by default `SemiBandit()`.
+        outcome_range: (low, high), or {0, 1}. A policy that cannot take those is refused.
+        features: What a policy may know about the arms in advance, [L, d] or [runs, L, d].
+        names: The labels of the true values, if they had any. Other tables are matched with them.
+
+    Example:
+        >>> class Tiring(bb.Problem):
+        ...     pulls = 0
+        ...     def step(self, action, rng):
+        ...         self.pulls += 1
+        ...         return rng.normal(1 / self.pulls, size=len(action)), 0.5
+        >>> problem = Tiring(4, bb.TopK(2))
+        >>> results = bb.simulate(problem, bb.default_policy(problem), rounds=10, runs=2)
+        >>> results.regret["policy"][:, -1].tolist()
+        [5.0, 5.0]
     """
 
     comparator = "the oracle's answer on the true means"
@@ -74,20 +103,24 @@ class Problem(Named, ABC):
     weights: Tensor | None = None
     prior: Posterior | None = None
     """What a policy may believe about the means in advance."""
+    _has_plain_route = True
 
     def __init__(
         self,
-        shape: tuple[int, ...],
+        shape: int | tuple[int, ...],
         oracle: Oracle,
-        feedback: Feedback | None,
-        outcome_range: Range,
-        features: ArrayLike | None,
+        feedback: Feedback | None = None,
+        outcome_range: Any = REAL,
+        features: ArrayLike | None = None,
         names: Axis | None = None,
     ) -> None:
-        """`shape` is that of the true values: [L], or [runs, L] for a world per run.
-
-        `names` are their labels, if they had any.
-        """
+        if hasattr(self, "step") != (type(self).plan_round is Problem.plan_round):
+            raise ValueError(
+                f"{type(self).__name__} must subclass Problem itself, and define step(action, rng)"
+            )
+        if hasattr(self, "step") and self.comparator is Problem.comparator:
+            self.comparator = "the problem's own comparator"
+        shape = shape if isinstance(shape, tuple) else (as_count(shape, "the number of arms"),)
         if len(shape) not in (1, 2) or 0 in shape:
             raise ValueError(f"true values must be [L] or [runs, L], but have shape {shape}")
         self.num_arms = shape[-1]
@@ -97,25 +130,35 @@ class Problem(Named, ABC):
             raise ValueError("to choose nodes, use problems.Influence or problems.Coverage")
         self._arm_names = names = shared_axis(names, oracle._arm_names, row_names(features))
         self.oracle, self.feedback = oracle.arranged(names), as_feedback(feedback)
-        self.outcome_range = outcome_range
+        self.outcome_range = Range.between(outcome_range, "outcome_range")
         self.features = None if features is None else self._as_features(features)
 
     def check_learner(self, learner: Learner) -> None:
-        """Raise if `learner` was built for another problem, where its regret would mean nothing."""
+        """Raise if a learner was built for another problem, where its regret would mean nothing.
+
+        Args:
+            learner: A policy.
+        """
         if learner.num_arms != self.num_arms:
             raise ValueError(f"it has {learner.num_arms} arms, but the problem has {self.num_arms}")
-        own, theirs = self._arm_names, learner.arm_names()
+        own, theirs = self._arm_names, learner._arm_axis()
         if own and own.has_labels and theirs.has_labels and own.conflicts_with(theirs):
             raise ValueError("its arms have other labels than the problem's, or another order")
         if not self.oracle.same_choices(learner.oracle):
             raise ValueError(f"it uses {learner.oracle!r}, but the problem uses {self.oracle!r}")
-        if isinstance(self.feedback, ClickFeedback) and learner.feedback.outcome_width(1):
-            raise ValueError(f"it uses {learner.feedback!r}, but the problem gives only clicks")
-        needs_each_arm = self.oracle.combines(self.num_arms) and not isinstance(
-            learner.feedback, Total
-        )
-        if isinstance(self.feedback, Total) and needs_each_arm:
-            raise ValueError(f"it uses {learner.feedback!r}, but the problem gives only totals")
+        mine, its, size = self.feedback, learner.feedback, self.num_arms
+        if mine.by_position and (its.reveals_all or its.is_total):
+            raise ValueError(f"it uses {its!r}, but the problem gives only clicks")
+        if mine.is_total and not its.is_total and self.oracle.combines(size):
+            raise ValueError(f"it uses {its!r}, but the problem gives only totals")
+        forms = {(it.outcome_width(size), it.reveals_all, it.is_total) for it in (mine, its)}
+        if self._makes_outcomes and len(forms) > 1:
+            raise ValueError(f"it uses {its!r}, but the problem gives the outcomes of {mine!r}")
+        maker = mine if self._makes_outcomes else its
+        if hasattr(maker, "outcome") and not hasattr(self, "step"):
+            return  # only the rounds themselves can show what that gives
+        if maker.outcome_size and not maker.is_total and not hasattr(self, "step"):
+            raise ValueError(f"to be simulated, {maker!r} needs outcome(action, values, rng)")
         if not learner.outcome_range.covers(self.outcome_range):
             raise ValueError(
                 f"its outcomes must be {learner.outcome_range}, "
@@ -123,48 +166,78 @@ class Problem(Named, ABC):
             )
 
     def plan_play(self, program: Program, learner: Learner, world: Stream, regret: Tensor) -> None:
-        """One round: the learner acts, the world answers, and the learner is told."""
-        played, _, outcome = self._plan_turn(program, learner, world, regret)
-        learner.plan_tell(program, played, outcome)
+        """One round: `learner` acts, the `world` answers, `regret` grows, and it is told."""
+        features, oracle = self._plan_features(program, world), self.oracle
+        contexts = (
+            [Context(features, program.buffer(0))]
+            if features is not None and learner.takes_features
+            else []
+        )
+        keys = world.plan_keys(program)
+        action = learner.plan_ask(program, program.buffer(0, dtype=torch.bool), *contexts)
+        if not (
+            learner.uses_its_oracle
+            and is_ours(type(learner))
+            and oracle.vouches_for(learner.oracle)
+        ):
+            # A forbidden action could beat the best. To leave an arm out is a mere loss only where
+            # no arm can have a harmful mean.
+            allow_fewer = min(oracle.sign * end for end in self._mean_bounds()) >= 0
+            action = oracle.plan_admitted(program, action, self.num_arms, allow_fewer)
+        played = Played(
+            self.plan_arms(program, action, keys), action[:, None] if oracle.fractional else None
+        )
+        feedback = self.feedback if self._makes_outcomes else learner.feedback
+        revealed = feedback.plan_revealed(program, played.arms, self.num_arms)[:, 0]
+        outcome = self.plan_round(program, Turn(action, revealed, keys, regret))
+        if not hasattr(self, "step"):
+            outcome = feedback.plan_outcome(program, played, outcome, world, learner.outcome_range)
+        if features is not None and contexts:
+            played = played._replace(features=program.buffer(revealed.shape[1], features.shape[2]))
+            program.launch(
+                _gather_rows, revealed, features, played.features, lanes=revealed.shape[1]
+            )
+        learner.plan_tell(program, played, outcome[:, None])
 
     def plan_arms(self, program: Program, action: Tensor, keys: Tensor) -> Tensor:
-        """The arms [runs, 1, M] that `action` [runs, K] sets off in this round's world."""
+        """The arms [runs, 1, M] that `action` [runs, K] sets off in the world of these `keys`."""
         return self.oracle.plan_arms(program, action[:, None])
 
-    @abstractmethod
     def plan_round(self, program: Program, turn: Turn) -> Tensor:
-        """Add the action's shortfall to the regret, and return the arms' outcomes [runs, M]."""
+        """Add the shortfall of this `turn` to its regret, and give its arms' outcomes [runs, M]."""
+        width, is_fractional = self.feedback.outcome_width(self.num_arms), self.oracle.fractional
+        width = width or (self.num_arms if is_fractional else None)
+        out, action, shortfall = (
+            Port(program.buffer(width or turn.arms.shape[1])),
+            Port(turn.action),
+            Port(program.buffer()),
+        )
+        copies: list[Any] = program.copies(self)
+        rngs = plan_generators(program, turn.keys)
+        who = f"{type(self).__name__}.step"
 
-    def _plan_turn(
-        self, program: Program, learner: Learner, world: Stream, regret: Tensor
-    ) -> tuple[Played, Tensor, Tensor]:
-        """What was played, the arms [runs, M] that it revealed, and its outcome [runs, 1, .]."""
-        feedback, keys = learner.feedback, world.plan_keys(program)
-        action = learner.plan_ask(program, program.buffer(0, dtype=torch.bool))
-        action = self._plan_admitted(program, learner, action)
-        played = Played.of(program, action[:, None], self.plan_arms(program, action, keys))
-        revealed = feedback.plan_revealed(program, played.arms, self.num_arms)[:, 0]
-        values = self.plan_round(program, Turn(action, revealed, keys, regret))
-        return played, revealed, feedback.plan_outcome(program, played, values)[:, None]
+        def step_each() -> None:
+            table = action.on_host()
+            actions = table.copy() if is_fractional else without_padding(table, table)[0]
+            answers = [it.step(*given) for it, *given in zip(copies, actions, rngs(), strict=True)]
+            if not all(type(answer) is tuple and len(answer) == 2 for answer in answers):
+                raise ValueError(f"{who} must give a pair, (outcome, regret)")
+            outcomes, regrets = zip(*answers, strict=True)
+            out.write(as_outcomes(outcomes, table, width, self.outcome_range, who))
+            shortfall.write(as_outcomes(regrets, table, 1, REAL, f"{who}, as regret,")[:, 0])
 
-    def _plan_admitted(self, program: Program, learner: Learner, action: Tensor) -> Tensor:
-        """`action`, which raises unless it is feasible. A forbidden one could beat the best."""
-        oracle = self.oracle
-        if is_ours(type(learner)) and oracle.vouches_for(learner.oracle):
-            return action
-        # To leave an arm out is a mere loss only where no arm can have a harmful mean.
-        allow_fewer = min(oracle.sign * end for end in self._mean_bounds()) >= 0
+        program.host(step_each, run_by_run=True)
+        program.launch(add_shortfall, shortfall.tensor, program.buffer(), 1.0, turn.regret)
+        return out.tensor
 
-        def explain(refused: list[Any]) -> str:
-            named = oracle.describe_action(refused)
-            words = f"the action {named} is not feasible for the problem's {oracle!r}"
-            most = oracle.most_arms(self.num_arms)
-            if oracle.takes_most_arms and not allow_fewer and sum(i >= 0 for i in refused) < most:
-                words += f", which takes {most} arms; to take fewer would dodge their costs"
-            return words
+    @property
+    def _makes_outcomes(self) -> bool:
+        """Whether users' code decides what a learner is told, whatever its own feedback."""
+        return hasattr(self, "step") or hasattr(self.feedback, "outcome")
 
-        feasible = oracle.plan_feasible(program, action, self.num_arms, allow_fewer)
-        return plan_admit(program, action, feasible, explain)
+    def _plan_features(self, program: Program, world: Stream) -> Tensor | None:
+        """This round's, [runs, L, d], where each round has its own."""
+        return None
 
     def _mean_bounds(self) -> tuple[float, float]:
         """No arm's mean is ever outside these."""
@@ -213,11 +286,13 @@ def as_table(values: np.ndarray) -> Tensor:
 
 def refuse_clicks(feedback: Feedback | None) -> None:
     """For a problem in which an action is worth the sum of its arms."""
-    if isinstance(feedback, ClickFeedback):
+    if feedback is not None and as_feedback(feedback).by_position:
         raise ValueError("the value of a list under clicks is not a sum; use problems.Ranking")
 
 
 def as_problem(problem: object) -> Problem:
     if not isinstance(problem, Problem):
-        raise ValueError(f"problem must come from bayesband.problems, not be {problem!r}")
+        raise ValueError(
+            f"problem must be a Problem, such as those in bayesband.problems, not {problem!r}"
+        )
     return problem

@@ -16,8 +16,6 @@ from bayesband.backend.routine import Array, routine, row_of
 from bayesband.feedback import Feedback
 from bayesband.oracles.base import Oracle
 from bayesband.policies.learner import Learner, advance
-from bayesband.posteriors.linear.coefficients import CoefficientPosterior
-from bayesband.posteriors.linear.context import Context
 from bayesband.problems.base import Problem, Turn, add_shortfall, as_table, by_oracle, refuse_clicks
 from bayesband.problems.fixed_means import draw_bernoulli, draw_gaussian
 from bayesband.validation.alignment import Axis, by_rows, row_names, with_shared_axis
@@ -58,12 +56,6 @@ def _mean_in_context(
     for i in range(theta.shape[1]):
         total += features[run, arm, i] * theta[row_of(theta, run), i]
     out[run, arm] = 0.5 + 0.5 * math.tanh(0.5 * total) if is_binary else total
-
-
-@routine
-def _gather_rows(run: int, slot: int, arms: Array, features: Array, out: Array) -> None:
-    for i in range(features.shape[2]):
-        out[run, slot, i] = features[run, max(arms[run, slot], 0), i]
 
 
 class _Changing(Problem):
@@ -180,26 +172,18 @@ class Contextual(_Changing):
 
     def check_learner(self, learner: Learner) -> None:
         super().check_learner(learner)
-        size, own = self._theta.shape[1], getattr(learner.state, "num_features", None)
+        size, own = self._theta.shape[1], getattr(learner._state, "num_features", None)
         if own not in (None, size):
             raise ValueError(f"it has {own} features, but the problem's contexts have {size}")
-        mine, theirs = self._feature_names, learner.state._feature_names
+        mine, theirs = self._feature_names, learner._state._feature_names
         if mine and theirs and mine.has_labels and mine.conflicts_with(theirs):
             raise ValueError("its features have other names than the problem's, or another order")
 
-    def plan_play(self, program: Program, learner: Learner, world: Stream, regret: Tensor) -> None:
+    def _plan_features(self, program: Program, world: Stream) -> Tensor:
         features, keys = self._features(program), world.plan_keys(program)
         table = program.constant(self._contexts)
         program.launch(_draw_context, keys, table, features, lanes=self.num_arms)
-        if not isinstance(learner.state, CoefficientPosterior):
-            return super().plan_play(program, learner, world, regret)
-        view = learner.state.plan_view(program, Context(features, program.buffer(0)))
-        played, revealed, outcome = self._plan_turn(
-            program, learner.viewing(program, view), world, regret
-        )
-        rows = program.buffer(revealed.shape[1], features.shape[2])
-        program.launch(_gather_rows, revealed, features, rows, lanes=revealed.shape[1])
-        learner.plan_tell(program, played._replace(rows=rows), outcome)
+        return features
 
     def _features(self, program: Program) -> Tensor:
         return program.once(self, lambda: program.buffer(*self._contexts.shape[1:]))

@@ -10,12 +10,12 @@ import numpy as np
 from torch import Tensor
 
 from bayesband.backend.arrays import CPU, owned
+from bayesband.backend.generators import plan_generators
 from bayesband.backend.program import Port, Program
-from bayesband.backend.random import lane_state, next_normal, next_uniform, numpy_generators
+from bayesband.backend.random import lane_state, next_normal, next_uniform
 from bayesband.backend.routine import Array, routine, row_of
 from bayesband.feedback import Feedback
 from bayesband.oracles.base import Oracle
-from bayesband.policies.composition import as_weights
 from bayesband.posteriors.base import Posterior
 from bayesband.problems.base import Problem, Turn, as_table, by_oracle, plan_pick, refuse_clicks
 from bayesband.validation.alignment import Axis, by_last, by_rows
@@ -26,6 +26,8 @@ from bayesband.validation.arrays import (
     Range,
     as_finite,
     as_indices,
+    as_numbers,
+    as_weights,
     broadcast,
 )
 
@@ -212,12 +214,12 @@ class Sampled(FixedMeans):
         self._sample = sample
 
     def _plan_outcomes(self, program: Program, arms: Tensor, keys: Tensor) -> Tensor:
-        row, (low, high, _) = Port(program.buffer(self.num_arms)), self.outcome_range
+        row = Port(program.buffer(self.num_arms))
+        rngs = plan_generators(program, keys)
 
         def sample_each() -> None:
-            samples = (self._sample(rng) for rng in numpy_generators(keys))
-            in_order = (by_rows(each, self._arm_names, "samples") for each in samples)
-            draws = np.stack([as_finite(each, "samples", low, high) for each in in_order])
+            samples = by_rows([self._sample(rng) for rng in rngs()], self._arm_names, "samples")
+            self.outcome_range.check(draws := as_numbers(samples, "samples"), "samples")
             if draws.shape != row.tensor.shape:
                 raise ValueError(
                     f"sample gave the shape {draws.shape[1:]}, for {self.num_arms} arms"

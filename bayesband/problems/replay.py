@@ -10,7 +10,7 @@ from bayesband.backend.arrays import CPU, check_size, owned
 from bayesband.backend.program import Program
 from bayesband.backend.random import lane_state, next_uniform
 from bayesband.backend.routine import Array, Bits, routine
-from bayesband.feedback import ClickFeedback, Feedback
+from bayesband.feedback import Feedback
 from bayesband.oracles.base import Oracle
 from bayesband.oracles.top_k import TopK
 from bayesband.problems.base import Problem, Turn, as_table, by_oracle
@@ -90,7 +90,7 @@ class Replay(Problem):
         super().__init__(matrix.shape[1:], oracle, feedback, reach, features, names)
         self.num_rows = len(matrix)
         self.comparator = "the best fixed action"
-        if isinstance(feedback, ClickFeedback):
+        if self.feedback.by_position:
             self._prepare_lists(matrix)
         else:
             self._matrix = owned(matrix.astype(np.float64, copy=False), CPU)
@@ -110,7 +110,7 @@ class Replay(Problem):
             vars(self)["comparator"] = "the best fixed list found by a bounded search"
 
     def plan_round(self, program: Program, turn: Turn) -> Tensor:
-        if isinstance(self.feedback, ClickFeedback):
+        if self.feedback.by_position:
             value, outcomes = program.buffer(), program.buffer(turn.action.shape[1])
             fans = program.constant(self._fans)
             program.launch(_show_list, turn.action, turn.keys, fans, self.num_rows, value, outcomes)

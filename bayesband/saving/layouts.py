@@ -18,7 +18,9 @@ class Layout(NamedTuple):
     """Each field is a list of words."""
 
     arguments: str | None = ""
-    """`key`, or `key=parameter` once the parameter has been renamed. `None` for a base class."""
+    """`key`, or `key=parameter` once the parameter has been renamed. `None` for a base class.
+
+    The settings of a user's function follow under their own names."""
     attributes: str = ""
     """`key=attribute`, for state that is an attribute as it stands. A base's keys are inherited."""
     derived: str = ""
@@ -32,13 +34,13 @@ _PER_ARM = "variance=_variance variance_start=_variance_start counts=_counts"
 
 LAYOUTS = {
     # Learners
-    "Learner": Layout(None, "state=_state t=_t memory=_memory stream=_stream"),
+    "Learner": Layout(None, "state=_state t=_t stream=_stream", "memory"),
     "Policy": Layout("posterior acquisition oracle feedback weights labels half_life seed"),
     "AdaptiveSubmodular": Layout(
         "posterior acquisition gain k seed", "items=_items states=_states scores=_scores"
     ),
     "AdversarialPath": Layout("dag source target horizon delta seed"),
-    "_Weights": Layout(None, "gains=gains turns=turns chances=chances nodes=nodes"),
+    "_Weights": Layout(None, "gains=gains turns=turns chances=probabilities nodes=nodes"),
     "Stream": Layout(None, derived="counters"),
     "CoverageGain": Layout("covers weights"),
     "FunctionGain": Layout(
@@ -47,10 +49,11 @@ LAYOUTS = {
     "Named": Layout(None, derived="arm_names feature_names"),
     # Posteriors
     "BatchedState": Layout(None, derived="batch_shape dtype"),
+    "Conjugate": Layout("family num_arms", "counts=_counts"),
     "BetaBernoulli": Layout("num_arms alpha beta guess", "counts=_counts sums=_sums"),
     "HierarchicalBernoulli": Layout(
         "num_arms groups refit_growth seed",
-        "counts=_counts sums=_sums alpha=_alpha beta=_beta clock=_clock guide=_guide",
+        "counts=_counts sums=_sums alpha=_prior_alpha beta=_prior_beta clock=_told guide=_guide",
     ),
     "NormalGamma": Layout(
         "num_arms prior_mean prior_std noise_std", "counts=_counts means=_means squares=_squares"
@@ -75,11 +78,14 @@ LAYOUTS = {
     ),
     "PyroPosterior": Layout(
         "model num_arms method num_draws refit_growth kept_per_arm seed",
-        "counts=_counts sums=_sums outcomes=_outcomes kept=_kept clock=_clock ordered=_ordered "
+        "counts=_counts sums=_sums outcomes=_outcomes kept=_kept clock=_told ordered=_ordered "
         "ranks=_ranks summary=_summary guide=_guide",
     ),
     "PlainPosterior": Layout(
-        "model", "counts=_counts", "models mean", home="posteriors.plain.PlainPosterior"
+        "model",
+        "counts=_counts outcome_sums=_sums",
+        "models mean",
+        home="posteriors.plain.PlainPosterior",
     ),
     # The priors of Gaussian processes
     "MaternProcess": Layout("inputs logs centre scale", home="posteriors.gp.matern.MaternProcess"),
@@ -95,6 +101,7 @@ LAYOUTS = {
         "prior sites values noise design", home="posteriors.gp.process.Conditioned"
     ),
     # Acquisitions
+    "Index": Layout("function"),
     "Greedy": Layout(),
     "Thompson": Layout("shared"),
     "GuardedThompson": Layout("spread guard"),

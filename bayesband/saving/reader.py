@@ -60,7 +60,9 @@ class _Reader(Decoder):
             part = modules.build(*self.decode(entry["module"]))
         else:
             kind, parameters = class_named(entry["class"]), parameters_by_key(entry["class"])
-            arguments = {parameters[key]: self.decode(node) for key, node in entry["with"].items()}
+            arguments = {
+                parameters.get(key, key): self.decode(node) for key, node in entry["with"].items()
+            }
             part = kind._rebuild(arguments) if issubclass(kind, Savable) else kind(**arguments)
             if isinstance(part, Savable):
                 part._restore(state)

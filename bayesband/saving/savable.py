@@ -38,7 +38,7 @@ class Savable(ByValue):
     The keys of a built-in part's state are in `layouts.py`.
     """
 
-    _per_run: ClassVar[tuple[str, ...]] = ()
+    _per_run: tuple[str, ...] = ()
     """The tensors that change. Subclasses add to these."""
     _also_saved: ClassVar[tuple[str, ...]] = ()
     """In a user's subclass: other attributes that the constructor does not bring back."""

@@ -83,9 +83,9 @@ class Writer(Encoder):
         kept, self.keeps_types = self.keeps_types, False
         try:
             for parameter, value in given.items():
-                self._route.append([name, keys[parameter]])
+                self._route.append([name, key := keys.get(parameter, parameter)])
                 try:
-                    arguments[keys[parameter]] = self.argument(value)
+                    arguments[key] = self.argument(value)
                 finally:
                     self._route.pop()
             state = self.encode(part._saved_state()) if isinstance(part, Savable) else None

@@ -44,9 +44,9 @@ def check_posterior(make: Callable[[], Posterior], *, order_tolerance: float = 1
     `order_tolerance` is how far its moments may depend on how the data were split into calls, as
     they do where scales are refitted on a schedule.
     """
-    chance, whole, stepwise = np.random.default_rng(0), make(), make()
+    rng, whole, stepwise = np.random.default_rng(0), make(), make()
     size = whole.num_arms
-    arms, values = chance.integers(size, size=60), chance.integers(2, size=60).astype(float)
+    arms, values = rng.integers(size, size=60), rng.integers(2, size=60).astype(float)
     _check_draws(whole)
     whole.update(arms, values)
     for arm, value in zip(arms, values, strict=True):
@@ -111,12 +111,12 @@ def check_oracle(
 
     `feasible(available)` lists the actions that are allowed when only those arms are available.
     """
-    chance = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     shape = instances, num_arms
-    tied = chance.random((instances, 1)) < 0.5
-    drawn = np.where(tied, chance.integers(-2, 3, shape) / 2, chance.uniform(-1, 1, shape))
+    tied = rng.random((instances, 1)) < 0.5
+    drawn = np.where(tied, rng.integers(-2, 3, shape) / 2, rng.uniform(-1, 1, shape))
     scores = torch.tensor(drawn.clip(*oracle.score_range[:2]), device=device)
-    masks = (chance.random(shape) < 0.8) | (chance.random((instances, 1)) < 0.4)
+    masks = (rng.random(shape) < 0.8) | (rng.random((instances, 1)) < 0.4)
     untouched, solved, answers = scores.clone(), [], []
     for row, mask in enumerate(masks):
         allowed = [sorted(action) for action in feasible(set(np.flatnonzero(mask).tolist()))]
@@ -180,7 +180,7 @@ def check_learner(learner: Learner, answer: Callable[[Any, Any], tuple[Any, ...]
             _belief(each.posterior) if hasattr(each, "posterior") else [each.edge_probabilities]
         )
         picks = torch.tensor([(each.t, 0), *getattr(each, "picks", ())])
-        return [*belief, picks, each.stream.counters.clone()]
+        return [*belief, picks, each._stream.counters.clone()]
 
     def tell(each: Any) -> None:
         each.tell(*told[each.t, len(getattr(each, "picks", ()))])

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from bayesband.backend.arrays import CPU, check_size, device_of
+from bayesband.backend.arrays import CPU, check_size, device_of, owned
 
 ArrayLike = Any
 """A list, a NumPy array, a pandas object or a tensor."""
@@ -184,7 +184,11 @@ class Range(NamedTuple):
 
     @classmethod
     def between(cls, ends: ArrayLike, name: str) -> Range:
-        """From a caller's (low, high), either of which may be infinite."""
+        """From a caller's (low, high), either of which may be infinite, or the set {0, 1}."""
+        if isinstance(ends, cls):
+            return ends
+        if isinstance(ends, set | frozenset):
+            return cls.between(sorted(ends), name)._replace(ends_only=True)
         ends = as_finite(as_numbers(ends, name).astype(float).clip(-LARGEST, LARGEST), name)
         if ends.shape != (2,) or ends[0] > ends[1]:
             raise ValueError(f"{name} must be (low, high), but is {ends.tolist()}")
@@ -198,6 +202,16 @@ class Range(NamedTuple):
     def meet(self, other: Range) -> Range:
         low, high = max(self.low, other.low), min(self.high, other.high)
         return Range(low, high, self.ends_only or other.ends_only)
+
+    def check(self, values: np.ndarray, name: str) -> None:
+        low, high = self.low, self.high
+        fit = (
+            (values == low) | (values == high)
+            if self.ends_only
+            else (values >= low) & (values <= high)
+        )
+        if not fit.all():
+            raise self.error(name, float(values[~fit][0]))
 
     def error(self, name: str, value: float) -> ValueError:
         if self.ends_only and abs(value) <= LARGEST:
@@ -232,3 +246,13 @@ def as_rounds(array: np.ndarray, batch_shape: tuple[int, ...], name: str) -> np.
         )
     runs = int(np.prod(batch_shape))
     return array.reshape(len(array), runs, array.shape[-1]).swapaxes(0, 1)
+
+
+def as_weights(weights: ArrayLike | None, num_arms: int) -> Tensor | None:
+    """Known multipliers [L], checked. A negative one would turn optimism into pessimism."""
+    if weights is None:
+        return None
+    weights = as_finite(weights, "weights", low=0)
+    if weights.shape != (num_arms,):
+        raise ValueError(f"weights has shape {weights.shape}, for {num_arms} arms")
+    return owned(weights, CPU)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import Any
@@ -84,6 +85,12 @@ class Labels:
             return [self.listed(row) for row in indices.cpu()]
         return [self.names[index] for index in indices.tolist() if index >= 0]
 
+    def amounts(self, table: Tensor) -> Any:
+        """Amounts [..., L] as dicts from the labels, in nested lists."""
+        if table.dim() > 1:
+            return [self.amounts(row) for row in table]
+        return dict(zip(self.names, table.tolist(), strict=True))
+
     def mask(self, chosen: Any, name: str) -> np.ndarray:
         """Booleans [..., L], from such a mask or from the labels that it would allow."""
         is_listing = hasattr(chosen, "iloc") and chosen.ndim == 1 and not self._is_mask(chosen)
@@ -120,3 +127,24 @@ class Labels:
     @cached_property
     def _numbers(self) -> np.ndarray:
         return np.array([*self.names, -1], dtype=np.int64)
+
+
+def as_ordered(labels: Iterable[Any]) -> list[Any]:
+    if isinstance(labels, str | set | frozenset) or not isinstance(labels, Iterable):
+        raise ValueError(f"labels must be a list in the arms' order, not {type(labels).__name__}")
+    return as_list(labels)
+
+
+def as_labels(labels: Iterable[Any], num_arms: int) -> Labels:
+    names = tuple(as_ordered(labels))
+    if len(names) != num_arms:
+        raise ValueError(f"there are {len(names):,} labels, for {num_arms:,} arms")
+    try:
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+    except TypeError as error:
+        raise ValueError(f"labels must be hashable: {error}") from None
+    if repeated:
+        raise ValueError(f"the label {repeated[0]!r} is used for two arms")
+    if any(name is None or (isinstance(name, float) and np.isnan(name)) for name in names):
+        raise ValueError("a label is missing (None or NaN)")
+    return Labels(names, "no arm has the label")

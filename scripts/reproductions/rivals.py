@@ -3,7 +3,7 @@
 import bayesband as bb
 from bayesband.backend.random import lane_state, next_uniform
 from bayesband.backend.routine import routine
-from bayesband.feedback import Played
+from bayesband.parts.observations import Played
 from bayesband.policies.learner import Learner
 
 
@@ -18,10 +18,10 @@ def _keep_last(run, step, clicks, out):
 class LastClick(bb.DependentClick):
     """Takes the last click for the only one."""
 
-    def plan_observed(self, program, arms, outcome):
+    def plan_observe(self, program, played, outcome, *limits):
         kept = program.buffer(*outcome.shape[1:])
         program.launch(_keep_last, outcome, kept, lanes=outcome.shape[1])
-        return super().plan_observed(program, arms, kept)
+        return super().plan_observe(program, played, kept, *limits)
 
 
 @routine
@@ -72,30 +72,30 @@ class RankedKLUCB(Learner):
         return ranking
 
     def _plan_learning(self, program, played, outcome):
-        self._bandits.plan_tell(program, Played(self._cells[:, None], played.amounts), outcome)
+        self._bandits.plan_tell(program, Played(self._cells[:, None]), outcome)
 
 
 @routine
 def _browse(run, ranking, keys, attraction, satisfaction, persistence, value, clicks):
     reading, reach, value[run] = True, 1.0, 0.0
     for slot in range(ranking.shape[1]):
-        chance = attraction[ranking[run, slot]]
+        p = attraction[ranking[run, slot]]
         draw, state = next_uniform(lane_state(keys, run, ranking[run, slot]))
-        clicks[run, slot] = reading and draw < chance
-        reading &= draw >= chance * satisfaction and next_uniform(state)[0] < persistence
-        value[run] += reach * chance * satisfaction
-        reach *= (1.0 - chance * satisfaction) * persistence
+        clicks[run, slot] = reading and draw < p
+        reading &= draw >= p * satisfaction and next_uniform(state)[0] < persistence
+        value[run] += reach * p * satisfaction
+        reach *= (1.0 - p * satisfaction) * persistence
 
 
 class ImpatientUsers(bb.problems.Ranking):
-    """A click satisfies with one chance, and an unsatisfied user reads on with another."""
+    """A click satisfies with one probability, and an unsatisfied user reads on with another."""
 
     def __init__(self, attraction, k, satisfaction, persistence):
         super().__init__(attraction, k, satisfaction)
         self._habits = satisfaction, persistence
-        chances = self.attraction.topk(k).values * satisfaction
-        reach = ((1 - chances) * persistence).cumprod(0)
-        self._best = chances[:1] + (chances[1:] * reach[:-1]).sum()
+        ps = self.attraction.topk(k).values * satisfaction
+        reach = ((1 - ps) * persistence).cumprod(0)
+        self._best = ps[:1] + (ps[1:] * reach[:-1]).sum()
 
     def plan_round(self, program, turn):
         value, clicks = program.buffer(), program.buffer(self.k)

@@ -105,7 +105,7 @@ def test_features_stay_float32_when_saved_grown_or_put_in_a_context(tmp_path):
     moments, program = [], Program(1, wide.device)
     for each in (wide, loaded):
         each.add_arms(POINTS[200:])
-        view = each.plan_view(program, Context(None, torch.tensor(POINTS[:1])))
+        view = each.plan_at(program, Context(None, torch.tensor(POINTS[:1])))
         moments.append((view.plan_mean(program), view.plan_variance(program)))
     program.run()
     assert loaded._features.dtype == torch.float32

@@ -132,8 +132,8 @@ class Undeclared(bb.BetaBernoulli):
         super().__init__(10)
         self.rounds, self.notes = torch.zeros(1, 1, dtype=torch.float64), []
 
-    def plan_update(self, program, arms, values):
-        super().plan_update(program, arms, values)
+    def plan_update(self, program, seen):
+        super().plan_update(program, seen)
         program.launch(count_rounds, self.rounds)
         program.host(lambda: self.notes.append(1), run_by_run=True)
 

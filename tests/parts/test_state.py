@@ -71,7 +71,7 @@ CHANGES = {
     "log": lambda it: it.tell(*LOG),
     "add_arms": grow,
     "forget": lambda it: it.posterior.forget(0.5),
-    "to": lambda it: it.to(torch.float32 if it.state.dtype == torch.float64 else torch.float64),
+    "to": lambda it: it.to(torch.float32 if it._state.dtype == torch.float64 else torch.float64),
 }
 
 

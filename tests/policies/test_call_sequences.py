@@ -101,10 +101,10 @@ def make_a_mistake(policy, reference, rng, _):
         lambda: policy.add_arms(labels=[7], features=[[1, 2, 3]], weights=[1]),
         lambda: policy.posterior.forget(2),
     ]
-    position = policy.stream.counters.clone()
+    position = policy._stream.counters.clone()
     with pytest.raises((ValueError, KeyError)):
         rng.choice(mistakes)()
-    assert torch.equal(policy.stream.counters, position)
+    assert torch.equal(policy._stream.counters, position)
 
 
 def add_arms(policy, reference, rng, _):
@@ -131,7 +131,7 @@ def travel(policy, reference, rng, path):
     ]
     with torch.inference_mode(bool(rng.integers(2))):
         pair = [policy, rng.choice(ways)(policy)]
-    assert torch.equal(*(each.stream.counters for each in pair))
+    assert torch.equal(*(each._stream.counters for each in pair))
     pair.pop(rng.integers(2)).tell(reference.labels[:2], [1, 1])
     return pair[0]
 

@@ -14,7 +14,7 @@ PACKAGE = Path(bb.__file__).parent
 # From the ground up, as in docs/architecture.md. Parts on one floor do not import each other.
 FLOORS = [
     ["backend", "plotting"],
-    ["validation"],
+    ["validation", "scalar"],
     ["saving"],
     ["parts"],
     ["graph"],

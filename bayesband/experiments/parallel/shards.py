@@ -36,8 +36,8 @@ def split(player: Player, runs: range, spread: bool, share_size: int | None) -> 
     program, _ = player.plan(learner, runs[:1])
     numbers = program.numbers + learner._state.numbers_per_run(rounds)
     work = len(runs) * (program.numbers + learner._state.work_per_run)
-    learner.plans.clear()
-    if player.device.type == "cuda" or program.hides_state:
+    learner._state.plans.clear()
+    if player.device.type == "cuda" or (program.hides_state and not program.separates_runs):
         wanted = 1
     elif not program.separates_runs:
         least = max(_NUMBERS_WORTH_A_BATCH, _NUMBERS_PER_CONSTANT * state.numbers_shared)

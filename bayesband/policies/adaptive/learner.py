@@ -12,40 +12,34 @@ from torch import Tensor
 from bayesband.acquisition.base import Acquisition, Round, as_acquisition
 from bayesband.backend.arrays import CPU, allocate, owned
 from bayesband.backend.interrupts import Uninterrupted
-from bayesband.backend.program import Port, Program
-from bayesband.backend.random import lane_state, next_uniform
-from bayesband.backend.routine import Array, routine
-from bayesband.feedback import Played, SemiBandit
+from bayesband.backend.program import Program
+from bayesband.feedback import SemiBandit
+from bayesband.parts.observations import Observations, Played
 from bayesband.policies.adaptive.episode import OpenEpisode, StepByStep
 from bayesband.policies.adaptive.gains import Gain, GainFunction, Picks, as_gain
-from bayesband.policies.learner import Learner
+from bayesband.policies.inputs import as_told, outcome_in_order
+from bayesband.policies.learner import NO_REQUEST, Learner
 from bayesband.posteriors.base import Posterior
-from bayesband.validation.alignment import is_labelled, shared_axis
-from bayesband.validation.arrays import BINARY, LARGEST, ArrayLike, as_indices, as_mask, as_numbers
+from bayesband.validation.alignment import by_last, is_labelled, shared_axis
+from bayesband.validation.arrays import BINARY, ArrayLike, Range, as_indices, as_mask, as_numbers
 
-_TIE_NOISE = 2.0**-40
 # Scores of 0 or less become this, so that among them the gain still decides.
-_LEAST_SCORE = 1e-100
-
-
-@routine
-def _prepare_score(
-    run: int, item: int, scores: Array, keys: Array, flag: Array, out: Array
-) -> None:
-    if not abs(scores[run, item]) <= LARGEST:
-        flag[0] = 1
-    noise = _TIE_NOISE * next_uniform(lane_state(keys, run, item))[0]
-    score = scores[run, item] if scores[run, item] > _LEAST_SCORE else _LEAST_SCORE
-    out[run, item] = score * (1.0 + noise)
+_POSITIVE = Range(1e-100)
 
 
 class AdaptiveSubmodular(Learner):
-    """Picks up to k items in each episode, and sees each one's 0/1 state before the next pick.
+    """Adaptive submodular maximization, as in OASM (Gabillon et al. 2013).
 
-    `acquisition` scores each item's chance of the state 1, once for each episode. A pick is the
-    unused item with the greatest score x gain. `gain` is a `CoverageGain`, or a function
-    `gain(items, states)` of the episode so far, as two NumPy arrays, that gives what each of the L
-    items would add if its state were 1. `posterior` learns when the episode ends.
+    It picks up to k items in each episode, and sees each one's 0/1 state before the next pick. A
+    pick is the unused item with the greatest score x gain.
+
+    Args:
+        posterior: Over each of L items' probability of the state 1. It learns when an episode ends.
+        acquisition: Scores those probabilities, once for each episode.
+        gain: A `CoverageGain`, or a function `gain(items, states)` of the episode so far, as two
+            NumPy arrays, that gives what each item would add if its state were 1, [L].
+        k: The picks in an episode.
+        seed: Starts its random stream.
     """
 
     _rule: Acquisition
@@ -61,9 +55,9 @@ class AdaptiveSubmodular(Learner):
         seed: int | None = None,
     ) -> None:
         rule = as_acquisition(acquisition, posterior)
-        if rule.only_ranks:
+        if rule.only_ranks or rule.chooses_action:
             raise ValueError(f"{rule!r} only ranks the items; its scores cannot weigh a gain")
-        accepted = posterior.outcome_range.meet(rule.outcome_range)
+        accepted = posterior.outcome_range.meet(Range.between(rule.outcome_range, "outcome_range"))
         if not accepted.covers(BINARY):
             raise ValueError(f"states are 0 or 1, but outcomes must be {accepted}")
         oracle = StepByStep(k)
@@ -84,44 +78,59 @@ class AdaptiveSubmodular(Learner):
 
     @property
     def posterior(self) -> Posterior:
+        """The posterior itself, as it has learned so far."""
         return cast(Posterior, self._state)
 
     @property
     def picks(self) -> list[tuple[int, int]]:
         """(item, state) for each pick told in the open episode."""
-        with self.plans.lock:
+        with self._state.plans.lock:
             pairs = zip(self._items.tolist()[0], self._states.tolist()[0], strict=True)
         return [(item, int(state)) for item, state in pairs if item >= 0]
 
     def ask(self, available: ArrayLike | None = None) -> Tensor:
-        """The next item, of those not yet told in this episode that the mask `available` allows.
+        """The next item, of those not yet told in this episode. It stays so until one is told.
 
-        Asking again gives the same item until something is told.
+        Args:
+            available: A mask [L] of the items that may be picked.
         """
-        available = self._mask_in_order(available)
+        if is_labelled(available):
+            available = by_last(available, self._arm_axis(available), "available")
         mask = True if available is None else as_mask(available, "available", (self.num_arms,))
-        with self.plans.lock:
+        with self._state.plans.lock:
             episode = self._episode()
             if episode.scores[0] == 0.0:
-                self.plans.get((self, "scores"), self._build_scoring)(episode.scores)
+                try:
+                    self._ask(
+                        lambda program, _: self.plan_scores(program),
+                        NO_REQUEST,
+                        lambda scores: np.copyto(episode.scores, scores.on_host()),
+                    )
+                except BaseException:  # the stream is back where it was, so these go too
+                    episode.scores[:] = 0.0
+                    raise
             item = episode.pick(mask)
             return item if self.device is CPU else item.to(self.device)
 
     def tell(self, action: ArrayLike, outcome: ArrayLike) -> None:
         """Report the 0/1 state of an item, or of several. The k-th one ends the episode.
 
-        Two arrays [N, K], with -1 as padding, are N whole episodes, and leave the open one as it
-        is. Items need not come from `ask`. If this raises, nothing has changed.
+        If this raises, nothing has changed.
+
+        Args:
+            action: An item or a list, which need not come from `ask`. A table [N, K], with -1 as
+                padding, is N whole episodes, and leaves the open one as it is.
+            outcome: Their states, in the same shape.
         """
         if is_labelled(outcome):
-            outcome = self._outcome_in_order(outcome, action, action)
+            outcome = outcome_in_order(self, outcome, action, action)
         items, states = as_indices(action, "item"), as_numbers(outcome, "state")
         if items.shape != states.shape or items.ndim > 2:
             raise ValueError(
                 f"item has shape {items.shape} and state has shape {states.shape}; give one of "
                 "each, lists of both, or [N, K] of both for N whole episodes"
             )
-        with self.plans.lock:
+        with self._state.plans.lock:
             episode = self._episode()
             if items.ndim == 2:
                 self._tell_episodes(items, states)
@@ -136,12 +145,12 @@ class AdaptiveSubmodular(Learner):
 
     def end_episode(self) -> None:
         """End the open episode early, and learn from its picks. Without any, it is not counted."""
-        with self.plans.lock:
+        with self._state.plans.lock:
             episode = self._episode()
             self._finish(episode, episode.items, episode.states)
 
     def replicate(self, runs: int, device: torch.device, seed: int) -> Self:
-        """As for any learner; the copy starts a new episode, without the open one's picks."""
+        # The copy starts a new episode, without the open one's picks.
         twin = super().replicate(runs, device, seed)
         twin._items = owned(self._items, CPU).fill_(-1)
         twin._states, twin._scores = (owned(x, CPU).zero_() for x in (self._states, self._scores))
@@ -149,14 +158,12 @@ class AdaptiveSubmodular(Learner):
 
     def plan_scores(self, program: Program) -> Tensor:
         """Positive scores [runs, L] for one episode, with their ties broken at random."""
-        now = Round(self._t, True, self._stream, self._memory)
-        scores = self._rule.plan(program, self.posterior, now)
-        keys = self._stream.plan_keys(program)
-        flag = program.flag("the acquisition gave a score that is NaN, infinite or above 1e100")
-        return program.map(_prepare_score, self.num_arms, scores, keys, flag)
+        return self._rule.plan_scores(
+            program, self.posterior, Round(self._t, True, self._stream), _POSITIVE
+        )
 
     def plan_gains(self, program: Program, picks: Picks) -> Tensor:
-        """[runs, L]."""
+        """What each item would add after these `picks`, [runs, L]."""
         return self._gain.plan(program, picks)
 
     def plan_ask(self, program: Program, available: Tensor) -> Tensor:
@@ -166,11 +173,13 @@ class AdaptiveSubmodular(Learner):
         )
 
     def _plan_learning(self, program: Program, played: Played, outcome: Tensor) -> None:
-        self.posterior.plan_update(program, played.arms.flatten(1), outcome.flatten(1))
-        self._rule.plan_remember(program, self.posterior, played.arms, outcome, self._memory)
+        posterior: Any = self._state
+        posterior.plan_update(program, seen := Observations.of(program, played, outcome))
+        if self._correlation is not None:
+            posterior.plan_note_correlation(program, seen, outcome.shape[1])
 
     def _episode(self) -> OpenEpisode:
-        return self.plans.get((self, "episode"), self._build_episode)
+        return self._state.plans.get((self, "episode"), self._build_episode)
 
     def _build_episode(self) -> OpenEpisode:
         if self._state.batch_shape:
@@ -180,23 +189,6 @@ class AdaptiveSubmodular(Learner):
             )
         return OpenEpisode(Picks(self._items, self._states), self._scores, self._gain)
 
-    def _build_scoring(self) -> Callable[[np.ndarray], None]:
-        self._follow_state()
-        program = Program(1, self.device)
-        scores, counters = Port(self.plan_scores(program)[0]), Port(self._stream.counters)
-
-        def draw(out: np.ndarray) -> None:
-            position = counters.noted()
-            try:
-                program.run()
-                out[:] = scores.on_host()
-            except BaseException:
-                counters.write(position)
-                out[:] = 0.0
-                raise
-
-        return draw
-
     def _tell_episodes(self, items: np.ndarray, states: np.ndarray) -> None:
         ordered = np.sort(items)
         repeats = (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)
@@ -204,12 +196,12 @@ class AdaptiveSubmodular(Learner):
             row, slot = np.argwhere(repeats)[0]
             raise ValueError(f"episode {row} has the item {ordered[row, slot]} twice")
         has_picks = (items != -1).any(1)
-        super().tell(items[has_picks], states[has_picks])
+        self._tell(*as_told(self, items[has_picks], states[has_picks]))
 
     def _finish(self, episode: OpenEpisode, items: np.ndarray, states: np.ndarray) -> None:
         with Uninterrupted():
             if items[0] >= 0:
-                super().tell(items, states)
+                self._tell(items[None, None], states[None, None])
             episode.clear()
 
     def _restore(self, state: dict[str, Any]) -> None:

@@ -1,26 +1,19 @@
-"""Independent beliefs about real outcomes whose means and scales are unknown."""
+"""Independent Normal-Gamma posteriors, for real outcomes whose means and scales are unknown."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import check_size, device_of
-from bayesband.backend.numerics import student_quantile
+from bayesband import scalar
+from bayesband.backend.elementwise import plan_elementwise
 from bayesband.backend.program import Program
-from bayesband.backend.random import Stream, lane_state, next_gamma, next_normal
 from bayesband.backend.routine import Array, routine, row_of
-from bayesband.backend.state import Change
-from bayesband.posteriors.base import batch_of, per_arm
-from bayesband.posteriors.fading import or_even, plan_fade, weight_of
-from bayesband.posteriors.independent import IndependentPosterior, arm_of
+from bayesband.posteriors.conjugate.base import Conjugate
 from bayesband.saving.savable import root_of
-from bayesband.validation.alignment import with_shared_axis
-from bayesband.validation.arrays import ArrayLike, as_count, as_finite, as_scale
+from bayesband.validation.arrays import ArrayLike, as_scale
 
 # The Gamma prior's shape: the least whole number at which an unseen arm has a variance.
 _PRIOR_SHAPE = 2.0
@@ -35,7 +28,7 @@ def _fit_prior(
     learn_offset: int,
     prior_variance: float,
     noise_variance: float,
-    prior: Array,
+    prior: tuple[Array, ...],
 ) -> None:
     """Pool the arms into the prior's offset and variances. A variance given as 0 is learned."""
     centres, counts, means, squares = data
@@ -62,97 +55,73 @@ def _fit_prior(
         noise_variance = pooled / (degrees + 1.0)
     if prior_variance == 0.0:
         prior_variance = (between + noise_variance) / max(seen + 1.0 - learn_offset, 1.0)
-    prior[run, 0] = offset
-    prior[run, 1] = noise_variance / prior_variance
-    prior[run, 2] = (_PRIOR_SHAPE - 1.0) * noise_variance
+    prior[0][run] = offset
+    prior[1][run] = noise_variance / prior_variance
+    prior[2][run] = (_PRIOR_SHAPE - 1.0) * noise_variance
 
 
-@routine
-def _student(
-    run: int, arm: int, data: tuple[Array, ...], prior: Array
-) -> tuple[float, float, float]:
-    """The arm's mean is centre + sqrt(rate / G) Z, for G ~ Gamma(shape) and Z ~ N(0, 1)."""
-    centres, counts, means, squares = data
-    centre = centres[row_of(centres, run), arm] + prior[run, 0]
-    count = counts[run, arm]
-    strength = prior[run, 1] + count
-    shift = count / strength * (means[run, arm] - centre)
-    surprise = prior[run, 1] * shift * (means[run, arm] - centre)
-    rate = prior[run, 2] + 0.5 * (squares[run, arm] + surprise)
-    return centre + shift, _PRIOR_SHAPE + 0.5 * count, rate / strength
+class StudentT:
+    """An arm's mean is centre + sqrt(rate / G) Z, for G ~ Gamma(shape) and Z ~ N(0, 1)."""
+
+    @staticmethod
+    @routine
+    def parameters(
+        count: float,
+        sample_mean: float,
+        squares: float,
+        prior_mean: float,
+        offset: float,
+        strength: float,
+        rate: float,
+    ) -> tuple[float, float, float]:
+        centre = prior_mean + offset
+        shift = count / (strength + count) * (sample_mean - centre)
+        rate += 0.5 * (squares + strength * shift * (sample_mean - centre))
+        return centre + shift, _PRIOR_SHAPE + 0.5 * count, rate / (strength + count)
+
+    @staticmethod
+    @routine
+    def mean(centre: float, shape: float, rate: float) -> float:
+        return centre
+
+    @staticmethod
+    @routine
+    def variance(centre: float, shape: float, rate: float) -> float:
+        return rate / (shape - 1.0)
+
+    @staticmethod
+    @routine
+    def quantile(centre: float, shape: float, rate: float, q: float, unseen: float) -> float:
+        t = unseen if shape == _PRIOR_SHAPE else scalar.student_quantile(2.0 * shape, q)
+        return centre + t * math.sqrt(rate / shape)
+
+    @staticmethod
+    @routine
+    def sample(centre: float, shape: float, rate: float, rng: Array) -> float:
+        precision = scalar.gamma(rng, shape)
+        return centre + scalar.normal(rng) * math.sqrt(rate / precision)
 
 
-@routine
-def _mean(run: int, arm: int, data: tuple[Array, ...], prior: Array, out: Array) -> None:
-    out[run, arm] = _student(run, arm, data, prior)[0]
+class NormalGamma(Conjugate):
+    """Each arm has its own unknown mean and noise, under a Normal-Gamma prior of shape 2.
 
+    What is left `None` is estimated from all the arms together, so little-seen arms borrow their
+    scale from the rest and any unit will do.
 
-@routine
-def _variance(run: int, arm: int, data: tuple[Array, ...], prior: Array, out: Array) -> None:
-    _, shape, rate = _student(run, arm, data, prior)
-    out[run, arm] = rate / (shape - 1.0)
+    Args:
+        num_arms: L.
+        prior_mean: A number, [L], or [..., L] for a batch.
+        prior_std: The spread of the arms' means around it.
+        noise_std: The typical noise of one outcome.
 
-
-@routine
-def _unseen_quantile(run: int, lane: int, levels: Array, out: Array) -> None:
-    out[run, lane] = student_quantile(2.0 * _PRIOR_SHAPE, levels[run])
-
-
-@routine
-def _quantile(
-    run: int,
-    arm: int,
-    data: tuple[Array, ...],
-    prior: Array,
-    levels: Array,
-    unseen: Array,
-    out: Array,
-) -> None:
-    centre, shape, rate = _student(run, arm, data, prior)
-    # Most edges of a large network are never tried, and they all share one t quantile.
-    t = unseen[run, 0] if shape == _PRIOR_SHAPE else student_quantile(2.0 * shape, levels[run])
-    out[run, arm] = centre + t * math.sqrt(rate / shape)
-
-
-@routine
-def _draw(
-    run: int, lane: int, data: tuple[Array, ...], prior: Array, keys: Array, out: Array
-) -> None:
-    centre, shape, rate = _student(run, arm_of(lane, data[0].shape[1]), data, prior)
-    gamma, state = next_gamma(shape, lane_state(keys, run, lane))
-    out[run, lane] = centre + next_normal(state)[0] * math.sqrt(rate / gamma)
-
-
-@routine
-def _update(run: int, arms: Array, values: Array, weights: Array, data: tuple[Array, ...]) -> None:
-    _, counts, means, squares = data
-    # Welford's update: a sum of squared outcomes would lose the spread under a large offset.
-    for slot in range(arms.shape[1]):
-        arm, weight = arms[run, slot], weight_of(weights, slot)
-        if arm >= 0 and weight > 0.0:
-            deviation = values[run, slot] - means[run, arm]
-            counts[run, arm] += weight
-            means[run, arm] += weight * deviation / counts[run, arm]
-            squares[run, arm] += weight * deviation * (values[run, slot] - means[run, arm])
-
-
-@routine
-def _clear_forgotten(run: int, arm: int, counts: Array, means: Array) -> None:
-    means[run, arm] = means[run, arm] if counts[run, arm] > 0.0 else 0.0
-
-
-class NormalGamma(IndependentPosterior):
-    """Each arm has its own unknown mean and noise, under a Normal-Gamma prior.
-
-    `prior_mean` is a number, [L] or [..., L]. `prior_std` is the spread of the arms' means around
-    it and `noise_std` the typical noise. Those left `None` are estimated from all the arms
-    together, so little-seen arms borrow their scale from the rest and any unit will do.
+    Example:
+        >>> posterior = bb.NormalGamma(2, 0.0, prior_std=1.0, noise_std=1.0)
+        >>> posterior.update([1], [3.0])
+        >>> posterior.mean.tolist()
+        [0.0, 1.5]
     """
 
-    can_forget = True
-    _per_run = ("_counts", "_means", "_squares")
-    _by_member = ("_centres",)
-    _by_arm = (*_per_run, *_by_member)
+    _fitted = ("offset", "strength", "rate")
 
     def __init__(
         self,
@@ -162,80 +131,37 @@ class NormalGamma(IndependentPosterior):
         prior_std: float | None = None,
         noise_std: float | None = None,
     ) -> None:
-        device = device_of(prior_mean)
-        self._arm_names, (prior_mean,) = with_shared_axis(prior_mean=prior_mean)
-        centres = np.zeros(()) if prior_mean is None else as_finite(prior_mean, "prior_mean")
-        num_arms = as_count(num_arms, "num_arms")
-        super().__init__(num_arms, batch_of(num_arms, prior_mean=centres), device)
+        super().__init__(StudentT, num_arms, prior_mean=0.0 if prior_mean is None else prior_mean)
         self._learn_offset = prior_mean is None
         self._prior_variance = 0.0 if prior_std is None else as_scale(prior_std, "prior_std") ** 2
         self._noise_variance = 0.0 if noise_std is None else as_scale(noise_std, "noise_std") ** 2
-        self._centres = per_arm(centres, (*self.batch_shape, num_arms), device)
-        self._means = torch.zeros_like(self._counts)
-        self._squares = torch.zeros_like(self._counts)
 
-    def add_arms(self, count: int, *, prior_mean: ArrayLike | None = None) -> None:
-        """Add `count` arms, by default with the prior that the others share."""
-        count, (names, (prior_mean,)) = (
-            as_count(count, "count"),
-            with_shared_axis(prior_mean=prior_mean),
-        )
+    def add_arms(self, count: int, *, prior_mean: ArrayLike | None = None) -> None:  # type: ignore[override]
+        """Add arms at the end, with no data.
+
+        Args:
+            count: N, how many.
+            prior_mean: A number or [..., N]; by default what the others share.
+        """
         if prior_mean is not None and self._learn_offset:
             raise ValueError("the prior mean is learned, so new arms take none")
-        given = None if prior_mean is None else as_finite(prior_mean, "prior_mean")
-        with self.plans.lock, Change(self):
-            check_size((self.runs, self.num_arms + count), self.device)
-            centres = self._new_prior(self._centres, given, count, "prior_mean")
-            self._append(count, names, _counts=0.0, _means=0.0, _squares=0.0, _centres=centres)
-
-    @property
-    def _data(self) -> tuple[Tensor, ...]:
-        return self._centres, self._counts, self._means, self._squares
-
-    def plan_mean(self, program: Program) -> Tensor:
-        return program.map(_mean, self.num_arms, self._data, self._plan_prior(program))
-
-    def plan_variance(self, program: Program) -> Tensor:
-        return program.map(_variance, self.num_arms, self._data, self._plan_prior(program))
+        super().add_arms(count, prior_mean=prior_mean)
 
     def plan_quantile(self, program: Program, levels: Tensor) -> Tensor:
-        prior, unseen = self._plan_prior(program), program.map(_unseen_quantile, 1, levels)
-        return program.map(_quantile, self.num_arms, self._data, prior, levels, unseen)
+        # Most edges of a large network are never tried, and they all share one t quantile.
+        inputs: Any = {"degrees": 2.0 * _PRIOR_SHAPE, "q": levels}
+        unseen = plan_elementwise(program, 1, scalar.student_quantile, inputs)
+        return self._plan_query(program, "quantile", extras=(levels, unseen))
 
-    def plan_draws(self, program: Program, stream: Stream, n: int) -> Tensor:
-        prior, keys = self._plan_prior(program), stream.plan_keys(program)
-        draws = program.map(_draw, n * self.num_arms, self._data, prior, keys)
-        return draws.view(-1, n, self.num_arms)
-
-    def plan_sample_means(self, program: Program) -> Tensor:
-        return self._means
-
-    def plan_update(self, program: Program, arms: Tensor, values: Tensor) -> None:
-        self.plan_weighted_update(program, arms, values, or_even(program, None))
-
-    def plan_weighted_update(
-        self, program: Program, arms: Tensor, values: Tensor, weights: Tensor
-    ) -> None:
-        program.launch(_update, arms, values, weights, self._data)
-
-    def plan_forget(self, program: Program, keep: float) -> None:
-        plan_fade(program, keep, self._counts, self._squares)
-        program.launch(_clear_forgotten, self._counts, self._means, lanes=self.num_arms)
+    def _plan_prior(self, program: Program) -> dict[str, Tensor]:
+        prior, fitted = super()._plan_prior(program), tuple(program.buffer() for _ in self._fitted)
+        data = prior["prior_mean"], self._counts, self._means, self._squares
+        given = self._learn_offset, self._prior_variance, self._noise_variance
+        program.launch(_fit_prior, data, *given, fitted)
+        return prior | dict(zip(self._fitted, fitted, strict=True))
 
     def _saved_arguments(self) -> dict[str, Any]:
-        return {
-            "prior_mean": None if self._learn_offset else self._as_given(self._centres),
+        return ({"prior_mean": None} if self._learn_offset else super()._saved_arguments()) | {
             "prior_std": root_of(self._prior_variance),
             "noise_std": root_of(self._noise_variance),
         }
-
-    def _plan_prior(self, program: Program) -> Tensor:
-        """[runs, 3]: the offset of the prior mean, its weight in observations, the Gamma's rate."""
-
-        def plan_fit() -> Tensor:
-            prior = program.buffer(3)
-            given = self._learn_offset, self._prior_variance, self._noise_variance
-            program.launch(_fit_prior, self._data, *given, prior)
-            return prior
-
-        return program.once(self, plan_fit)

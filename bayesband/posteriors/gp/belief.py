@@ -15,14 +15,15 @@ from bayesband.backend.precision import fits_float32
 from bayesband.backend.program import Port, Program
 from bayesband.backend.random import Stream, plan_normals
 from bayesband.backend.state import Change
-from bayesband.posteriors.fading import or_even, plan_fade
+from bayesband.parts.observations import Observations
+from bayesband.posteriors.counts import count_arms, plan_discount
 from bayesband.posteriors.gaussian import GaussianPosterior
-from bayesband.posteriors.gp.data import Observations
+from bayesband.posteriors.gp.data import Dataset
 from bayesband.posteriors.gp.factors import Factors
 from bayesband.posteriors.gp.pool import PoolPrior
 from bayesband.posteriors.gp.process import LEAST_NOISE, Conditioned, Process, factorise
 from bayesband.posteriors.gp.refit import next_refit, refit
-from bayesband.posteriors.linear.kalman import count_arms
+from bayesband.posteriors.schedule import is_due
 
 # Forgetting costs O(L n^2), so it waits until the weights should have fallen to this share.
 _LEAST_PENDING = 0.95
@@ -35,7 +36,6 @@ _SHARPEST_IN_FLOAT32 = 1e5
 class PoolBelief(GaussianPosterior):
     """`process` at `candidates` [L, d], given the observations so far."""
 
-    can_forget = True
     _per_run = ("_mean", "_variance", "_counts", "_noise_variance", "_least_noise")
 
     def __init__(
@@ -51,7 +51,7 @@ class PoolBelief(GaussianPosterior):
         self._counts = allocate((1, self.num_arms), self.device)
         self._least_noise = allocate((1,), self.device, fill=LEAST_NOISE * prior.scale)
         self._factors = Factors.empty(1, self.num_arms, 0, self.device, self.dtype)
-        self._data, self._told, self._refit_due = Observations.empty(1), np.zeros(1), np.ones(1)
+        self._data, self._told, self._refit_due = Dataset.empty(1), np.zeros(1), np.ones(1)
         self._pending = 1.0
         """The true weights are this times the data's, the newest rows' included."""
         self._process: Process | None = None
@@ -81,9 +81,6 @@ class PoolBelief(GaussianPosterior):
             if self._pending < 1.0:
                 self._recompute(self._data)
 
-    def plan_counts(self, program: Program) -> Tensor:
-        return self._counts
-
     def plan_seen(self, program: Program) -> Tensor:
         # A prior's own data are at no arm.
         has_data = isinstance(self._priors[0].process, Conditioned)
@@ -100,31 +97,21 @@ class PoolBelief(GaussianPosterior):
         program.host(partial(self._draw, out, stream))
         return out
 
-    def plan_update_sums(
-        self,
-        program: Program,
-        arms: Tensor,
-        amounts: Tensor,
-        values: Tensor,
-        weights: Tensor | None = None,
-    ) -> None:
-        if arms.shape[2] > 1:
-            self.check_totals()
-        ports = [Port(tensor) for tensor in (arms, amounts, values, weights) if tensor is not None]
-        program.host(lambda: self._observe(Observations.from_sums(*(p.on_host() for p in ports))))
-        sums = arms, amounts, values, or_even(program, weights)
-        program.launch(count_arms, sums, self._counts)
+    def plan_update(self, program: Program, seen: Observations) -> None:
+        ports = [Port(tensor) for tensor in seen[:4]]
+        program.host(lambda: self._observe(Dataset.from_sums(*(p.on_host() for p in ports))))
+        program.launch(count_arms, seen, self._counts)
 
     def plan_forget(self, program: Program, keep: float) -> None:
-        def fade() -> None:
+        def discount() -> None:
             self.back_up(self._counts)
             if self._pending * keep < _LEAST_PENDING:
                 self._recompute(self._data, keep)
             else:
                 self._pending *= keep
 
-        program.host(fade)
-        plan_fade(program, keep, self._counts)
+        program.host(discount)
+        plan_discount(program, keep, self._counts)
 
     def _convert(self, dtype: torch.dtype) -> None:
         self._recompute(self._data, dtype=dtype)
@@ -136,7 +123,7 @@ class PoolBelief(GaussianPosterior):
             self._priors = [PoolPrior(p.process.to(device), self._candidates) for p in self._priors]
         self._priors = [copy.copy(prior) for prior in self._priors]  # each counts its own reads
         repeat = partial(np.repeat, repeats=self.runs // len(self._refit_due), axis=0)
-        self._data = Observations(*map(repeat, self._data))
+        self._data = Dataset(*map(repeat, self._data))
         self._told, self._refit_due = repeat(self._told), repeat(self._refit_due)
         self._factors, self._process = factors, None
 
@@ -160,13 +147,13 @@ class PoolBelief(GaussianPosterior):
             self._factors.condition(draws, data.sums_of(draws) + errors)
         draws += self._mean[:, None]
 
-    def _observe(self, new: Observations) -> None:
+    def _observe(self, new: Dataset) -> None:
         if new.size == 0:
             return
-        new = new.faded(1 / self._pending)
+        new = new.discounted(1 / self._pending)
         data, factors, self._process = self._data.followed_by(new), self._factors, None
-        told = self._told + (new.counts > 0).sum(1)
-        due = (told >= self._refit_due) & (told > self._told) & self._learns
+        told = self._told + (arriving := (new.counts > 0).sum(1))
+        due = is_due(self._told, arriving, self._refit_due) & self._learns
         dtype = _safe_dtype(factors.dtype, new, self._noise_variance, self._least_noise)
         in_one_go = due.any() or new.size > max(self._data.size // 8, 8)
         is_full = data.size > factors.room
@@ -190,17 +177,17 @@ class PoolBelief(GaussianPosterior):
     @interruptible()
     def _recompute(
         self,
-        data: Observations,
+        data: Dataset,
         keep: float = 1.0,
         *,
         told: np.ndarray | None = None,
         due: np.ndarray | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        """Fade and merge `data`, refit the runs that are `due`, and compute the whole state, which
-        also clears any rounding drift."""
+        """Discount and merge `data`, refit the runs that are `due`, and compute the whole state,
+        which also clears any rounding drift."""
         keep, priors, noise_variance = keep * self._pending, self._priors, self._noise_variance
-        data, told = data.faded(keep).merged(), self._told if told is None else told
+        data, told = data.discounted(keep).merged(), self._told if told is None else told
         refit_due = next_refit(self._refit_due, due, told, data.counts.sum(1))
         if due is not None and due.any():
             check_size((self.runs, data.size, self.num_arms), self.device)  # before the long fit
@@ -216,7 +203,7 @@ class PoolBelief(GaussianPosterior):
         least_noise = noise_variance.new_tensor([LEAST_NOISE * prior.scale for prior in each])
         worth = np.maximum(data.counts, _sharpness(data, noise_variance, least_noise))
         if (worth[data.counts > 0] < _NEGLIGIBLE).any():
-            data = data.faded(worth >= _NEGLIGIBLE).merged()
+            data = data.discounted(worth >= _NEGLIGIBLE).merged()
         dtype = _safe_dtype(dtype or self.dtype, data, noise_variance, least_noise)
         factors = self._factors.with_room(data.size, self.num_arms, dtype)
         gram = torch.stack(
@@ -234,14 +221,14 @@ class PoolBelief(GaussianPosterior):
         factors.fill(cholesky, priors, data, self._mean, self._variance)
 
 
-def _sharpness(data: Observations, noise_variance: Tensor, least_noise: Tensor) -> np.ndarray:
+def _sharpness(data: Dataset, noise_variance: Tensor, least_noise: Tensor) -> np.ndarray:
     """A bound on each row's prior variance over its noise, [runs, n]."""
     ratio = (least_noise / LEAST_NOISE / torch.maximum(noise_variance, least_noise)).cpu().numpy()
     return ratio[:, None] * data.counts * np.square(np.abs(data.amounts).sum(2))
 
 
 def _safe_dtype(
-    wanted: torch.dtype, data: Observations, noise_variance: Tensor, least_noise: Tensor
+    wanted: torch.dtype, data: Dataset, noise_variance: Tensor, least_noise: Tensor
 ) -> torch.dtype:
     is_safe = (
         wanted == torch.float32

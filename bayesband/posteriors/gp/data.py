@@ -12,7 +12,7 @@ from torch import Tensor
 
 from bayesband.backend.arrays import as_tensor
 from bayesband.backend.random import mix
-from bayesband.posteriors.fading import FORGOTTEN
+from bayesband.parts.observations import FORGOTTEN
 from bayesband.saving.savable import checked_like
 from bayesband.validation.arrays import check_arms
 
@@ -50,7 +50,7 @@ class Outcomes(NamedTuple):
         return Outcomes(self.counts, means, roots**2)
 
 
-class Observations(NamedTuple):
+class Dataset(NamedTuple):
     """Row i of a run says: `counts[i]` noisy sums of `amounts[i]` times the means of `arms[i]`
     averaged `values[i]`, with squared deviations that add up to `squares[i]`.
 
@@ -63,7 +63,7 @@ class Observations(NamedTuple):
     squares: np.ndarray  # [runs, n]
 
     @classmethod
-    def empty(cls, runs: int, size: int = 0, width: int = 1) -> Observations:
+    def empty(cls, runs: int, size: int = 0, width: int = 1) -> Dataset:
         terms, rows = (runs, size, width), (runs, size)
         return cls(np.zeros(terms, np.int64), np.zeros(terms), *np.zeros((3, *rows)))
 
@@ -73,22 +73,22 @@ class Observations(NamedTuple):
         arms: np.ndarray,
         amounts: np.ndarray,
         values: np.ndarray,
-        weights: np.ndarray | None = None,
-    ) -> Observations:
-        """From the arguments of `plan_update_sums`, less the rows that every run skips."""
+        weights: np.ndarray,
+    ) -> Dataset:
+        """From the fields of an `Observations` record, less the rows that every run skips."""
         present = arms >= 0
-        if weights is not None:
-            present &= weights[:, None] >= FORGOTTEN
+        if weights.size:
+            present &= weights[:, :, None] >= FORGOTTEN
         counted = np.asarray(present.any(2))
         values, counts = (
             np.where(counted, values, 0.0),
-            counted * (1.0 if weights is None else weights),
+            counted * (weights if weights.size else 1.0),
         )
         rows = cls(np.maximum(arms, 0), amounts * present, counts, values, 0.0 * values)
         return rows if counted.all() else cls(*(part[:, counted.any(0)] for part in rows))
 
     @classmethod
-    def checked(cls, parts: Sequence[np.ndarray], runs: int, num_arms: int) -> Observations:
+    def checked(cls, parts: Sequence[np.ndarray], runs: int, num_arms: int) -> Dataset:
         """From a file."""
         _, size, width = parts[0].shape
         like = zip(cls.empty(runs, size, width), parts, cls._fields, strict=True)
@@ -100,7 +100,7 @@ class Observations(NamedTuple):
     def size(self) -> int:
         return self.counts.shape[1]
 
-    def faded(self, keep: float | np.ndarray) -> Observations:
+    def discounted(self, keep: float | np.ndarray) -> Dataset:
         """With each row's weight times `keep`. A row with none left goes at the next merge."""
         return self._replace(counts=self.counts * keep, squares=self.squares * keep)
 
@@ -115,7 +115,7 @@ class Observations(NamedTuple):
         terms = per_arm.gather(2, arms.flatten(2).expand(-1, per_arm.shape[1], -1))
         return (terms.unflatten(2, self.arms.shape[1:]) * amounts).sum(3)
 
-    def followed_by(self, other: Observations) -> Observations:
+    def followed_by(self, other: Dataset) -> Dataset:
         width = max(self.arms.shape[2], other.arms.shape[2])
 
         def widened(part: np.ndarray) -> np.ndarray:
@@ -124,9 +124,9 @@ class Observations(NamedTuple):
             return np.pad(part, ((0, 0), (0, 0), (0, width - part.shape[2])))
 
         pairs = zip(self, other, strict=True)
-        return Observations(*(np.concatenate([widened(a), widened(b)], axis=1) for a, b in pairs))
+        return Dataset(*(np.concatenate([widened(a), widened(b)], axis=1) for a, b in pairs))
 
-    def merged(self) -> Observations:
+    def merged(self) -> Dataset:
         """The same information with one row for each distinct sum."""
         # A 64-bit digest that ignores the order of a sum's terms, and is exact for single arms.
         terms = mix(mix(self.amounts.view(np.uint64)) + self.arms.view(np.uint64))
@@ -137,7 +137,7 @@ class Observations(NamedTuple):
             _, first, group = np.unique(digest[rows], return_index=True, return_inverse=True)
             groups.append((rows, rows[first], group))
         size = max(len(first) for _, first, _ in groups)
-        out = Observations.empty(len(groups), size, self.arms.shape[2])
+        out = Dataset.empty(len(groups), size, self.arms.shape[2])
         for run, (rows, first, group) in enumerate(groups):
             kept, counts = np.s_[run, : len(first)], self.counts[run, rows]
             out.arms[kept], out.amounts[kept] = self.arms[run, first], self.amounts[run, first]

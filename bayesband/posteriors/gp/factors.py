@@ -19,7 +19,7 @@ from bayesband.backend.arrays import allocate, as_tensor, owned
 from bayesband.backend.precision import as_dtype, multiply
 from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine
-from bayesband.posteriors.gp.data import Observations
+from bayesband.posteriors.gp.data import Dataset
 from bayesband.posteriors.gp.pool import PoolPrior, covariance_of_sums
 from bayesband.posteriors.gp.process import chunks
 from bayesband.saving.savable import checked_like
@@ -152,7 +152,7 @@ class Factors(NamedTuple):
         self,
         cholesky: Tensor,
         priors: list[PoolPrior],
-        data: Observations,
+        data: Dataset,
         mean: Tensor,
         variance: Tensor,
     ) -> None:
@@ -177,7 +177,7 @@ class Factors(NamedTuple):
 
     def extension(
         self, width: int, priors: Callable[[], list[PoolPrior]], *moments: Tensor
-    ) -> Callable[[Observations, int], None]:
+    ) -> Callable[[Dataset, int], None]:
         """What adds sums of `width` terms after a number of rows.
 
         `moments` are the mean and variance [runs, L], and the noise and its floor [runs].
@@ -195,7 +195,7 @@ class Factors(NamedTuple):
         program.launch(_extend_whitened, *arguments, lanes=lanes, coarse=lanes > 1)
         *ports, size_port = map(Port, (arms, amounts, counts, values, sizes))
 
-        def extend(rows: Observations, size: int) -> None:
+        def extend(rows: Dataset, size: int) -> None:
             for row in range(rows.size):
                 for port, part in zip(ports, rows, strict=False):
                     port.write(part[:, row])

@@ -12,7 +12,7 @@ from torch import Tensor
 from bayesband.backend.arrays import device_of, owned
 from bayesband.backend.state import Change
 from bayesband.posteriors.gp.belief import PoolBelief
-from bayesband.posteriors.gp.data import Observations
+from bayesband.posteriors.gp.data import Dataset
 from bayesband.posteriors.gp.factors import Factors, rows_to_hold
 from bayesband.posteriors.gp.matern import Inputs, MaternProcess
 from bayesband.posteriors.gp.pool import PoolPrior
@@ -51,6 +51,8 @@ class GaussianProcess(PoolBelief):
             kernel = KernelProcess(kernel, points.shape[1], points.device)
         learns = noise_std is None or isinstance(kernel, MaternProcess)
         super().__init__(points, kernel, noise_std, learns)
+        if isinstance(kernel, MaternProcess):  # a kernel cannot be learned from totals
+            self.supports = self.supports - {"sums"}
 
     @classmethod
     def from_covariance(
@@ -102,10 +104,6 @@ class GaussianProcess(PoolBelief):
             self._priors = [PoolPrior(process, points) for process in processes]
             self._recompute(self._data)
 
-    def check_totals(self) -> None:
-        if isinstance(self._priors[0].process, MaternProcess):
-            raise ValueError("a kernel cannot be learned from totals; give GaussianProcess one")
-
     def numbers_per_run(self, rounds: int) -> int:
         rows = rows_to_hold(min(self._data.size + rounds, self.num_arms))
         own_prior = min(self.num_arms**2, 1 << 25) if self._learns_kernel else 0
@@ -150,7 +148,7 @@ class GaussianProcess(PoolBelief):
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
         as_scalar(self._pending, "pending", 0.5, 1)
-        self._data = Observations.checked(state["data"], self.runs, self.num_arms)
+        self._data = Dataset.checked(state["data"], self.runs, self.num_arms)
         self._factors = Factors.restored(state, self._data.size, self._mean)
         if isinstance(first := self._priors[0].process, MaternProcess):
             fits = (MaternProcess(first.inputs, *fit) for fit in state["fits"])

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import as_tensor
-from bayesband.posteriors.gp.data import Observations, Outcomes
+from bayesband.posteriors.gp.data import Dataset, Outcomes
 from bayesband.posteriors.gp.matern import MaternProcess
 from bayesband.posteriors.gp.pool import PoolPrior
-from bayesband.posteriors.scales import REFIT_GROWTH, fit_scales
+from bayesband.posteriors.scales import fit_scales
+from bayesband.posteriors.schedule import REFIT_GROWTH, next_due
 
 # Lighter rows would tell a fit next to nothing, and take the places of recent ones.
 _LEAST_WEIGHT = 0.01
@@ -23,7 +24,7 @@ def next_refit(
 ) -> np.ndarray:
     """At how many observations each run is refitted: once the `weight` that it remembers of those
     `told` has grown by a fifth, or has been renewed by as much. The runs `due` are fitted now."""
-    planned = planned if due is None else np.where(due, told * REFIT_GROWTH, planned)
+    planned = planned if due is None else np.where(due, next_due(told), planned)
     wait = np.maximum((REFIT_GROWTH - 1) * weight, _LEAST_WAIT)
     return np.where(weight < told - 0.5, np.minimum(planned, told + wait), planned)
 
@@ -31,7 +32,7 @@ def next_refit(
 def refit(
     priors: list[PoolPrior],
     candidates: Tensor,
-    data: Observations,
+    data: Dataset,
     due: np.ndarray,
     noise_variance: Tensor,
     given_noise: float | None,

@@ -17,11 +17,13 @@ from bayesband.backend.precision import FLOAT32_REACH
 from bayesband.backend.program import Program
 from bayesband.backend.random import Stream, plan_normals
 from bayesband.backend.state import Change
+from bayesband.parts.observations import FORGOTTEN, Observations
 from bayesband.posteriors.base import Posterior
-from bayesband.posteriors.fading import FORGOTTEN, or_even, plan_fade
+from bayesband.posteriors.counts import count_arms, plan_discount
 from bayesband.posteriors.gp.process import chunks
 from bayesband.posteriors.linear import kalman
 from bayesband.posteriors.linear.context import Context, product
+from bayesband.posteriors.schedule import plan_on_marked
 from bayesband.saving.savable import shape_only
 from bayesband.validation.alignment import by_last, by_rows, row_names, with_shared_axis
 from bayesband.validation.arrays import ArrayLike, as_finite, broadcast
@@ -48,14 +50,13 @@ def _check_fit(features: Tensor, dtype: torch.dtype, least: float = 0.0) -> None
 class CoefficientPosterior(Posterior):
     """theta has D entries: one for each of the d features, and perhaps an offset."""
 
-    can_forget = True
+    supports = Posterior.supports | {"forget", "weights", "add_arms", "features", "points"}
     _belief: ClassVar[tuple[str, ...]] = ("_theta", "_factor", "_prior_variance")
     """The tensors that decide a round in a context."""
     _per_arm: ClassVar[tuple[str, ...]] = ("_variance", "_variance_start", "_counts")
-    _by_arm: ClassVar[tuple[str, ...]] = (*_per_arm, "_features")
-    _by_member: ClassVar[tuple[str, ...]] = ("_features", "_centre")
+    _by_arm: tuple[str, ...] = (*_per_arm, "_features")
+    _by_member: tuple[str, ...] = ("_features", "_centre")
     _context: Context | None = None
-    _refits: bool
     _told: Tensor
     _refit_due: Tensor
 
@@ -100,7 +101,11 @@ class CoefficientPosterior(Posterior):
             return self._shaped(mean), self._shaped(factor @ factor.mT)
 
     def add_arms(self, features: ArrayLike) -> None:
-        """Add an arm for each row of `features` [N, d]. What has been learned applies to them."""
+        """Add arms at the end. What has been learned applies to them.
+
+        Args:
+            features: A row for each, [N, d] or [..., N, d].
+        """
         names, features = row_names(features), by_last(features, self._feature_names, "features")
         features, shared = as_features(features), len(self._features) == 1
         count = features.shape[-2]
@@ -117,14 +122,18 @@ class CoefficientPosterior(Posterior):
             self._drop_variances()
 
     def features_of(self, arms: np.ndarray) -> np.ndarray:
-        """The features [runs, ..., d] of `arms` [runs, ...], on the host."""
+        """Some arms' own features, [runs, ..., d], on the host.
+
+        Args:
+            arms: [runs, ...].
+        """
         index = as_tensor(arms).to(self.device).flatten(1)
         runs = torch.arange(self.runs, device=self.device)[:, None] % len(self._features)
         rows = self._features.mT[runs, index, : self.num_features] + self._centre[:, None]
         return rows.cpu().numpy().reshape(*arms.shape, -1)
 
-    def plan_view(self, program: Program, context: Context) -> Self:
-        """This belief in a `context`, to be read only. One run may serve all the program's."""
+    def plan_at(self, program: Program, context: Context) -> Self:
+        """A read-only view of it in a `context`. One run may serve all the program's."""
         view = shallow_copy(self)
         view._context = context
         if program.runs != self.runs:
@@ -136,56 +145,30 @@ class CoefficientPosterior(Posterior):
             program.dense(lambda: [own.copy_(vars(self)[name]) for name, own in copies.items()])
         return view
 
-    def plan_counts(self, program: Program) -> Tensor:
-        return self._counts
-
     def plan_coefficients(self, program: Program) -> tuple[Tensor, Tensor]:
         """Their mean [runs, D], and S [runs, D, D] with the covariance S S'."""
         return self._theta, self._factor
 
-    def plan_update(self, program: Program, arms: Tensor, values: Tensor) -> None:
-        self.plan_weighted_update(program, arms, values, None)
-
-    def plan_weighted_update(
-        self,
-        program: Program,
-        arms: Tensor,
-        values: Tensor,
-        weights: Tensor | None,
-        rows: Tensor | None = None,
-    ) -> None:
-        ones = program.buffer(arms.shape[1], 1, fill=1.0)
-        self.plan_update_sums(program, arms.unsqueeze(2), ones, values, weights, rows)
-
-    def plan_update_sums(
-        self,
-        program: Program,
-        arms: Tensor,
-        amounts: Tensor,
-        values: Tensor,
-        weights: Tensor | None = None,
-        rows: Tensor | None = None,
-    ) -> None:
-        """`rows` [runs, M W, d] are the features that the arms had when they were observed."""
-        count, size = values.shape[1], self._theta.shape[1]
-        sums = arms, amounts, values, or_even(program, weights)
-        design = self._features, program.buffer(0, 0) if rows is None else rows, self._centre
+    def plan_update(self, program: Program, seen: Observations) -> None:
+        count, size = seen.values.shape[1], self._theta.shape[1]
         gains = program.buffer(count if count <= size else 1, size)
-        self._plan_observing(program, sums, design, program.buffer(2, size + 1), gains)
-        program.launch(kalman.count_arms, sums, self._counts)
+        due = self._plan_observing(program, seen, program.buffer(2, size + 1), gains)
+        program.launch(count_arms, seen, self._counts)
         # Built on first use: Thompson sampling never reads a variance.
         lowering = cache(partial(self._build_lowering, gains))
         program.upkeep(partial(self._follow_variance, count, lowering), self._drop_variances)
-        if self._refits:
-            program.host(self._refit_if_due)
+        if due is not None:
+            plan_on_marked(program, due, self._refit)
 
     def plan_forget(self, program: Program, keep: float) -> None:
         if keep == 1.0:
             return
         keep, scratch = max(keep, FORGOTTEN), program.buffer(2, self._theta.shape[1])
         state = self._theta, self._factor, self._prior_variance
-        program.launch(kalman.fade, keep, state, self.num_features, OFFSET_PRIOR_WEIGHT, scratch)
-        plan_fade(program, keep, self._counts)
+        program.launch(
+            kalman.discount, keep, state, self.num_features, OFFSET_PRIOR_WEIGHT, scratch
+        )
+        plan_discount(program, keep, self._counts)
         for statistic in self._statistics():
             flat = statistic.view(self.runs, -1)
             program.launch(kalman.scale, keep, flat, lanes=flat.shape[1])
@@ -193,17 +176,18 @@ class CoefficientPosterior(Posterior):
 
     @abstractmethod
     def _plan_observing(
-        self, program: Program, sums: Any, design: Any, scratch: Tensor, gains: Tensor
-    ) -> None:
-        """Update theta, as `kalman.observe` does, and the statistics."""
+        self, program: Program, seen: Observations, scratch: Tensor, gains: Tensor
+    ) -> Tensor | None:
+        """Update theta, as `kalman.observe` does, and the statistics. Marks the runs to refit."""
 
     @abstractmethod
     def _statistics(self) -> tuple[Tensor, ...]:
         """The sums over observations from which `_refit` starts."""
 
     @abstractmethod
-    def _refit(self, runs: Tensor) -> None:
-        """Rebuild these runs' beliefs from the statistics, and set when they are due again."""
+    def _refit(self, runs: list[int]) -> None:
+        """Rebuild these runs' beliefs from the statistics, drop the variances, and set
+        when they are due again."""
 
     def _plan_centres(self, program: Program) -> Tensor:
         """The mean of each features[e] . theta, [runs, L]."""
@@ -266,9 +250,3 @@ class CoefficientPosterior(Posterior):
                 self._variance[:, part] = seen.square_().sum(1)
             self._variance_start.copy_(self._variance)
         self._unread = 0
-
-    def _refit_if_due(self) -> None:
-        due = self._told >= self._refit_due
-        if due.any():
-            self._refit(due.nonzero()[:, 0])
-            self._drop_variances()

@@ -3,9 +3,8 @@
 Potter's update changes the factor S itself, so the covariance stays positive semi-definite over any
 number of observations. Features are stored as [1 or runs, D, L].
 
-Observations come as `sums`: (arms, amounts, values, weights), as `plan_update_sums` describes them.
-Their `design` is (features, rows, centre), where `rows` [runs, M W or 0, d] replace the arms' own
-features, and are not yet centred.
+`seen` is an `Observations` record, whose features are not yet centred. `design` is the arms' own
+features and their centre.
 """
 
 from __future__ import annotations
@@ -14,7 +13,7 @@ import math
 
 from bayesband.backend.numerics import vector_log
 from bayesband.backend.routine import Array, reordering_routine, routine, row_of
-from bayesband.posteriors.fading import weight_of
+from bayesband.parts.observations import weight_of
 
 # Subtraction leaves an error near 1e-16 of the value it started from, or 1e-7 in float32. So a
 # variance is computed anew once it has fallen to this share of it, by the bytes of a feature.
@@ -23,10 +22,10 @@ FALL_BEFORE_RECOMPUTING = {8: 1e-5, 4: 1e-2}
 
 @routine
 def sum_features(
-    run: int, slot: int, sums: tuple[Array, ...], design: tuple[Array, ...], x: Array
+    run: int, slot: int, seen: tuple[Array, ...], design: tuple[Array, ...], x: Array
 ) -> float:
     """Fill x [D] with one observation's features. Returns its weight, or 0 if it has no arm."""
-    (arms, amounts, _, weights), (features, rows, centre) = sums, design
+    (arms, amounts, _, weights, rows), (features, centre) = seen, design
     row, weight = row_of(features, run), 0.0
     for i in range(features.shape[1]):
         x[i] = 0.0
@@ -34,7 +33,7 @@ def sum_features(
         arm, amount = arms[run, slot, term], amounts[run, slot, term]
         if arm < 0:
             continue
-        weight = weight_of(weights, slot)
+        weight = weight_of(weights, run, slot)
         if rows.shape[1] == 0:
             for i in range(features.shape[1]):
                 x[i] += amount * features[row, i, arm]
@@ -95,7 +94,7 @@ def gain_row(run: int, slot: int, gains: Array) -> int:
 @routine
 def observe(
     run: int,
-    sums: tuple[Array, ...],
+    seen: tuple[Array, ...],
     design: tuple[Array, ...],
     state: tuple[Array, ...],
     scratch: Array,
@@ -104,10 +103,10 @@ def observe(
     """Condition on each observation in turn."""
     coefficients, factors, noise_variance, information = state
     theta, factor, x, f = coefficients[run], factors[run], scratch[run, 0], scratch[run, 1]
-    values = sums[2]
+    values = seen[2]
     for slot in range(values.shape[1]):
         gain = gains[run, gain_row(run, slot, gains)]
-        weight = sum_features(run, slot, sums, design, x)
+        weight = sum_features(run, slot, seen, design, x)
         if weight > 0.0:
             (mean, variance), noise = project(x, theta, factor, f), noise_variance[run] / weight
             information[run] += 0.5 * vector_log((variance + noise) / noise)
@@ -117,7 +116,7 @@ def observe(
 @routine
 def accumulate(
     run: int,
-    sums: tuple[Array, ...],
+    seen: tuple[Array, ...],
     design: tuple[Array, ...],
     has_offset: int,
     statistics: tuple[Array, ...],
@@ -129,15 +128,16 @@ def accumulate(
     so that its square does not swamp the spread.
     """
     gram, origins, weights, told, in_context = statistics
-    values, x, size = sums[2], scratch[run, 0], design[0].shape[1]
+    values, x, size = seen[2], scratch[run, 0], design[0].shape[1]
+    is_first = has_offset != 0 and told[run] == 0.0
     for slot in range(values.shape[1]):
-        weight = sum_features(run, slot, sums, design, x)
+        weight = sum_features(run, slot, seen, design, x)
         if weight > 0.0:
-            if has_offset and told[run] == 0.0 and abs(x[size - 1]) >= 0.5:
+            if is_first and abs(x[size - 1]) >= 0.5:
                 origins[run] = values[run, slot] / x[size - 1]
             x[size] = values[run, slot] - origins[run] * x[size - 1]
-            weights[run], told[run] = weights[run] + weight, told[run] + 1.0
-            in_context[run] += design[1].shape[1] > 0
+            weights[run], is_first = weights[run] + weight, False
+            in_context[run] += seen[4].shape[1] > 0
             for i in range(size + 1):
                 entry = weight * x[i]
                 for j in range(size + 1):
@@ -145,16 +145,7 @@ def accumulate(
 
 
 @routine
-def count_arms(run: int, sums: tuple[Array, ...], counts: Array) -> None:
-    arms, _, _, weights = sums
-    for slot in range(arms.shape[1]):
-        for term in range(arms.shape[2]):
-            if arms[run, slot, term] >= 0:
-                counts[run, arms[run, slot, term]] += weight_of(weights, slot)
-
-
-@routine
-def fade(
+def discount(
     run: int, keep: float, state: tuple[Array, ...], num_features: int, flat: float, scratch: Array
 ) -> None:
     """Make the precision keep * itself + (1 - keep) * the prior's, by observing each coefficient.

@@ -1,4 +1,4 @@
-"""A belief about chances whose log-odds are linear in known features."""
+"""Bayesian logistic regression with a Laplace approximation."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ from bayesband.backend.numerics import vector_exp
 from bayesband.backend.program import Program
 from bayesband.backend.random import Stream
 from bayesband.backend.routine import Array, routine
+from bayesband.parts.observations import Observations
 from bayesband.posteriors.gaussian import plan_normal_quantile
 from bayesband.posteriors.linear.coefficients import CoefficientPosterior
 from bayesband.posteriors.linear.kalman import absorb, gain_row, project, sum_features
-from bayesband.posteriors.scales import REFIT_GROWTH
+from bayesband.posteriors.schedule import Schedule, next_due
 from bayesband.saving.savable import root_of
 from bayesband.validation.arrays import UNIT, ArrayLike, as_scale
 
@@ -42,10 +43,10 @@ def _mode(mean: float, pull: float, outcome: float) -> float:
     """The z with z = mean + pull (outcome - sigmoid(z)), by Newton's steps within a bracket."""
     low, high, z = mean + pull * (outcome - 1.0), mean + pull * outcome, mean
     for _ in range(_MOST_NEWTON_STEPS):
-        chance = _sigmoid(z)
-        miss = z - mean - pull * (outcome - chance)
+        p = _sigmoid(z)
+        miss = z - mean - pull * (outcome - p)
         low, high = (low, z) if miss > 0.0 else (z, high)
-        step = miss / (1.0 + pull * chance * (1.0 - chance))
+        step = miss / (1.0 + pull * p * (1.0 - p))
         if abs(step) < 1e-6:
             return z - step
         z = z - step if 2.0 * abs(step) < high - low or abs(step) < 0.5 else 0.5 * (low + high)
@@ -55,29 +56,28 @@ def _mode(mean: float, pull: float, outcome: float) -> float:
 @routine
 def _observe(
     run: int,
-    sums: tuple[Array, ...],
+    seen: tuple[Array, ...],
     design: tuple[Array, ...],
     state: tuple[Array, ...],
     scratch: Array,
     gains: Array,
 ) -> None:
     """An outcome is taken as the Gaussian one with its slope and curvature at the new mode."""
-    coefficients, factors, trials, successes, told = state
+    coefficients, factors, trials, successes = state
     theta, factor, x, f = coefficients[run], factors[run], scratch[run, 0], scratch[run, 1]
-    arms, _, values, _ = sums
+    arms, _, values, _, rows = seen
     for slot in range(values.shape[1]):
         gain = gains[run, gain_row(run, slot, gains)]
-        weight = sum_features(run, slot, sums, design, x)
+        weight = sum_features(run, slot, seen, design, x)
         if weight == 0.0:
             continue
         mean, variance = project(x, theta, factor, f)
         z = _mode(mean, weight * variance, values[run, slot])
-        chance = _sigmoid(z)
-        curvature = max(weight * chance * (1.0 - chance), _LEAST_CURVATURE)
-        target = z + weight * (values[run, slot] - chance) / curvature
+        p = _sigmoid(z)
+        curvature = max(weight * p * (1.0 - p), _LEAST_CURVATURE)
+        target = z + weight * (values[run, slot] - p) / curvature
         absorb(theta, factor, f, target - mean, variance, 1.0 / curvature, gain)
-        told[run] += 1.0
-        if design[1].shape[1] == 0:
+        if rows.shape[1] == 0:
             trials[run, arms[run, slot, 0]] += weight
             successes[run, arms[run, slot, 0]] += weight * values[run, slot]
 
@@ -85,19 +85,19 @@ def _observe(
 @routine
 def _keep(
     run: int,
-    sums: tuple[Array, ...],
+    seen: tuple[Array, ...],
     design: tuple[Array, ...],
     kept: tuple[Array, ...],
     due: Array,
 ) -> None:
     rows, weights, filled = kept
-    for slot in range(sums[2].shape[1]):
+    for slot in range(seen[2].shape[1]):
         row = rows[run, filled[run]]
-        weights[run, filled[run]] = sum_features(run, slot, sums, design, row)
-        row[len(row) - 1] = sums[2][run, slot]
+        weights[run, filled[run]] = sum_features(run, slot, seen, design, row)
+        row[len(row) - 1] = seen[2][run, slot]
         filled[run] += weights[run, filled[run]] > 0.0
     if filled[run] > _MOST_KEPT:
-        due[run] = 0.0
+        due[run] = True
 
 
 @routine
@@ -119,23 +119,26 @@ def _moments(
 
 
 @routine
-def _to_chance(run: int, lane: int, log_odds: Array, out: Array) -> None:
+def _to_probability(run: int, lane: int, log_odds: Array, out: Array) -> None:
     """Infinite log-odds come from a bad feature, which must show in the score."""
     z = log_odds[run, lane]
     out[run, lane] = _sigmoid(z) if abs(z) < math.inf else math.nan
 
 
 class BayesianLogistic(CoefficientPosterior):
-    """Arm e has the chance sigmoid(features[e] . theta), with theta ~ N(0, prior_std^2 I).
+    """Bayesian logistic regression with a Laplace approximation.
 
-    `features` is [..., L, d]; add a constant column for an intercept. Outcomes are in [0, 1]. The
-    belief about theta is a Laplace approximation, updated online, and found anew from all the data
+    Arm e has the probability sigmoid(features[e] . theta), with theta ~ N(0, prior_std^2 I), and
+    outcomes are in [0, 1]. The approximation is updated online, and found anew from all the data
     each time that they have grown by a fifth. Of outcomes in contexts, the latest thousand or two
     are kept for that, and older ones stay as the Gaussian that they then amounted to.
+
+    Args:
+        features: [L, d], or [..., L, d] for a batch. Add a constant column for an intercept.
+        prior_std: Of each coefficient.
     """
 
     outcome_range = UNIT
-    _refits = True
     _per_arm = (*CoefficientPosterior._per_arm, "_trials", "_successes")
     _by_arm = (*_per_arm, "_features")
     _for_refits = ("_gram", "_rows", "_weights", "_filled", "_told", "_refit_due")
@@ -164,12 +167,14 @@ class BayesianLogistic(CoefficientPosterior):
     def plan_quantile(self, program: Program, levels: Tensor) -> Tensor:
         latent = self._plan_centres(program), self._plan_spreads(program)
         return program.map(
-            _to_chance, self.num_arms, plan_normal_quantile(program, *latent, levels)
+            _to_probability, self.num_arms, plan_normal_quantile(program, *latent, levels)
         )
 
     def plan_draws(self, program: Program, stream: Stream, n: int) -> Tensor:
         log_odds = self._plan_samples(program, stream, n)
-        return program.map(_to_chance, n * self.num_arms, log_odds.flatten(1)).view_as(log_odds)
+        return program.map(_to_probability, n * self.num_arms, log_odds.flatten(1)).view_as(
+            log_odds
+        )
 
     def _plan_moments(self, program: Program) -> tuple[Tensor, ...]:
         def plan() -> tuple[Tensor, ...]:
@@ -181,17 +186,19 @@ class BayesianLogistic(CoefficientPosterior):
         return program.once(self, plan)
 
     def _plan_observing(
-        self, program: Program, sums: Any, design: Any, scratch: Tensor, gains: Tensor
-    ) -> None:
-        state = self._theta, self._factor, self._trials, self._successes, self._told
-        (arms, _, values, weights), rows = sums, design[1]
-        if rows.shape[1] > _SPARE:
-            program.host(partial(self._take_log, arms, rows, values, weights))
-            return
-        program.launch(_observe, sums, design, state, scratch, gains)
-        if rows.shape[1]:
-            kept = self._rows, self._weights, self._filled
-            program.launch(_keep, sums, design, kept, self._refit_due)
+        self, program: Program, seen: Observations, scratch: Tensor, gains: Tensor
+    ) -> Tensor | None:
+        schedule, design = Schedule(self._told, self._refit_due), (self._features, self._centre)
+        due = schedule.plan_due(program, seen)
+        schedule.plan_count(program, seen)
+        if seen.features.shape[1] > _SPARE:
+            program.host(partial(self._take_log, seen))
+            return None
+        state = self._theta, self._factor, self._trials, self._successes
+        program.launch(_observe, seen, design, state, scratch, gains)
+        if seen.features.shape[1]:
+            program.launch(_keep, seen, design, (self._rows, self._weights, self._filled), due)
+        return due
 
     def _statistics(self) -> tuple[Tensor, ...]:
         return self._trials, self._successes, self._gram, self._weights
@@ -204,17 +211,18 @@ class BayesianLogistic(CoefficientPosterior):
     def _saved_arguments(self) -> dict[str, Any]:
         return super()._saved_arguments() | {"prior_std": root_of(self._given_prior)}
 
-    def _take_log(self, arms: Tensor, rows: Tensor, values: Tensor, weights: Tensor) -> None:
+    def _take_log(self, seen: Observations) -> None:
         """Too many to keep, so they are fitted as a whole while they are at hand."""
-        for run, counted in enumerate((arms[:, :, 0] >= 0) * (weights if len(weights) else 1.0)):
+        arms, _, values, weights, rows = seen
+        for run, counted in enumerate((arms[:, :, 0] >= 0) * (weights if weights.numel() else 1.0)):
             new = torch.cat([rows[run], values[run, :, None]], 1)[counted > 0]
-            self._told[run] += len(new)
             self._fit(run, new, counted[counted > 0].double())
         self._drop_variances()
 
-    def _refit(self, runs: Tensor) -> None:
-        for run in runs.tolist():
+    def _refit(self, runs: list[int]) -> None:
+        for run in runs:
             self._fit(run, self._rows[run, :0], self._weights[run, :0])
+        self._drop_variances()
 
     def _fit(self, run: int, new_rows: Tensor, new_weights: Tensor) -> None:
         filled, seen, gram = (
@@ -243,7 +251,7 @@ class BayesianLogistic(CoefficientPosterior):
         gram[:, -1] += x.T @ (curvatures * log_odds + slopes)
         self._filled[run] = left = len(rows) - old
         self._rows[run, :left], self._weights[run, :left] = rows[old:], weights[old:]
-        self._refit_due[run] = max(float(self._told[run]) * REFIT_GROWTH, 2.0)
+        self._refit_due[run] = max(next_due(float(self._told[run])), 2.0)
 
 
 def _laplace(
@@ -257,10 +265,10 @@ def _laplace(
 
     least = cost(theta)
     for _ in range(_MOST_NEWTON_STEPS):
-        chances = torch.sigmoid(theta @ features)
-        slope = precision @ theta - shift + features @ (trials * chances)
+        probabilities = torch.sigmoid(theta @ features)
+        slope = precision @ theta - shift + features @ (trials * probabilities)
         curvature = torch.addmm(
-            precision, features * (trials * chances * (1 - chances)), features.T
+            precision, features * (trials * probabilities * (1 - probabilities)), features.T
         )
         cholesky, failed = torch.linalg.cholesky_ex(curvature)
         if failed:

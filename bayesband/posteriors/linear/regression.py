@@ -1,4 +1,4 @@
-"""A Gaussian belief about arm means that are linear in known features."""
+"""Bayesian linear regression, by a square-root Kalman filter."""
 
 from __future__ import annotations
 
@@ -11,21 +11,34 @@ from bayesband.backend.arrays import allocate, device_of
 from bayesband.backend.blas import single_threaded_torch
 from bayesband.backend.program import Program
 from bayesband.backend.random import Stream
+from bayesband.parts.observations import Observations
 from bayesband.posteriors.gaussian import GaussianPosterior
 from bayesband.posteriors.gp.priors import LinearProcess
 from bayesband.posteriors.gp.process import Process
 from bayesband.posteriors.linear import kalman
 from bayesband.posteriors.linear.coefficients import OFFSET_PRIOR_WEIGHT, CoefficientPosterior
-from bayesband.posteriors.scales import REFIT_GROWTH, fit_scales
+from bayesband.posteriors.scales import fit_scales
+from bayesband.posteriors.schedule import Schedule, next_due
 from bayesband.saving.savable import root_of
 from bayesband.validation.arrays import ArrayLike, as_scale
 
 
 class BayesianLinear(CoefficientPosterior, GaussianPosterior):
-    """Arm e has the mean features[e] . theta, with theta ~ N(0, prior_std^2 I).
+    """Bayesian linear regression: arm e has the mean features[e] . theta.
 
-    `features` is [..., L, d]. A scale left `None` is learned, and with `prior_std=None` so is an
-    offset common to all arms; with both given this is the plain Kalman filter.
+    With both scales given this is the Kalman filter for theta ~ N(0, prior_std^2 I). A scale left
+    `None` is learned by marginal likelihood.
+
+    Args:
+        features: [L, d], or [..., L, d] for a batch.
+        prior_std: Of each coefficient. With `None`, an offset common to all arms is learned too.
+        noise_std: Of one outcome.
+
+    Example:
+        >>> posterior = bb.BayesianLinear([[1.0], [2.0]], prior_std=1.0, noise_std=1.0)
+        >>> posterior.update([0], [4.0])
+        >>> posterior.mean.round(decimals=6).tolist()
+        [2.0, 4.0]
     """
 
     _belief = (*CoefficientPosterior._belief, "_information", "_noise_variance")
@@ -40,7 +53,9 @@ class BayesianLinear(CoefficientPosterior, GaussianPosterior):
         super().__init__(features.shape[-2], features.shape[:-2], device, noise_std)
         self._given_prior = None if prior_std is None else as_scale(prior_std, "prior_std") ** 2
         self._has_offset = prior_std is None
-        self.learns_scales = self._refits = prior_std is None or noise_std is None
+        self.learns_scales = prior_std is None or noise_std is None
+        own = set() if self.learns_scales else {"ellipsoid"}
+        self.supports = CoefficientPosterior.supports | GaussianPosterior.supports | own
         self._start(features, self._has_offset, self._given_prior or 1.0)
         stored = self._features[:, : self.num_features]
         signal = torch.linalg.vector_norm(stored, dim=(1, 2)).square() / self.num_arms
@@ -80,13 +95,19 @@ class BayesianLinear(CoefficientPosterior, GaussianPosterior):
         return self._information
 
     def _plan_observing(
-        self, program: Program, sums: Any, design: Any, scratch: Tensor, gains: Tensor
-    ) -> None:
+        self, program: Program, seen: Observations, scratch: Tensor, gains: Tensor
+    ) -> Tensor | None:
+        design = self._features, self._centre
         state = self._theta, self._factor, self._noise_variance, self._information
-        program.launch(kalman.observe, sums, design, state, scratch, gains)
-        if self.learns_scales:
-            statistics = self._gram, self._origin, self._weight, self._told, self._in_context
-            program.launch(kalman.accumulate, sums, design, self._has_offset, statistics, scratch)
+        program.launch(kalman.observe, seen, design, state, scratch, gains)
+        if not self.learns_scales:
+            return None
+        schedule = Schedule(self._told, self._refit_due)
+        due = schedule.plan_due(program, seen)
+        statistics = self._gram, self._origin, self._weight, self._told, self._in_context
+        program.launch(kalman.accumulate, seen, design, self._has_offset, statistics, scratch)
+        schedule.plan_count(program, seen)
+        return due
 
     def _statistics(self) -> tuple[Tensor, ...]:
         return (self._gram, self._weight) if self.learns_scales else ()
@@ -94,7 +115,7 @@ class BayesianLinear(CoefficientPosterior, GaussianPosterior):
     def _saved_arguments(self) -> dict[str, Any]:
         return super()._saved_arguments() | {"prior_std": root_of(self._given_prior)}
 
-    def _refit(self, runs: Tensor) -> None:
+    def _refit(self, runs: list[int]) -> None:
         """Learn the scales of these runs, and rebuild their beliefs from the Gram matrix."""
         d, gram, count = self.num_features, self._gram[runs], self._weight[runs]
         raw = gram[:, :d, :d].diagonal(0, 1, 2).sum(1) / count
@@ -132,4 +153,5 @@ class BayesianLinear(CoefficientPosterior, GaussianPosterior):
             self._factor[runs, d, d] = (noise / weight).sqrt()
         self._prior_variance[runs], self._noise_variance[runs] = prior, noise
         told = self._told[runs]
-        self._refit_due[runs] = torch.where(no_spread, told + 1.0, told * REFIT_GROWTH)
+        self._refit_due[runs] = torch.where(no_spread, told + 1.0, next_due(told))
+        self._drop_variances()

@@ -1,4 +1,4 @@
-"""Posteriors from Pyro models. `posterior`, `marginals` and `hierarchical` load without Pyro."""
+"""Posteriors from Pyro models. The posteriors' own modules load without Pyro."""
 
 import importlib
 import sys

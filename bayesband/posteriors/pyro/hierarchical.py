@@ -9,13 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import CPU, allocate, as_tensor, check_size
+from bayesband.backend.arrays import allocate, as_tensor, check_size
 from bayesband.backend.interrupts import interruptible
 from bayesband.backend.program import Program
 from bayesband.backend.state import Change
-from bayesband.posteriors import schedule
+from bayesband.parts.observations import Observations
 from bayesband.posteriors.conjugate.beta_bernoulli import SHAPE_RANGE, BetaBernoulli
 from bayesband.posteriors.pyro import import_pyro
+from bayesband.posteriors.pyro.refitted import Arrivals, Refitted
+from bayesband.posteriors.schedule import next_due
 from bayesband.validation.alignment import as_label, with_shared_axis
 from bayesband.validation.arrays import as_count
 
@@ -23,42 +25,51 @@ from bayesband.validation.arrays import as_count
 _FIRST_FIT = 16.0
 
 
-class HierarchicalBernoulli(BetaBernoulli):
-    """A `BetaBernoulli` whose arms share a learned prior with the others of their group.
+class HierarchicalBernoulli(BetaBernoulli, Refitted):
+    """A hierarchical Beta-Bernoulli model: the arms of a group share a learned prior.
 
-    `groups` [L] holds any labels; by default all arms are one group. The groups' priors are in
-    turn drawn towards each other, as far as the data suggest. They start flat and are fitted with
-    Pyro whenever the data have grown by the factor `refit_growth`; with `None`, only on `refit()`.
+    The groups' priors are in turn drawn towards each other, as far as the data suggest. They start
+    flat, and are fitted with Pyro.
+
+    Args:
+        num_arms: L.
+        groups: Any labels [L]; by default all arms are one group.
+        refit_growth: It is refitted whenever the data have grown by this factor; with `None`, only
+            on `refit()`.
+        seed: Of the fits.
     """
 
-    _per_run = ("_alpha", "_beta", "_clock", "_guide")  # type: ignore[assignment]
+    supports = BetaBernoulli.supports - {"weights"}
+    _per_run = ("_prior_alpha", "_prior_beta", "_guide")
 
     def __init__(
         self, num_arms: int, groups: Any = None, *, refit_growth: float | None = 1.5, seed: int = 0
     ) -> None:
         super().__init__(num_arms)
-        self.refit_growth = schedule.as_growth(refit_growth)
-        self.seed = as_count(seed, "seed", least=0)
+        self._start_schedule(refit_growth, np.inf if refit_growth is None else _FIRST_FIT, seed)
         self._arm_names, (groups,) = with_shared_axis(groups=groups)
         self.groups = None if groups is None else _as_groups(groups, self.num_arms)
-        self._clock = allocate((1, 2), CPU)
-        self._clock[0, 1] = np.inf if refit_growth is None else _FIRST_FIT
         self._guide = self._new_guide(_numbered(self.groups, self.num_arms))
 
     @property
     def prior(self) -> tuple[Tensor, Tensor]:
         """Each arm's prior alpha and beta as last fitted, both [..., L]."""
         with self.plans.lock:
-            return self._shaped(self._alpha.clone()), self._shaped(self._beta.clone())
+            return self._shaped(self._prior_alpha.clone()), self._shaped(self._prior_beta.clone())
 
     def refit(self) -> None:
         """Fit the prior now, in every run that has data."""
         with self.plans.lock, Change(self):
-            runs = self._clock[:, 0].nonzero()[:, 0].tolist()
-            self._refit(dict.fromkeys(runs, (np.zeros(0, np.int64), np.zeros(0))))
+            runs = self._told.nonzero()[:, 0].tolist()
+            self._admit(dict.fromkeys(runs, (np.zeros(0, np.int64), np.zeros(0))))
 
     def add_arms(self, count: int, *, groups: Any = None) -> None:  # type: ignore[override]
-        """Add `count` arms to these `groups`. Until the next fit a new group has the mean prior."""
+        """Add arms at the end. Until the next fit, a new group has the mean prior.
+
+        Args:
+            count: N, how many.
+            groups: Their groups [N], exactly if the others have groups.
+        """
         count, (names, (groups,)) = as_count(count, "count"), with_shared_axis(groups=groups)
         if (groups is None) != (self.groups is None):
             raise ValueError("give the new arms' groups exactly if the others have groups")
@@ -70,23 +81,19 @@ class HierarchicalBernoulli(BetaBernoulli):
             like = np.unique(numbers, return_index=True)[1][numbers[-count:]].clip(0, self.num_arms)
             alpha, beta = (
                 torch.cat([table, table.mean(1, keepdim=True)], 1)[:, like]
-                for table in (self._alpha, self._beta)
+                for table in (self._prior_alpha, self._prior_beta)
             )
-            self._append(count, names, _counts=0.0, _sums=0.0, _alpha=alpha, _beta=beta)
+            self._append(count, names, _counts=0.0, _sums=0.0, _prior_alpha=alpha, _prior_beta=beta)
             vars(self)["groups"] = labels
             if (guide := self._new_guide(numbers)).shape != self._guide.shape:
                 self._guide = guide
 
-    def plan_weighted_update(
-        self, program: Program, arms: Tensor, values: Tensor, weights: Tensor
-    ) -> None:
-        # A fit comes first, so that its failure changes nothing. It takes no weights, so after a
-        # log that is partly forgotten it waits for the next round.
-        if not len(weights):
-            marks = schedule.plan_due(program, arms, self._clock)
-            schedule.plan_on_marked(program, marks, arms, values, self._refit)
-        super().plan_weighted_update(program, arms, values, weights)
-        schedule.plan_count(program, arms, self._clock)
+    def plan_update(self, program: Program, seen: Observations) -> None:
+        # A fit takes no weights, so after a log that is partly forgotten it waits for a round.
+        if not seen.weights.numel():
+            self._plan_fits(program, seen, self._schedule.plan_due(program, seen))
+        super().plan_update(program, seen)
+        self._schedule.plan_count(program, seen._replace(weights=program.buffer(0)))
 
     def plan_forget(self, program: Program, keep: float) -> None:
         program.host(lambda: self.back_up(self._counts, self._sums))  # a fit may follow, and fail
@@ -108,7 +115,7 @@ class HierarchicalBernoulli(BetaBernoulli):
         given = super()._saved_arguments()
         return {name: value for name, value in given.items() if name not in ("alpha", "beta")}
 
-    def _refit(self, arrivals: schedule.Arrivals) -> None:
+    def _admit(self, arrivals: Arrivals) -> None:
         import_pyro()
         from bayesband.posteriors.pyro.shared_prior import fit_shared_prior
 
@@ -116,16 +123,16 @@ class HierarchicalBernoulli(BetaBernoulli):
         for run, (arms, values) in arrivals.items():
             counts = self._counts[run].cpu().numpy() + np.bincount(arms, minlength=size)
             sums = self._sums[run].cpu().numpy() + np.bincount(arms, values, size)
-            observed = float(self._clock[run, 0]) + len(arms)
+            observed = float(self._told[run]) + len(arms)
             start = self._guide[run].cpu().numpy()
-            generator = schedule.fit_generator(self.seed, observed)
+            generator = self._fit_generator(observed)
             with interruptible():
                 fits[run] = *fit_shared_prior(groups, counts, sums, start, generator), observed
         for run, (alpha, beta, guide, observed) in fits.items():
-            self._alpha[run] = as_tensor(alpha.clip(*SHAPE_RANGE))
-            self._beta[run] = as_tensor(beta.clip(*SHAPE_RANGE))
+            self._prior_alpha[run] = as_tensor(alpha.clip(*SHAPE_RANGE))
+            self._prior_beta[run] = as_tensor(beta.clip(*SHAPE_RANGE))
             self._guide[run] = as_tensor(guide)
-            self._clock[run, 1] = schedule.next_due(observed, self.refit_growth)
+            self._refit_due[run] = next_due(observed, self.refit_growth)
 
 
 def _as_groups(groups: Any, count: int) -> tuple[Hashable, ...]:

@@ -16,18 +16,19 @@ from bayesband.backend.program import Program
 from bayesband.backend.random import Stream
 from bayesband.backend.routine import Array, routine
 from bayesband.backend.state import Change
-from bayesband.posteriors import schedule
-from bayesband.posteriors.conjugate.beta_bernoulli import sample_mean
+from bayesband.parts.observations import Observations
 from bayesband.posteriors.independent import IndependentPosterior
 from bayesband.posteriors.pyro import import_pyro, marginals
 from bayesband.posteriors.pyro.marginals import COUNT, HAS_FRACTIONS, HIGHEST, LOWEST
+from bayesband.posteriors.pyro.refitted import Arrivals, Refitted
+from bayesband.posteriors.schedule import is_due, next_due
 from bayesband.validation.arrays import as_count
 
 _DEFAULT_DRAWS = {"svi": 1000, "nuts": 500}
 # A new value is tried beside a few old ones, since a model may take their spread.
 _OLD_VALUES_IN_A_TRIAL = 2
 
-Observations = tuple[np.ndarray, np.ndarray]
+Data = tuple[np.ndarray, np.ndarray]
 Fit = tuple[np.ndarray, ...]
 
 
@@ -62,22 +63,27 @@ def _record(run: int, arms: Array, values: Array, state: tuple[Array, ...], kept
                 outcomes[run, HAS_FRACTIONS] = 1.0
 
 
-class PyroPosterior(IndependentPosterior):
-    """The belief of a Pyro model about the means of `num_arms` arms, which may be dependent.
+class PyroPosterior(IndependentPosterior, Refitted):
+    """The posterior of a Pyro model over the arms' means, which may be dependent.
 
-    `model(arms, values)` gets CPU tensors [N] of the observations so far, sorted by arm and
-    possibly empty. It observes the values with `obs=`, and its latent sites are continuous. The
-    arms' means [L] are its return value, or else a site named "means" or "mean".
+    Between fits, an outcome moves its own arm by a conjugate step.
 
-    `method` is "svi", which fits a skewed Gaussian guide, or "nuts". A fit keeps `num_draws` joint
-    draws (1,000 or 500), and is redone whenever the data have grown by the factor `refit_growth`;
-    with `None`, only for the first data and on `refit()`. In between, an outcome moves its own arm
-    by a conjugate step. So do an arm's outcomes after its first `kept_per_arm`, which the model
-    never sees.
+    Args:
+        model: `model(arms, values)` gets CPU tensors [N] of the observations so far, sorted by arm
+            and possibly empty. It observes the values with `obs=`, and its latent sites are
+            continuous. The arms' means [L] are its return value, or a site "means" or "mean".
+        num_arms: L.
+        method: "svi", which fits a skewed Gaussian guide, or "nuts".
+        num_draws: The joint draws that a fit keeps; by default 1,000, or 500 with NUTS.
+        refit_growth: It is refitted whenever the data have grown by this factor; with `None`, only
+            for the first data and on `refit()`.
+        kept_per_arm: The model sees only this many of an arm's outcomes. Later ones count through
+            the conjugate step.
+        seed: Of the fits.
     """
 
     _per_run = (
-        *("_counts", "_sums", "_outcomes", "_kept", "_clock"),
+        *("_counts", "_sums", "_outcomes", "_kept"),
         *("_ordered", "_ranks", "_summary", "_guide"),
     )
 
@@ -97,14 +103,14 @@ class PyroPosterior(IndependentPosterior):
         if not isinstance(method, str) or method not in _DEFAULT_DRAWS:
             raise ValueError(f"method must be 'svi' or 'nuts', not {method!r}")
         super().__init__(num_arms, (), CPU)
-        self.model, self.method, self.seed = model, method, as_count(seed, "seed", least=0)
+        self.model, self.method = model, method
         draws = _DEFAULT_DRAWS[method] if num_draws is None else num_draws
         self.num_draws = as_count(draws, "num_draws", least=2)
-        self.refit_growth = schedule.as_growth(refit_growth)
+        self._start_schedule(refit_growth, 0.0, seed)
         self.kept_per_arm = as_count(kept_per_arm, "kept_per_arm")
 
         size = self.num_arms
-        self._sums, self._clock = allocate((1, size), CPU), allocate((1, 2), CPU)
+        self._sums = allocate((1, size), CPU)
         self._outcomes = allocate((1, 3), CPU)
         self._outcomes[0, LOWEST], self._outcomes[0, HIGHEST] = math.inf, -math.inf
         self._kept = allocate((1, size, self.kept_per_arm), CPU)
@@ -117,7 +123,7 @@ class PyroPosterior(IndependentPosterior):
 
         self._arm_model = ArmModel(model, size)
         self._guide = allocate((1, *self._arm_model.guide_shape), CPU)
-        prior = self._arm_model.prior_draws(self.num_draws, schedule.fit_generator(self.seed, 0))
+        prior = self._arm_model.prior_draws(self.num_draws, self._fit_generator(0))
         self._install(0, (*marginals.summarise(prior, *self._observations(0)), self._start(0)))
 
     def refit(self) -> None:
@@ -148,24 +154,21 @@ class PyroPosterior(IndependentPosterior):
         draws = program.map(marginals.draw, n * self.num_arms, self._state, self._ranks, keys)
         return draws.view(-1, n, self.num_arms)
 
-    def plan_sample_means(self, program: Program) -> Tensor:
-        return program.map(sample_mean, self.num_arms, self._counts, self._sums)
+    def plan_update(self, program: Program, seen: Observations) -> None:
+        told, marks = (seen.arms[:, :, 0], seen.values), self._schedule.plan_due(program, seen)
+        program.launch(_mark_novel, *told, self._outcomes, marks)
+        self._plan_fits(program, seen, marks)
+        program.launch(_record, *told, self._state, self._kept)
+        self._schedule.plan_count(program, seen)
 
-    def plan_update(self, program: Program, arms: Tensor, values: Tensor) -> None:
-        marks = schedule.plan_due(program, arms, self._clock)
-        program.launch(_mark_novel, arms, values, self._outcomes, marks)
-        schedule.plan_on_marked(program, marks, arms, values, self._admit)
-        program.launch(_record, arms, values, self._state, self._kept)
-        schedule.plan_count(program, arms, self._clock)
-
-    def _admit(self, arrivals: schedule.Arrivals) -> None:
+    def _admit(self, arrivals: Arrivals) -> None:
         """Try the model on what arrives, and refit the runs that are due. All succeed, or none."""
         due, fits = [], {}
         for run, (arms, values) in arrivals.items():
-            start, (observed, due_at) = self._start(run), self._clock[run].tolist()
+            start = self._start(run)
             old = self._observations(run, _OLD_VALUES_IN_A_TRIAL)
             self._arm_model.check(np.append(old[0], arms), np.append(old[1], values), start)
-            if observed + len(arms) >= due_at:
+            if is_due(self._told[run], len(arms), self._refit_due[run]):
                 due.append(run)
                 data = self._with_arrivals(run, arms, values)
                 if len(data[0]) > self._summary[run, :, COUNT].sum():
@@ -175,12 +178,12 @@ class PyroPosterior(IndependentPosterior):
                 self._install(run, fits[run])
             self._postpone(run, len(arrivals[run][0]))
 
-    def _observations(self, run: int, most_per_arm: int | None = None) -> Observations:
+    def _observations(self, run: int, most_per_arm: int | None = None) -> Data:
         kept = self._kept[run, :, :most_per_arm].cpu().numpy()
         is_filled = np.arange(kept.shape[1]) < self._counts[run].cpu().numpy()[:, None]
         return np.nonzero(is_filled)[0], kept[is_filled]
 
-    def _with_arrivals(self, run: int, arms: np.ndarray, values: np.ndarray) -> Observations:
+    def _with_arrivals(self, run: int, arms: np.ndarray, values: np.ndarray) -> Data:
         """The observations as they will be kept once these are recorded."""
         old = self._observations(run)
         arms, values = np.append(old[0], arms), np.append(old[1], values)
@@ -192,8 +195,8 @@ class PyroPosterior(IndependentPosterior):
     def _start(self, run: int) -> np.ndarray:
         return self._guide[run].cpu().numpy().copy()
 
-    def _fit(self, data: Observations, start: np.ndarray) -> Fit:
-        generator = schedule.fit_generator(self.seed, len(data[0]))
+    def _fit(self, data: Data, start: np.ndarray) -> Fit:
+        generator = self._fit_generator(len(data[0]))
         model, n = self._arm_model, self.num_draws
         with interruptible():
             draws, noise, guide = model.fit(*data, start, self.method, n, generator)
@@ -205,8 +208,7 @@ class PyroPosterior(IndependentPosterior):
             tensor[run] = as_tensor(part)
 
     def _postpone(self, run: int, arriving: int) -> None:
-        observed = float(self._clock[run, 0]) + arriving
-        self._clock[run, 1] = schedule.next_due(observed, self.refit_growth)
+        self._refit_due[run] = next_due(float(self._told[run]) + arriving, self.refit_growth)
 
     def __repr__(self) -> str:
         model = getattr(self.model, "__name__", type(self.model).__name__)

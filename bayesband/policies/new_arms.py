@@ -1,20 +1,15 @@
-"""Calls in which the arms go by the user's own labels."""
+"""The arguments of `add_arms`, in each of the ways that users give them."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
 
-from bayesband.oracles.base import Oracle
 from bayesband.posteriors.base import Posterior
-from bayesband.posteriors.gaussian import GaussianPosterior
 from bayesband.posteriors.gp.process import by_column
-from bayesband.posteriors.linear.coefficients import CoefficientPosterior
 from bayesband.validation.alignment import (
     Axis,
     in_order_of,
@@ -23,37 +18,7 @@ from bayesband.validation.alignment import (
     without_labels,
 )
 from bayesband.validation.arrays import ArrayLike, as_count, as_numbers
-from bayesband.validation.labels import Labels, as_list
-
-
-def _as_ordered(labels: Iterable[Any]) -> list[Any]:
-    if isinstance(labels, str | set | frozenset) or not isinstance(labels, Iterable):
-        raise ValueError(f"labels must be a list in the arms' order, not {type(labels).__name__}")
-    return as_list(labels)
-
-
-def as_labels(labels: Iterable[Any], num_arms: int) -> Labels:
-    names = tuple(_as_ordered(labels))
-    if len(names) != num_arms:
-        raise ValueError(f"there are {len(names):,} labels, for {num_arms:,} arms")
-    try:
-        repeated = [name for name, count in Counter(names).items() if count > 1]
-    except TypeError as error:
-        raise ValueError(f"labels must be hashable: {error}") from None
-    if repeated:
-        raise ValueError(f"the label {repeated[0]!r} is used for two arms")
-    if any(name is None or (isinstance(name, float) and np.isnan(name)) for name in names):
-        raise ValueError("a label is missing (None or NaN)")
-    return Labels(names, "no arm has the label")
-
-
-def named_action(labels: Labels, oracle: Oracle, action: Tensor) -> Any:
-    """A list of labels, or a dict from labels to amounts; for a batch, nested lists of those."""
-    if not oracle.fractional:
-        return labels.listed(action)
-    if action.dim() > 1:
-        return [named_action(labels, oracle, row) for row in action]
-    return dict(zip(labels.names, action.tolist(), strict=True))
+from bayesband.validation.labels import Labels, as_labels, as_ordered
 
 
 class NewArms(NamedTuple):
@@ -88,7 +53,7 @@ class NewArms(NamedTuple):
         features: ArrayLike,
         others: Iterable[Any],
     ) -> NewArms:
-        has_features = isinstance(posterior, CoefficientPosterior | GaussianPosterior)
+        has_features = "points" in posterior.supports
         kind, count = type(posterior).__name__, None
         if isinstance(arms, Integral):
             count = as_count(arms, "the number of arms")
@@ -104,7 +69,7 @@ class NewArms(NamedTuple):
             raise ValueError("give the new arms' labels exactly if the others have labels")
         table, names = Axis.of_rows(labels), Axis.of_rows(features)
         if labels is not None:
-            labels = [labels] if isinstance(labels, str | Integral) else _as_ordered(labels)
+            labels = [labels] if isinstance(labels, str | Integral) else as_ordered(labels)
             names = as_labels(labels, len(labels)).axis
         names = names if labels is not None else shared_axis(names, *map(Axis.of_last, others))
         counts = {count, None if labels is None else len(labels)}

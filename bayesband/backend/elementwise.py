@@ -1,0 +1,131 @@
+"""Compiles a function of plain numbers to a loop over the arms.
+
+The function names its inputs, so the routine that feeds it is generated. Its lanes are blocks of
+arms: what is the same for all of them, such as the logarithm of the round, is then computed once.
+"""
+
+from __future__ import annotations
+
+import dis
+import inspect
+import math
+from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.program import Program
+from bayesband.backend.random import lane_state
+from bayesband.backend.routine import GENERATED, routine, row_of
+
+Function = Callable[..., Any]
+
+_ARMS_PER_LANE = {"cpu": 2048, "cuda": 1}
+# For each kind of input: how a lane reads it, and how an arm does.
+_READS = {
+    "arm": ("inputs[{i}][row_of(inputs[{i}], run), first:]", "x{i}[arm]"),
+    "run": ("inputs[{i}][row_of(inputs[{i}], run), 0]", "x{i}"),
+    "number": ("inputs[{i}]", "x{i}"),
+    "rng": ("inputs[{i}][run, lane:]", "x{i}"),
+}
+_SOURCE = """
+def each_arm(run, lane, size, block, blocks, inputs, out):
+    first = (lane if lane < blocks else lane % blocks) * block
+    start = first if lane < blocks else first + lane // blocks * size
+    {reads}
+    results = out[run, start:]
+    for arm in range(min(block, size - first)):
+        {seeding}
+        result = {call}
+        results[arm] = math.nan if result is None else result
+"""
+
+
+@lru_cache(256)
+def parameters_of(function: Function) -> Mapping[str, inspect.Parameter]:
+    """Raises for what could never be compiled."""
+    if not inspect.isfunction(function):
+        raise ValueError(f"a plain Python function is needed, not {function!r}")
+    if any(step.opname == "RAISE_VARARGS" for step in dis.get_instructions(function)):
+        raise ValueError(f"compiled code cannot raise; let {function.__name__} return math.nan")
+    return inspect.signature(function).parameters
+
+
+def settings_of(
+    function: Function, inputs: Collection[str], given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The parameters of `function` that are none of the `inputs`, as `given` or by default."""
+    own = {name: it.default for name, it in parameters_of(function).items() if name not in inputs}
+    if unknown := given.keys() - own.keys():
+        raise ValueError(f"{function.__name__} has no setting {min(unknown)!r}, only {list(own)}")
+    for name, value in (settings := {**own, **given}).items():
+        if value is inspect.Parameter.empty:
+            raise ValueError(
+                f"{function.__name__} takes {name!r}, which is none of {', '.join(inputs)}; "
+                "if it is a setting, give it a default"
+            )
+    return settings
+
+
+def plan_elementwise(
+    program: Program,
+    size: int,
+    function: Function,
+    inputs: Mapping[str, Tensor | float],
+    then: Function | None = None,
+    extras: tuple[Tensor, ...] = (),
+    keys: Tensor | None = None,
+    draws: int = 1,
+) -> Tensor:
+    """`function(**inputs)` for each of `size` arms, [runs, draws * size].
+
+    An input is a number, or a table [1 or runs] or [1 or runs, 1 or size]. With `then`, the result
+    is `then(*function(**inputs), *extras)`. With `keys`, that takes an `rng` last.
+    """
+    names, block = tuple(parameters_of(function)), min(_ARMS_PER_LANE[program.device.type], size)
+    blocks, values, kinds = -(-size // block), [*(inputs[name] for name in names), *extras], []
+    for place, value in enumerate(values):
+        if isinstance(value, Tensor):
+            values[place] = table = (value if value.stride(0) else value[:1]).view(
+                -1, *value.shape[1:] or [1]
+            )
+            kinds.append("arm" if table.shape[1] == size else "run")
+        else:
+            values[place] = float(value)
+            kinds.append("number")
+    if keys is not None:
+        values += [program.buffer(draws * blocks, dtype=torch.int64), keys]
+        kinds.append("rng")
+    out, each_arm = program.buffer(draws * size), _generate(function, then, tuple(kinds))
+    arguments = size, block, blocks, tuple(values), out
+    program.launch(each_arm, *arguments, lanes=draws * blocks, items_per_lane=block)
+    return out
+
+
+@lru_cache(256)
+def _generate(function: Function, then: Function | None, kinds: tuple[str, ...]) -> Function:
+    reads = [f"x{i} = {_READS[kind][0].format(i=i)}" for i, kind in enumerate(kinds)]
+    uses, names = (
+        [_READS[kind][1].format(i=i) for i, kind in enumerate(kinds)],
+        parameters_of(function),
+    )
+    call = f"function({', '.join(map('{}={}'.format, names, uses))})"
+    source = _SOURCE.format(
+        reads="; ".join(reads),
+        seeding=f"{uses[-1]}[0] = np.int64(lane_state(inputs[-1], run, start + arm))"
+        if "rng" in kinds
+        else "",
+        call=f"then(*{call}, {', '.join(uses[len(names) :])})" if then else call,
+    )
+    # Under the function's module, since only our own routines are trusted never to change.
+    scope: dict[str, Any] = {
+        "__name__": function.__module__,
+        "function": function,
+        "then": then,
+    }
+    scope |= {"math": math, "np": np, "row_of": row_of, "lane_state": lane_state}
+    exec(compile(source, GENERATED, "exec"), scope)
+    return routine(scope["each_arm"])

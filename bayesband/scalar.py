@@ -1,0 +1,100 @@
+"""Random draws and special functions for the compiled functions of an `Index` or a `Conjugate`.
+
+`rng` is what a `Conjugate` family's `sample` is given. Each draw advances it.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from bayesband.backend.numerics import (
+    beta_quantile,
+    beta_quantile_logit,
+    kl_upper_bound,
+    student_quantile,
+)
+from bayesband.backend.random import next_beta, next_gamma, next_normal, next_uniform
+from bayesband.backend.routine import Array, Bits, routine
+
+__all__ = [
+    "beta",
+    "beta_quantile",
+    "gamma",
+    "gamma_quantile",
+    "kl_upper_bound",
+    "normal",
+    "student_quantile",
+    "uniform",
+]
+
+
+@routine
+def _advance(rng: Array, draw: tuple[float, Bits]) -> float:
+    rng[0] = np.int64(draw[1])
+    return draw[0]
+
+
+@routine
+def uniform(rng: Array) -> float:
+    """A draw from (0, 1), ends excluded.
+
+    Args:
+        rng: The random state.
+    """
+    return _advance(rng, next_uniform(np.uint64(rng[0])))
+
+
+@routine
+def normal(rng: Array) -> float:
+    """A standard normal draw.
+
+    Args:
+        rng: The random state.
+    """
+    return _advance(rng, next_normal(np.uint64(rng[0])))
+
+
+@routine
+def gamma(rng: Array, shape: float) -> float:
+    """A draw from the Gamma distribution with the rate 1.
+
+    Args:
+        rng: The random state.
+        shape: Positive, or else the draw is NaN.
+    """
+    if not 0.0 < shape < math.inf:
+        return math.nan
+    draw = _advance(rng, next_gamma(shape if shape >= 1.0 else shape + 1.0, np.uint64(rng[0])))
+    return draw if shape >= 1.0 else draw * uniform(rng) ** (1.0 / shape)
+
+
+@routine
+def beta(rng: Array, a: float, b: float) -> float:
+    """A draw from Beta(a, b).
+
+    Args:
+        rng: The random state.
+        a, b: Positive, or else the draw is NaN.
+    """
+    if not (a > 0.0 and b > 0.0 and a + b < math.inf):
+        return math.nan
+    return _advance(rng, next_beta(a, b, np.uint64(rng[0])))
+
+
+@routine
+def gamma_quantile(shape: float, q: float) -> float:
+    """The q-quantile of the Gamma distribution with the rate 1, to 0.001 standard deviations.
+
+    Args:
+        shape: Positive.
+        q: Strictly between 0 and 1.
+    """
+    if shape > 1e3:  # the cube root is normal (Wilson and Hilferty)
+        return (
+            shape
+            * (1.0 - 1.0 / (9.0 * shape) + student_quantile(1e6, q) / (3.0 * math.sqrt(shape))) ** 3
+        )
+    # The odds of Beta(shape, b) are the ratio of two Gamma draws, and the second tends to b.
+    return 1e7 * math.exp(beta_quantile_logit(shape, 1e7, q))
