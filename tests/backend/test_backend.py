@@ -21,7 +21,7 @@ from bayesband.backend.random import (
     lane_state,
     next_beta,
     plan_normals,
-    plan_uniform,
+    plan_uniforms,
 )
 from bayesband.backend.routine import rebind, routine
 from bayesband.validation.arrays import as_finite
@@ -137,7 +137,7 @@ def test_a_run_has_the_same_stream_on_any_device_and_in_any_batch(device):
 
 def test_uniform_draws(device):
     program = Program(100_000, device)
-    out = plan_uniform(program, Stream(0, program.runs, device).plan_keys(program))
+    out = plan_uniforms(program, Stream(0, program.runs, device).plan_keys(program), 1)[:, 0]
     program.run()
     assert stats.kstest(out.cpu(), "uniform").pvalue > 1e-4
 
