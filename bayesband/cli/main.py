@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import io
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from bayesband import __version__
+import bayesband as bb
 from bayesband.cli import run
 from bayesband.cli.settings import Seed
 
@@ -16,7 +16,7 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None)
 app.add_typer(run.app, name="run")
 
 # Typer exports only this child of its usage error, whose module differs between versions.
-_UsageError = typer.BadParameter.__mro__[1]
+_UsageError: Any = typer.BadParameter.__mro__[1]
 
 
 @app.callback(invoke_without_command=True)
@@ -26,7 +26,7 @@ def _root(
 ) -> None:
     """Bayesian decisions over sets: which items to rank, which experiment to run next."""
     if version:
-        print(f"bayesband {__version__}")
+        print(f"bayesband {bb.__version__}")
         raise typer.Exit
     if context.invoked_subcommand is None:
         print(context.get_help())
@@ -41,7 +41,7 @@ def suggest(
     ignore: run.Ignore = None,
     category: run.Category = None,
     sheet: run.Sheet = None,
-    seed: Seed = None,
+    seed: Seed = 0,
 ) -> None:
     """Print the experiments to run next, as CSV.
 
@@ -49,10 +49,9 @@ def suggest(
     row that is under way or gave no outcome. The table is never changed.
     """
     from bayesband.cli import suggest
-    from bayesband.readers.experiments import read_experiments
 
-    experiments = read_experiments(table, target, ignore or (), category or (), sheet)
-    suggest.suggest(experiments, table, batch, not minimize, seed or 0)
+    experiments = bb.read_experiments(table, target, ignore or (), category or (), sheet)
+    suggest.suggest(experiments, table, batch, not minimize, seed)
 
 
 @app.command()
@@ -64,19 +63,19 @@ def seeds(
     epsilon: run.Epsilon = 0.1,
     source_column: run.SourceColumn = None,
     target_column: run.TargetColumn = None,
-    seed: Seed = None,
+    seed: Seed = 0,
     device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
 ) -> None:
     """Print the nodes from which an independent cascade spreads furthest, best first."""
     from bayesband.cli import networks
 
     network = networks.read_network(file, (source_column, target_column), undirected, probability)
-    networks.print_seeds(network, k, epsilon, seed or 0, device)
+    networks.print_seeds(network, k, epsilon, seed, device)
 
 
 def _describe(error: BaseException) -> str:
     if isinstance(error, _UsageError):
-        return error.format_message()  # type: ignore[attr-defined]
+        return error.format_message()
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     if isinstance(error, MemoryError):
@@ -92,9 +91,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         command = typer.main.get_command(app)
         status = command.main(arguments, prog_name="bayesband", standalone_mode=False)
-    except Exception as error:
-        if not isinstance(error, (_UsageError, ValueError, LookupError, OSError, MemoryError)):
-            raise
+    except (_UsageError, ValueError, LookupError, OSError, MemoryError) as error:
         print(f"bayesband: {' '.join(_describe(error).split())}", file=sys.stderr)
         status = 2 if isinstance(error, _UsageError) else 1
     sys.exit(status or 0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -74,13 +75,14 @@ def read_costs(
     file: Path, ends: Ends, undirected: bool, wanted: str | None, flow: Path | None = None
 ) -> Network:
     """The costs are the column `wanted` or one with a usual name, in `flow` if that is given."""
-    edges, directed = EdgeList(flow or file, *ends, [wanted] if wanted else []), None
+    edges = EdgeList(flow or file, *ends, [wanted] if wanted else [])
+    directed = False if undirected else None
     if flow is not None:
         roads = EdgeList(file, *ends)
-        graph = roads.graph(False if undirected else None, {})
+        graph = roads.graph(directed, {})
         directed = graph.directed
     name = _cost_column(edges, wanted)
-    listed = edges.graph(False if undirected else directed, {name: (0, LARGEST)})
+    listed = edges.graph(directed, {name: (0, LARGEST)})
     costs, summary = listed.edge_data[name].numpy(), edges.describe(listed)
     if flow is None:
         return Network(listed, costs, name, summary)
@@ -120,13 +122,13 @@ def _places_in(listed: bb.Graph, graph: bb.Graph, flow: Path) -> np.ndarray:
 
 
 def print_seeds(network: Network, k: int, epsilon: float, seed: int, device: str) -> None:
-    graph, chances = network.graph, as_tensor(network.values).to(as_device(device))
-    seeds = bb.InfluenceMaximization(graph, k, epsilon, seed=seed).solve(chances)
-    rough = float(bb.expected_spread(graph, chances, seeds.nodes, _FIRST_CASCADES, seed=seed))
-    samples = min(int(_NODES_TO_VISIT / rough), _MOST_CASCADES)
-    spread = rough
+    graph, probabilities = network.graph, as_tensor(network.values).to(as_device(device))
+    seeds = bb.InfluenceMaximization(graph, k, epsilon, seed=seed).solve(probabilities)
+    estimate = partial(bb.expected_spread, graph, probabilities, seeds.nodes, seed=seed)
+    spread = float(estimate(_FIRST_CASCADES))
+    samples = min(int(_NODES_TO_VISIT / spread), _MOST_CASCADES)
     if samples > _FIRST_CASCADES:
-        spread = float(bb.expected_spread(graph, chances, seeds.nodes, samples, seed=seed))
+        spread = float(estimate(samples))
     print(network.summary, file=sys.stderr)
     print(f"Seeds for {describe(network)}:", *as_list(seeds.nodes), sep="\n")
     print(f"Expected spread: {spread:.1f} nodes, from {max(samples, _FIRST_CASCADES):,} cascades")

@@ -1,15 +1,25 @@
-"""The arguments of `bayesband run` and its subcommands."""
+"""`bayesband run` and its subcommands: the options of each, and what it compares.
+
+`--help` must load neither NumPy nor torch, so what needs them is reached through the lazy `bb` or
+imported inside a command.
+"""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable, Hashable
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+import bayesband as bb
+from bayesband.cli.report import publish, report
 from bayesband.cli.settings import Settings, with_settings
+
+_USUAL_SEEDS = 10
+_GP_UCB_PAPERS_SCALE = 0.2
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -55,9 +65,9 @@ def built_in(settings: Settings) -> None:
 
     With no subcommand, rank 4 of 16 items from clicks, in 20 runs of 100,000 rounds.
     """
-    from bayesband.cli import studies
-
-    studies.report(studies.built_in(), settings)
+    problem = bb.problems.Ranking([0.2] * 4 + [0.05] * 12, k=4)
+    policies = {"CascadeUCB1": bb.algorithms.cascade_ucb1(16, 4), **_click_policies(16, 4)}
+    report("Ranking 4 of 16 items from clicks", problem, policies, settings)
 
 
 @app.command()
@@ -83,11 +93,29 @@ def ranking(
     An SVD of half the users gives item features, and the other half are replayed. By default there
     are 10 runs of 20,000 rounds.
     """
-    from bayesband.cli import studies
-    from bayesband.readers.ratings import read_ratings
+    from bayesband.readers.cells import lookalikes
 
-    ratings = read_ratings(file, user=user_column, item=item_column, rating=rating_column)
-    studies.report(studies.ranking(ratings, k, items, dimensions, liked, settings), settings)
+    ratings = bb.read_ratings(file, user=user_column, item=item_column, rating=rating_column)
+    problem = bb.problems.Ratings(
+        ratings, k, items=items, dimensions=dimensions, liked=liked, seed=settings.seed
+    )
+    features = problem.features
+    policies = {
+        **_click_policies(problem.num_arms, k),
+        "CascadeLinUCB": bb.algorithms.cascade_lin_ucb(features, k, horizon=settings.rounds),
+        "CascadeLinTS": bb.algorithms.cascade_lin_ts(features, k),
+    }
+    title = (
+        f"Ranking {k} of {problem.num_arms:,} items for {problem.num_rows:,} users, "
+        f"who click at a rating of {problem.liked:g} or more"
+    )
+    summary = ratings.attrs["summary"]
+    if repeats := ratings.duplicated(["user", "item"]).sum():
+        summary += f" Ratings replaced by a later one of the same user and item: {repeats:,}."
+    for role in ("user", "item"):
+        if doubt := lookalikes(ratings[role].cat.categories):
+            summary += f" The {role}s {doubt}, and are kept apart."
+    report(title, problem, policies, settings, summary)
 
 
 @app.command()
@@ -110,10 +138,18 @@ def routing(
 
     By default there are 20 runs of 2,000 rounds.
     """
-    from bayesband.cli import networks, studies
+    from bayesband.cli.networks import read_costs
 
-    network = networks.read_costs(file, (source_column, target_column), undirected, cost, flow)
-    studies.report(studies.routing(network, source, target, noise), settings)
+    ends = source_column, target_column
+    graph, means, column, summary = read_costs(file, ends, undirected, cost, flow)
+    oracle = bb.ShortestPath(graph, _node(graph, source), _node(graph, target))
+    problem, best = _noisy_costs(means, noise, oracle), oracle(means)
+    title = (
+        f"Routing from {source} to {target} over {graph.num_edges:,} edges "
+        f"(best route: {len(best)} edges, {column} {float(oracle.value(best, means)):.6g})"
+    )
+    policies = _cost_policies(problem, "CombUCB1", bb.algorithms.comb_ucb1)
+    report(title, problem, policies, settings, summary)
 
 
 @app.command()
@@ -130,10 +166,17 @@ def spanning_tree(
 
     Edges run both ways. By default there are 20 runs of 2,000 rounds.
     """
-    from bayesband.cli import networks, studies
+    from bayesband.cli.networks import read_costs
 
-    network = networks.read_costs(file, (source_column, target_column), True, cost)
-    studies.report(studies.spanning_tree(network, noise), settings)
+    graph, means, column, summary = read_costs(file, (source_column, target_column), True, cost)
+    oracle = bb.SpanningTree(graph)
+    problem, best = _noisy_costs(means, noise, oracle), oracle(means)
+    kind = "tree" if len(best) == graph.num_nodes - 1 else "forest"
+    title = (
+        f"Spanning {graph.num_nodes:,} nodes with {len(best):,} of {graph.num_edges:,} edges "
+        f"(best {kind}: {column} {float(oracle.value(best, means)):.6g})"
+    )
+    report(title, problem, _cost_policies(problem, "OMM", bb.algorithms.omm), settings, summary)
 
 
 @app.command()
@@ -147,9 +190,20 @@ def matching(
 
     Each pair's click rate is drawn from [0, 1]. By default there are 20 runs of 20,000 rounds.
     """
-    from bayesband.cli import studies
+    import numpy as np
 
-    studies.report(studies.matching(rows, columns, settings.seed), settings)
+    from bayesband.backend.arrays import CPU, check_size
+
+    oracle, size = bb.Matching(rows, columns), rows * columns
+    check_size((rows, columns), CPU)
+    problem = bb.problems.Bernoulli(np.random.default_rng(settings.seed).random(size), oracle)
+    policies = {
+        "LLR": bb.algorithms.llr(size, oracle),
+        "CombUCB1": bb.algorithms.comb_ucb1(size, oracle),
+        "Thompson": bb.algorithms.comb_ts(size, oracle),
+    }
+    title = f"Matching {rows:,} rows to {columns:,} columns from clicks"
+    report(title, problem, policies, settings)
 
 
 @app.command()
@@ -171,10 +225,20 @@ def influence(
 
     The policies do not know the probabilities. By default there are 4 runs of 100 rounds.
     """
-    from bayesband.cli import networks, studies
+    from bayesband.cli.networks import describe, read_network
 
-    network = networks.read_network(file, (source_column, target_column), undirected, probability)
-    studies.report(studies.influence(network, k, epsilon, settings.rounds), settings)
+    network = read_network(file, (source_column, target_column), undirected, probability)
+    graph = network.graph
+    k = k or max(min(_USUAL_SEEDS, graph.num_nodes // 4), 1)
+    problem = bb.problems.Influence(graph, network.values, k, epsilon=epsilon)
+    linear = graph, k, bb.edge_features(graph)
+    policies = {
+        "CUCB": bb.algorithms.cucb(graph.num_edges, problem.oracle),
+        "Thompson": bb.algorithms.comb_ts(graph.num_edges, problem.oracle),
+        "IMLinUCB": bb.algorithms.im_lin_ucb(*linear, horizon=settings.rounds, epsilon=epsilon),
+        "IMLinTS": bb.algorithms.im_lin_ts(*linear, epsilon=epsilon),
+    }
+    report(f"Seeding {k} of {describe(network)}", problem, policies, settings, network.summary)
 
 
 @app.command()
@@ -193,13 +257,15 @@ def pool(
 
     After 5 random designs, each strategy chooses the rest. By default there are 12 runs of 50.
     """
-    from bayesband.cli import optimization_studies, studies
-    from bayesband.readers.experiments import read_experiments
+    from bayesband.cli.pool import compare
 
-    experiments = read_experiments(table, target, ignore or (), category or (), sheet)
-    print(optimization_studies.describe_pool(experiments), file=sys.stderr)
-    compare = partial(optimization_studies.pool, experiments, not minimize, batch, settings)
-    studies.publish(f"Finding the {'least' if minimize else 'most'} {target}", compare, settings)
+    experiments = bb.read_experiments(table, target, ignore or (), category or (), sheet)
+    summary = experiments.summary
+    if unused := experiments.outcomes.isna().sum():
+        summary += f" Rows left out for want of an outcome: {unused:,}."
+    print(summary, file=sys.stderr)
+    title = f"Finding the {'least' if minimize else 'most'} {target}"
+    publish(title, partial(compare, experiments, not minimize, batch, settings), settings)
 
 
 @app.command()
@@ -228,9 +294,64 @@ def sensors(
     Earlier times give the prior, and each run searches a later one. By default there are 50 runs
     of 50 rounds.
     """
-    from bayesband.cli import optimization_studies, studies
-
-    study = optimization_studies.sensors(
-        file, test, in_rows, ignore or (), sheet, not minimize, settings
+    earlier = bb.read_readings(file, in_rows, ignore=ignore or (), sheet=sheet)
+    in_rows, summary = earlier.attrs["sensors_in_rows"], earlier.attrs["summary"]
+    if empty := earlier.isna().all(axis=1).sum():
+        earlier = earlier.dropna(how="all")
+        summary += f" Times left out, with no reading: {empty:,}."
+    if test is None:
+        split = 2 * len(earlier) // 3
+        earlier, later = earlier.iloc[:split], earlier.iloc[split:]
+    else:
+        later = bb.read_readings(test, in_rows, ignore=ignore or (), sheet=sheet)
+        summary += f" For the runs: {later.attrs['summary']}"
+        if sorted(later.columns) != sorted(earlier.columns):
+            raise ValueError(f"{test} and {file} do not have the same sensors")
+        later = later[earlier.columns] if earlier.columns.is_unique else later
+    if (known := earlier.count().to_numpy() > 1).any() and not known.all():
+        unknown = ", ".join(map(str, earlier.columns[~known]))
+        summary += f" Left out, with fewer than 2 readings for the prior: {unknown}."
+        earlier, later = earlier.loc[:, known], later.loc[:, known]
+    problem = bb.problems.Sensors(
+        earlier, later, runs=settings.runs, maximize=not minimize, seed=settings.seed
     )
-    studies.report(study, settings)
+    rules = {
+        "GP-UCB": bb.UCB(bb.schedules.FinitePool(scale=_GP_UCB_PAPERS_SCALE)),
+        "GP Thompson": bb.Thompson(),
+        "Probability of improvement": bb.ProbabilityOfImprovement(margin=problem.noise_std / 4),
+        "Mean only": bb.Greedy(),
+    }
+    policies = {
+        name: bb.Policy(problem.prior, rule, problem.oracle) for name, rule in rules.items()
+    }
+    title = (
+        f"Finding the {'lowest' if minimize else 'highest'} of {problem.num_arms:,} sensors "
+        f"({'rows' if in_rows else 'columns'}; prior from {len(earlier):,} times, "
+        f"runs from {len(later):,})"
+    )
+    report(title, problem, policies, settings, summary)
+
+
+def _click_policies(num_items: int, k: int) -> dict[str, bb.Policy]:
+    thompson = bb.Policy(bb.BetaBernoulli(num_items), bb.Thompson(), bb.TopK(k), bb.Cascade())
+    return {"CascadeKL-UCB": bb.algorithms.cascade_kl_ucb(num_items, k), "Thompson": thompson}
+
+
+def _noisy_costs(means: Any, noise: float, oracle: bb.Oracle) -> bb.problems.Problem:
+    return bb.problems.Uniform(means * (1 - noise), means * (1 + noise), oracle)
+
+
+def _cost_policies(
+    problem: bb.problems.Problem, name: str, published: Callable[..., bb.Policy]
+) -> dict[str, bb.Policy]:
+    size, oracle = problem.num_arms, problem.oracle
+    return {
+        name: published(size, oracle, max_outcome=problem.outcome_range.high or 1.0),
+        "Greedy": bb.Policy(bb.NormalGamma(size), bb.Greedy(), oracle),
+        "Thompson": bb.Policy(bb.NormalGamma(size), bb.Thompson(), oracle),
+    }
+
+
+def _node(graph: bb.Graph, typed: str) -> Hashable:
+    """The label that the user typed; a file's labels are ints if all of them can be."""
+    return next((node for node in graph.nodes if str(node) == typed.strip()), typed)

@@ -5,62 +5,57 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, get_type_hints
 
 import typer
 
-Seed = Annotated[int | None, typer.Option(min=0, help="Seed of all randomness.  [default: 0]")]
-
-_OPTIONS = {
-    "rounds": Annotated[int | None, typer.Option(min=1, help="Rounds in each run.")],
-    "runs": Annotated[int | None, typer.Option(min=1, help="Independent runs of each policy.")],
-    "seed": Seed,
-    "device": Annotated[str | None, typer.Option(help="cpu or cuda.  [default: cpu]")],
-    "dtype": Annotated[
-        str | None, typer.Option(help="float64 or float32, for large tables.  [default: float64]")
-    ],
-    "out": Annotated[
-        Path | None,
-        typer.Option(help="Folder for regret.png and regret.csv.  [default: bayesband-results]"),
-    ],
-    "workers": Annotated[
-        int | None, typer.Option(min=1, help="Spread the runs over this many local Dask workers.")
-    ],
-    "scheduler": Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Spread the runs over a Dask cluster.")
-    ],
-    "checkpoint": Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep progress here, and resume from it.")
-    ],
-}
+Seed = Annotated[
+    int, typer.Option(min=0, help="Seed of all randomness.  [default: 0]", show_default=False)
+]
 
 
 class Settings(NamedTuple):
-    rounds: int
-    runs: int = 20
-    seed: int = 0
-    device: str = "cpu"
-    dtype: str = "float64"
-    out: Path = Path("bayesband-results")
-    workers: int | None = None
-    scheduler: str | None = None
-    checkpoint: Path | None = None
+    rounds: Annotated[int, typer.Option(min=1, help="Rounds in each run.")]
+    runs: Annotated[int, typer.Option(min=1, help="Independent runs of each policy.")] = 20
+    seed: Seed = 0
+    device: Annotated[str, typer.Option(help="cpu or cuda.  [default: cpu]")] = "cpu"
+    dtype: Annotated[
+        str, typer.Option(help="float64 or float32, for large tables.  [default: float64]")
+    ] = "float64"
+    out: Annotated[
+        Path,
+        typer.Option(help="Folder for regret.png and regret.csv.  [default: bayesband-results]"),
+    ] = Path("bayesband-results")
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Spread the runs over this many local Dask workers.")
+    ] = None
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Spread the runs over a Dask cluster.")
+    ] = None
+    checkpoint: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep progress here, and resume from it.")
+    ] = None
+
+
+_OPTIONS = get_type_hints(Settings, include_extras=True)
 
 
 def with_settings(**defaults: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command the shared options. Its first parameter gets them as `Settings`.
 
-    They may stand before or after a subcommand's name.
+    They may stand before or after a subcommand's name, so to Typer each has the default `None`.
     """
 
     def decorate(body: Callable[..., None]) -> Callable[..., None]:
         def command(context: typer.Context, **arguments: Any) -> None:
             if context.invoked_subcommand is None:
                 before = context.parent.params if context.parent else {}
-                own = {name: arguments.pop(name) for name in _OPTIONS}
-                given = [*((name, before.get(name)) for name in _OPTIONS), *own.items()]
-                chosen = {name: value for name, value in given if value is not None}
-                body(Settings(**defaults | chosen), **arguments)
+                chosen = dict(defaults)
+                for name in _OPTIONS:
+                    for value in (before.get(name), arguments.pop(name)):
+                        if value is not None:
+                            chosen[name] = value
+                body(Settings(**chosen), **arguments)
 
         _, *parameters = inspect.signature(body, eval_str=True).parameters.values()
         kind = inspect.Parameter.KEYWORD_ONLY
