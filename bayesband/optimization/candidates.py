@@ -12,9 +12,10 @@ import torch
 
 from bayesband.optimization.columns import Column, Columns
 from bayesband.optimization.constraints import Constraints
-from bayesband.optimization.space import DONE, PENDING, Merit, Space, Trial
+from bayesband.optimization.space import DONE, PENDING, Scorer, Space, Trial
 
-# A pick only lowers the others' merit, so later picks of a batch come from the first one's best.
+# A pick only lowers the others' acquisition values, so later picks of a batch come from the first
+# one's best.
 _SHORTLIST = 4096
 _RIVALS_IN_A_START = 16
 # Numbers match to six digits, which survives float32 and a CSV.
@@ -58,22 +59,22 @@ class Candidates(Space):
     def count_open(self, trials: list[Trial]) -> float:
         return len(self._open(trials))
 
-    def spread(self, trials: list[Trial], chance: np.random.Generator) -> Trial:
+    def space_filling(self, trials: list[Trial], rng: np.random.Generator) -> Trial:
         """Of a few random candidates, the farthest from those tried. The farthest of all would
         always be a corner."""
-        rivals = chance.choice(self._open(trials), _RIVALS_IN_A_START)
+        rivals = rng.choice(self._open(trials), _RIVALS_IN_A_START)
         tried = self._coordinates[[trial.number for trial in trials]]
         crowding = torch.cdist(self._coordinates[rivals], tried, p=1).reciprocal().sum(1)
         return self._trial(rivals[int(crowding.argmin())])
 
-    def searcher(self, chance: np.random.Generator) -> Callable[[Merit, list[Trial]], Trial]:
+    def searcher(self, rng: np.random.Generator) -> Callable[[Scorer, list[Trial]], Trial]:
         shortlist = np.empty(0, np.int64)
 
-        def search(merit: Merit, trials: list[Trial]) -> Trial:
+        def search(acquisition: Scorer, trials: list[Trial]) -> Trial:
             nonlocal shortlist
             # Shuffled, so that ties do not go to the top of the table.
-            rows = shortlist if len(shortlist) else chance.permutation(self._open(trials))
-            ranked = rows[np.argsort(-merit(self._coordinates[rows]), kind="stable")]
+            rows = shortlist if len(shortlist) else rng.permutation(self._open(trials))
+            ranked = rows[np.argsort(-acquisition(self._coordinates[rows]), kind="stable")]
             shortlist = ranked[1:_SHORTLIST]
             return self._trial(ranked[0])
 
@@ -91,9 +92,9 @@ class Candidates(Space):
         return np.flatnonzero(allowed)
 
     def _equal_to(self, design: np.ndarray) -> list[int]:
-        digests, order, weights = self._by_digest
+        projections, order, weights = self._by_projection
         first, last = np.searchsorted(
-            digests, design @ weights + np.array([-2, 2]) * _MATCH_TOLERANCE
+            projections, design @ weights + np.array([-2, 2]) * _MATCH_TOLERANCE
         )
         near = order[first:last]
         difference = np.abs(self._designs[near] - design)
@@ -104,11 +105,11 @@ class Candidates(Space):
         return sorted((exact if len(exact) or not is_one else close).tolist())
 
     @cached_property
-    def _by_digest(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _by_projection(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A random projection of the designs onto [-1, 1], sorted: close ones stay close."""
         sizes = np.abs(self._designs).max(0)
         weights = np.random.default_rng(0).uniform(0.5, 1, len(sizes)) / len(sizes)
         weights /= np.where(sizes > 0, sizes, 1.0)
-        digests = self._designs @ weights
-        order = np.argsort(digests)
-        return digests[order], order, weights
+        projections = self._designs @ weights
+        order = np.argsort(projections)
+        return projections[order], order, weights

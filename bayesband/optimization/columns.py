@@ -138,19 +138,19 @@ class Column:
             return np.log(np.maximum(values / self.low, 1e-300)) / math.log(self.high / self.low)
         return (values - self.low) / (self.high - self.low)
 
-    def at(self, shares: np.ndarray) -> np.ndarray:
-        """The value at each share of the way through all that it can be."""
+    def from_unit(self, unit: np.ndarray) -> np.ndarray:
+        """Maps [0, 1] evenly onto all that it can be."""
         if self.choices or self.integer:
-            steps = np.minimum(np.floor(shares * self.size), self.size - 1)
+            steps = np.minimum(np.floor(unit * self.size), self.size - 1)
             if self.choices and self.numeric:
                 return np.array(self.choices, dtype=float)[steps.astype(int)]
             return self.low + steps
         if self.log:
-            return (self.low * (self.high / self.low) ** shares).clip(self.low, self.high)
-        return np.minimum(self.low + shares * (self.high - self.low), self.high)
+            return (self.low * (self.high / self.low) ** unit).clip(self.low, self.high)
+        return np.minimum(self.low + unit * (self.high - self.low), self.high)
 
-    def share(self, values: np.ndarray) -> np.ndarray:
-        """The inverse of `at`, which takes any number to the nearest that it can be."""
+    def to_unit(self, values: np.ndarray) -> np.ndarray:
+        """The inverse of `from_unit`. It takes any number to the nearest that it can be."""
         if self.choices and self.numeric:
             return (np.interp(values, self.choices, np.arange(self.size)) + 0.5) / self.size
         if self.choices or self.integer:

@@ -12,7 +12,6 @@ from bayesband.optimization.columns import Columns
 from bayesband.validation.arrays import as_scalar
 
 _PROJECTIONS = 12
-_FORM = 'each is ({name: coefficient, ...}, "<=" or ">=" or "==", number)'
 
 
 class Constraints:
@@ -30,6 +29,8 @@ class Constraints:
         self._matrix = matrix / norms[:, None]
         self._limits = (np.array([limit for _, limit, _ in parsed]) - weights @ self._low) / norms
         self._equal = np.array([equal for _, _, equal in parsed], dtype=bool)
+        self._inequalities = self._matrix[~self._equal], self._limits[~self._equal]
+        self._equalities = self._matrix[self._equal], self._limits[self._equal]
 
     def __bool__(self) -> bool:
         return len(self._limits) > 0
@@ -41,14 +42,16 @@ class Constraints:
 
     def repair(self, designs: np.ndarray) -> np.ndarray:
         """Nearby designs that meet them. Rounding a discrete input can leave some that do not."""
+        if not self:
+            return designs
         places, centre, size = self._places(designs), self._centre, len(self._low)
-        faces, sides = self._matrix[~self._equal], self._limits[~self._equal]
+        faces, sides = self._inequalities
         onto_planes = self._projection(self._span > 0)
         for _ in range(_PROJECTIONS):
             for face, side in zip(faces, sides, strict=True):
                 places -= np.maximum(places @ face - side, 0)[:, None] * face
             places = onto_planes(places.clip(0, 1))
-        # Projections in turn only approach the feasible set; a step towards its centre gets in.
+        # Alternating projections only approach the feasible set; a step to its centre gets in.
         faces = np.vstack([faces, np.eye(size), -np.eye(size)])
         room = np.concatenate([sides, np.ones(size), np.zeros(size)]) - faces @ centre
         used = (places - centre) @ faces.T / np.maximum(room, 1e-12)
@@ -56,28 +59,28 @@ class Constraints:
         designs = self._low + places * self._span
         real = np.array([column.size == np.inf for column in self._columns])
         for i in np.flatnonzero(~real):
-            designs[:, i] = self._columns[i].at(self._columns[i].share(designs[:, i]))
+            designs[:, i] = self._columns[i].from_unit(self._columns[i].to_unit(designs[:, i]))
         adjusted = self._low + self._projection(real)(self._places(designs)) * self._span
         return np.where(real, adjusted.clip(self._low, self._high), designs)
 
     @cached_property
     def _centre(self) -> np.ndarray:
-        """The point that is deepest inside the inequalities and the ranges that they involve."""
+        """The Chebyshev centre of the inequalities and the ranges that they involve."""
         from scipy.optimize import linprog
 
         size, used = len(self._low), (self._matrix != 0).any(0)
+        (faces, sides), (planes, limits) = self._inequalities, self._equalities
         box = np.eye(size)[used]
-        faces = np.vstack([self._matrix[~self._equal], box, -box])
-        sides = np.concatenate([self._limits[~self._equal], np.ones(len(box)), np.zeros(len(box))])
+        faces = np.vstack([faces, box, -box])
+        sides = np.concatenate([sides, np.ones(len(box)), np.zeros(len(box))])
         # Only a face that the equalities leave room to move across can be kept at a distance.
-        planes = self._matrix[self._equal]
         depths = np.linalg.norm(faces - faces @ np.linalg.pinv(planes) @ planes, axis=1)
         result = linprog(
             np.append(np.zeros(size), -1),
             np.column_stack([faces, depths]),
             sides,
             np.column_stack([planes, np.zeros(len(planes))]),
-            self._limits[self._equal],
+            limits,
             bounds=(0, 1),
         )
         if not result.success:
@@ -89,21 +92,21 @@ class Constraints:
 
     def _projection(self, movable: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """What takes places to the nearest that meet the equalities, moving only these inputs."""
-        planes, limits = self._matrix[self._equal], self._limits[self._equal]
+        planes, limits = self._equalities
         inverse = np.linalg.pinv(planes * movable).T
         return lambda places: places - (places @ planes.T - limits) @ inverse
 
     def _parse(self, constraint: Any) -> tuple[np.ndarray, float, bool]:
-        fits = isinstance(constraint, tuple | list) and len(constraint) == 3
-        if (
-            not fits
-            or not isinstance(constraint[0], Mapping)
-            or constraint[1] not in ("<=", ">=", "==")
-        ):
-            raise ValueError(f"constraints must be a list in which {_FORM}, but got {constraint!r}")
-        terms, relation, limit = constraint
+        match constraint:
+            case (Mapping() as terms, "<=" | ">=" | "==" as relation, limit):
+                sign = -1 if relation == ">=" else 1
+            case _:
+                raise ValueError(
+                    "constraints must be a list in which each is ({name: coefficient, ...}, "
+                    f'"<=" or ">=" or "==", number), but got {constraint!r}'
+                )
         numeric = {column.name: i for i, column in enumerate(self._columns) if column.numeric}
-        row, sign = np.zeros(len(self._columns)), -1 if relation == ">=" else 1
+        row = np.zeros(len(self._columns))
         for name, coefficient in terms.items():
             if name not in numeric:
                 raise ValueError(f"a constraint names {name!r}, which is not a numeric input")

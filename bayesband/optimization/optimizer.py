@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from functools import wraps
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -18,8 +17,9 @@ from bayesband.optimization.candidates import Candidates
 from bayesband.optimization.columns import Column, Columns
 from bayesband.optimization.ranges import Ranges
 from bayesband.optimization.space import DONE, FAILED, PENDING, Space, Trial
-from bayesband.optimization.surrogate import RULES, Surrogate
+from bayesband.optimization.surrogate import ACQUISITIONS, Surrogate
 from bayesband.posteriors.gp.matern import MaternProcess
+from bayesband.readers.cells import unused_name
 from bayesband.saving.file import PathLike
 from bayesband.saving.savable import Savable, checked_like
 from bayesband.saving.writer import save
@@ -29,25 +29,11 @@ from bayesband.validation.arrays import ArrayLike, as_count, as_finite, as_numbe
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Given = ParamSpec("Given")
-Result = TypeVar("Result")
-
 MOST_TRIALS = 10_000
 MOST_IN_A_BATCH = 1536
 _LARGEST_LISTED_SPACE = 20_000
 # Up to this many outcomes a fit is cheap, and follows every one; then only growth by a tenth.
 _ALWAYS_REFIT, _REFIT_GROWTH = 100, 1.1
-
-
-def _locked(
-    method: Callable[Concatenate[Optimizer, Given], Result],
-) -> Callable[Concatenate[Optimizer, Given], Result]:
-    @wraps(method)
-    def call(self: Optimizer, /, *args: Given.args, **kwargs: Given.kwargs) -> Result:
-        with self._guard.lock:
-            return method(self, *args, **kwargs)
-
-    return call
 
 
 class Optimizer(Savable):
@@ -69,9 +55,10 @@ class Optimizer(Savable):
         initial: int | None = None,
         acquisition: str = "ei",
     ) -> None:
-        if acquisition not in RULES:
-            raise ValueError(f"acquisition must be one of {', '.join(RULES)}, not {acquisition!r}")
-        self._rule, self._sign = acquisition, 1.0 if maximize else -1.0
+        if acquisition not in ACQUISITIONS:
+            known = ", ".join(ACQUISITIONS)
+            raise ValueError(f"acquisition must be one of {known}, not {acquisition!r}")
+        self._acquisition, self._sign = acquisition, 1.0 if maximize else -1.0
         fresh = int(np.random.default_rng().integers(2**62))
         self._seed, self._asks = as_count(fresh if seed is None else seed, "seed", least=0), 0
         constraints = list(constraints) if isinstance(constraints, Iterator) else constraints
@@ -87,31 +74,34 @@ class Optimizer(Savable):
         self._prior, self._fitted_at = MaternProcess(self._columns.inputs()), 0
         self._surrogate: Surrogate | None = None
 
-    @_locked
     def ask(self, n: int = 1) -> pd.DataFrame:
         """n designs to try next, which become pending. Candidates keep their index."""
-        n, trials = as_count(n, "n"), list(self._trials)
-        if self.remaining == 0:
-            raise ValueError("the pool is exhausted: every candidate has been tried or is pending")
-        if n > self.remaining:
-            raise ValueError(f"{n} were asked for, but only {self.remaining} candidates are left")
-        if n > MOST_IN_A_BATCH:
-            raise ValueError(f"a batch of {n:,} is above the limit of {MOST_IN_A_BATCH:,}")
-        _check_count(len(trials) + n)
-        chance, model = np.random.default_rng([self._seed, self._asks + 1]), None
-        done, failed, search = self._count(DONE), self._count(FAILED), self._space.searcher(chance)
-        for _ in range(n):
-            if done < 2 or len(trials) - failed < self.initial:
-                trials.append(self._space.spread(trials, chance))
-            else:
-                model = self._model()
-                trials.append(search(model.merit(self._rule, trials), trials))
-        designs, fit = self._space.frame(trials[-n:]), {}
-        # Only here does a fit become the next one's start, so looking at the model changes nothing.
-        if model is not None and model.prior is not self._prior:
-            fit = {"_prior": model.prior, "_fitted_at": done}
-        vars(self).update(fit, _trials=trials, _asks=self._asks + 1)  # one step, even under Ctrl-C
-        return designs
+        with self._guard.lock:
+            n, trials, left = as_count(n, "n"), list(self._trials), self.remaining
+            if left == 0:
+                raise ValueError(
+                    "the pool is exhausted: every candidate has been tried or is pending"
+                )
+            if n > left:
+                raise ValueError(f"{n} were asked for, but only {left} candidates are left")
+            if n > MOST_IN_A_BATCH:
+                raise ValueError(f"a batch of {n:,} is above the limit of {MOST_IN_A_BATCH:,}")
+            _check_count(len(trials) + n)
+            rng, model = np.random.default_rng([self._seed, self._asks + 1]), None
+            done, failed, search = self._count(DONE), self._count(FAILED), self._space.searcher(rng)
+            for _ in range(n):
+                if done < 2 or len(trials) - failed < self.initial:
+                    trials.append(self._space.space_filling(trials, rng))
+                else:
+                    model = self._model()
+                    trials.append(search(model.acquisition(self._acquisition, trials), trials))
+            designs, fit = self._space.frame(trials[-n:]), {}
+            # Only here does a fit become the next one's start: looking at a model changes nothing.
+            if model is not None and model.prior is not self._prior:
+                fit = {"_prior": model.prior, "_fitted_at": done}
+            # In one step, even under Ctrl-C.
+            vars(self).update(fit, _trials=trials, _asks=self._asks + 1)
+            return designs
 
     def tell(self, rows: Any, values: ArrayLike) -> None:
         """Record one outcome for each of `rows`, a DataFrame or dict matched by column name.
@@ -133,37 +123,37 @@ class Optimizer(Savable):
         rows = self._columns.as_frame(rows)
         self._record(rows, FAILED, np.full(len(rows), np.nan))
 
-    @_locked
     def add_pending(self, rows: Any) -> None:
         """Record that `rows`, which did not come from `ask`, are being tried."""
         rows = self._columns.as_frame(rows)
-        _check_count(len(self._trials) + len(rows))
-        # Numbered as if the pending ones were over: a second run of a design is a trial of its own.
-        others = [trial._replace(status=DONE) for trial in self._trials]
-        self._trials = [*self._trials, *self._space.identify(rows, others)]
+        with self._guard.lock:
+            _check_count(len(self._trials) + len(rows))
+            # Numbered as if the pending ones were over: a second run of a design is a new trial.
+            others = [trial._replace(status=DONE) for trial in self._trials]
+            self._trials = [*self._trials, *self._space.identify(rows, others)]
 
-    @_locked
     def cancel(self, rows: Any) -> None:
         """Take back pending `rows`, which may then be suggested again."""
-        rows, trials = self._columns.as_frame(rows), list(self._trials)
-        for row, trial in enumerate(self._space.identify(rows, trials)):
-            if (place := _place_of_pending(trials, trial)) is None:
-                cells = self._space.describe(rows, row)
-                raise ValueError(f"row {rows.index[row]} is not pending: {cells}")
-            del trials[place]
-        self._trials = trials
+        with self._guard.lock:
+            rows, trials = self._columns.as_frame(rows), list(self._trials)
+            for row, trial in enumerate(self._space.identify(rows, trials)):
+                if (place := _place_of_pending(trials, trial)) is None:
+                    cells = self._space.describe(rows, row)
+                    raise ValueError(f"row {rows.index[row]} is not pending: {cells}")
+                del trials[place]
+            self._trials = trials
 
     @property
-    @_locked
     def history(self) -> pd.DataFrame:
         """Every trial in the order begun, with its `value` and `status`: pending, done or failed.
 
         If an input has one of those two names, an underscore is added to ours.
         """
-        frame = self._space.frame(self._trials)
-        frame[unused_name("value", frame.columns)] = self._outcomes()
-        frame[unused_name("status", frame.columns)] = [trial.status for trial in self._trials]
-        return frame
+        with self._guard.lock:
+            frame = self._space.frame(self._trials)
+            frame[unused_name("value", frame.columns)] = self._outcomes()
+            frame[unused_name("status", frame.columns)] = [trial.status for trial in self._trials]
+            return frame
 
     @property
     def remaining(self) -> float:
@@ -202,10 +192,10 @@ class Optimizer(Savable):
         varied = [columns.names.index(name) for name in names]
         return plots.posterior(self._model(), columns, self._best().design, varied, self._sign, ax)
 
-    @_locked
     def save(self, path: PathLike) -> None:
         """Write the space, every trial and the random state to one file that `load` opens."""
-        save(self, path)
+        with self._guard.lock:
+            save(self, path)
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{self._count(status)} {status}" for status in (DONE, PENDING, FAILED))
@@ -215,7 +205,7 @@ class Optimizer(Savable):
 
     def _saved_arguments(self) -> dict[str, Any]:
         space = self._ranges or cast(Candidates, self._space).table
-        return {"space": space, "maximize": self._sign > 0, "acquisition": self._rule}
+        return {"space": space, "maximize": self._sign > 0}
 
     def _saved_state(self) -> dict[str, Any]:
         trials, model = self._trials, self._surrogate
@@ -257,28 +247,25 @@ class Optimizer(Savable):
         model = self._model()
         return model.tested[int(model.fitted.argmax())]
 
-    @_locked
     def _model(self) -> Surrogate:
-        if self._surrogate is None:
-            if (done := self._count(DONE)) == 0:
-                raise ValueError("no outcome has been told yet")
-            refit = done <= _ALWAYS_REFIT or done >= _REFIT_GROWTH * self._fitted_at
-            self._surrogate = Surrogate(self._columns, self._trials, self._prior, refit)
-        return self._surrogate
+        with self._guard.lock:
+            if self._surrogate is None:
+                if (done := self._count(DONE)) == 0:
+                    raise ValueError("no outcome has been told yet")
+                refit = done <= _ALWAYS_REFIT or done >= _REFIT_GROWTH * self._fitted_at
+                self._surrogate = Surrogate(self._columns, self._trials, self._prior, refit)
+            return self._surrogate
 
-    @_locked
     def _record(self, rows: pd.DataFrame, status: str, outcomes: np.ndarray) -> None:
-        trials, pending = list(self._trials), self._count(PENDING)
-        _check_count(len(trials) - pending + len(rows))
-        for trial, outcome in zip(self._space.identify(rows, trials), outcomes, strict=True):
-            place = _place_of_pending(trials, trial) if pending else None
-            where = slice(len(trials), None) if place is None else slice(place, place + 1)
-            trials[where] = [trial._replace(status=status, outcome=outcome)]
-        vars(self).update(_trials=trials, _surrogate=None if status == DONE else self._surrogate)
-
-
-def unused_name(name: str, taken: Container[Any]) -> str:
-    return unused_name(name + "_", taken) if name in taken else name
+        with self._guard.lock:
+            trials, pending = list(self._trials), self._count(PENDING)
+            _check_count(len(trials) - pending + len(rows))
+            for trial, outcome in zip(self._space.identify(rows, trials), outcomes, strict=True):
+                place = _place_of_pending(trials, trial) if pending else None
+                where = slice(len(trials), None) if place is None else slice(place, place + 1)
+                trials[where] = [trial._replace(status=status, outcome=outcome)]
+            surrogate = None if status == DONE else self._surrogate
+            vars(self).update(_trials=trials, _surrogate=surrogate)
 
 
 def _place_of_pending(trials: list[Trial], wanted: Trial) -> int | None:
@@ -291,13 +278,13 @@ def _check_count(trials: int) -> None:
         raise ValueError(f"{trials:,} experiments are above the limit of {MOST_TRIALS:,}")
 
 
-def _as_space(space: Any, constraints: Any, chance: np.random.Generator) -> Space:
+def _as_space(space: Any, constraints: Any, rng: np.random.Generator) -> Space:
     if isinstance(space, pd.DataFrame):
         return Candidates(space, constraints)
     if not isinstance(space, Mapping) or not space:
         raise ValueError("space must be a DataFrame of candidates, or a dict of ranges and choices")
     columns = Columns(Column.from_range(name, allowed) for name, allowed in space.items())
     if math.prod(column.size for column in columns) > _LARGEST_LISTED_SPACE:
-        return Ranges(columns, constraints, chance)
-    levels = [column.at((np.arange(column.size) + 0.5) / column.size) for column in columns]
+        return Ranges(columns, constraints, rng)
+    levels = [c.from_unit((np.arange(c.size) + 0.5) / c.size) for c in columns]
     return Candidates(columns.write(np.array(list(product(*levels)))), constraints, columns)

@@ -30,7 +30,7 @@ def progress(outcomes: np.ndarray, failed: list[bool], sign: float, ax: Axes | N
 
 
 def predictions(model: Surrogate, sign: float, ax: Axes | None) -> Axes:
-    ax, (mean, std) = axes_or_new(ax), model.left_out()
+    ax, (mean, std) = axes_or_new(ax), model.leave_one_out()
     measured = sign * model.outcomes.means
     ax.errorbar(measured, sign * mean, 2 * std, fmt="o", alpha=0.6, elinewidth=0.7)
     ax.axline((measured[0], measured[0]), slope=1, color="gray", linewidth=0.8)
@@ -74,7 +74,7 @@ def posterior(
 
 
 def _levels(column: Column) -> np.ndarray:
-    return np.unique(column.at(np.linspace(0, 1, max(_STEPS, 2 * len(column.choices)))))
+    return np.unique(column.from_unit(np.linspace(0, 1, max(_STEPS, 2 * len(column.choices)))))
 
 
 def _label(axis: Any, set_scale: Any, column: Column) -> None:

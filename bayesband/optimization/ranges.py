@@ -12,24 +12,24 @@ import pandas as pd
 
 from bayesband.optimization.columns import Columns
 from bayesband.optimization.constraints import Constraints
-from bayesband.optimization.space import DONE, PENDING, Merit, Space, Trial
+from bayesband.optimization.space import DONE, PENDING, Scorer, Space, Trial
 
 _START_POINTS, _RANDOM_POINTS = 1024, 512
-_CLIMBERS, _CHILDREN = 6, 32
+_PARENTS, _CHILDREN = 6, 32
 _FIRST_STEP, _LAST_STEP = 0.2, 0.002
-# Shares of a range by which a told row may differ from a pending one: from rounding, or from a
+# Fractions of a range by which a told row may differ from a pending one: from rounding, or from a
 # setting that was only roughly met if the row kept its label.
 _ROUNDED, _ROUGHLY_MET = 1e-3, 0.05
 
 
 class Ranges(Space):
-    def __init__(self, columns: Columns, constraints: Any, chance: np.random.Generator) -> None:
+    def __init__(self, columns: Columns, constraints: Any, rng: np.random.Generator) -> None:
         from scipy.stats import qmc
 
         self.columns, self._constraints = columns, Constraints(constraints, columns)
         self._is_choice = np.array([not column.numeric for column in columns])
         self._spacing = np.array([1 / column.size for column in columns])
-        points = self._at(qmc.Sobol(len(columns), seed=chance).random(_START_POINTS))
+        points = self._from_unit(qmc.Sobol(len(columns), seed=rng).random(_START_POINTS))
         # Points that are feasible as they are fill the space more evenly than repaired ones.
         inside = self._constraints.hold(points)
         self._start = np.vstack([points[inside], self._feasible(points[~inside])])
@@ -38,11 +38,12 @@ class Ranges(Space):
 
     def identify(self, rows: pd.DataFrame, trials: list[Trial]) -> list[Trial]:
         designs, found, fresh = self._read_allowed(rows), [], _next_number(trials)
-        pending = {t.number: self._shares(t.design[None])[0] for t in trials if t.status == PENDING}
-        for design, shares, label in zip(designs, self._shares(designs), rows.index, strict=True):
+        pending = {
+            t.number: self._to_unit(t.design[None])[0] for t in trials if t.status == PENDING
+        }
+        for design, unit, label in zip(designs, self._to_unit(designs), rows.index, strict=True):
             misses = {
-                number: np.abs(shares - asked).max()
-                / (_ROUGHLY_MET if number == label else _ROUNDED)
+                number: np.abs(unit - asked).max() / (_ROUGHLY_MET if number == label else _ROUNDED)
                 for number, asked in pending.items()
             }
             number = min(misses, key=misses.__getitem__, default=fresh)
@@ -55,12 +56,12 @@ class Ranges(Space):
     def count_open(self, trials: list[Trial]) -> float:
         return math.inf
 
-    def spread(self, trials: list[Trial], chance: np.random.Generator) -> Trial:
+    def space_filling(self, trials: list[Trial], rng: np.random.Generator) -> Trial:
         # Counted on, since a design that was told in rounded form no longer equals its point.
-        return _first_new(np.vstack([self._start[len(trials) :], self._random(chance)]), trials)
+        return _first_new(np.vstack([self._start[len(trials) :], self._random(rng)]), trials)
 
-    def searcher(self, chance: np.random.Generator) -> Callable[[Merit, list[Trial]], Trial]:
-        return partial(self._search, chance)
+    def searcher(self, rng: np.random.Generator) -> Callable[[Scorer, list[Trial]], Trial]:
+        return partial(self._search, rng)
 
     def frame(self, trials: list[Trial]) -> pd.DataFrame:
         designs = np.array([trial.design for trial in trials]).reshape(-1, len(self.columns))
@@ -69,7 +70,7 @@ class Ranges(Space):
     def _read_allowed(self, rows: pd.DataFrame) -> np.ndarray:
         designs = self.columns.read(rows)
         for column, values in zip(self.columns, designs.T, strict=True):
-            nearest = column.at(column.share(np.nan_to_num(values)))
+            nearest = column.from_unit(column.to_unit(np.nan_to_num(values)))
             slack = 1e-6 * np.abs(values) + 1e-12 * (column.high - column.low)
             if (wrong := ~(np.abs(nearest - values) <= slack)).any():
                 row = int(wrong.argmax())
@@ -81,69 +82,62 @@ class Ranges(Space):
                 values[:] = nearest
         return designs
 
-    def _search(self, chance: np.random.Generator, merit: Merit, trials: list[Trial]) -> Trial:
-        """Score random designs and some near the best tried, then let a few climb with shrinking
+    def _search(self, rng: np.random.Generator, acquisition: Scorer, trials: list[Trial]) -> Trial:
+        """An evolutionary search from random designs and some near the best tried, with shrinking
         steps. It needs no gradient, so one method serves numbers, choices and constraints."""
         done = sorted((t for t in trials if t.status == DONE), key=lambda t: -t.outcome)
-        nearby = self._children(
-            np.array([t.design for t in done[:_CLIMBERS]]), _FIRST_STEP / 4, chance
-        )
-        pools = [self._random(chance), nearby]
-        scores = [self._score(merit, pool) for pool in pools]
-        tops = [np.argsort(-score)[: _CLIMBERS // 2] for score in scores]
+        nearby = self._children(np.array([t.design for t in done[:_PARENTS]]), _FIRST_STEP / 4, rng)
+        pools = [self._random(rng), nearby]
+        scores = [self._score(acquisition, pool) for pool in pools]
+        tops = [np.argsort(-score)[: _PARENTS // 2] for score in scores]
         parents = np.vstack([pool[top] for pool, top in zip(pools, tops, strict=True)])
-        heights = np.concatenate([score[top] for score, top in zip(scores, tops, strict=True)])
+        best = np.concatenate([score[top] for score, top in zip(scores, tops, strict=True)])
         for step in np.geomspace(_FIRST_STEP, _LAST_STEP, 6 + min(len(self.columns), 30)):
-            pools.append(children := self._children(parents, step, chance))
-            scores.append(score := self._score(merit, children))
+            pools.append(children := self._children(parents, step, rng))
+            scores.append(score := self._score(acquisition, children))
             winners = score.reshape(-1, _CHILDREN).argmax(1) + _CHILDREN * np.arange(len(parents))
-            higher = score[winners] > heights
-            parents[higher], heights[higher] = children[winners[higher]], score[winners[higher]]
+            higher = score[winners] > best
+            parents[higher], best[higher] = children[winners[higher]], score[winners[higher]]
         score = np.concatenate(scores)
         return _first_new(np.vstack(pools)[np.argsort(-score)[: np.isfinite(score).sum()]], trials)
 
-    def _score(self, merit: Merit, designs: np.ndarray) -> np.ndarray:
-        scores = merit(self.columns.coordinates(designs))
-        return (
-            np.where(self._constraints.hold(designs), scores, -np.inf)
-            if self._constraints
-            else scores
-        )
+    def _score(self, acquisition: Scorer, designs: np.ndarray) -> np.ndarray:
+        scores = acquisition(self.columns.coordinates(designs))
+        if self._constraints:
+            scores[~self._constraints.hold(designs)] = -np.inf
+        return scores
 
-    def _children(
-        self, parents: np.ndarray, step: float, chance: np.random.Generator
-    ) -> np.ndarray:
+    def _children(self, parents: np.ndarray, step: float, rng: np.random.Generator) -> np.ndarray:
         """Each child moves a random part of its parent's inputs, by a random multiple of `step`."""
-        shares = self._shares(parents).repeat(_CHILDREN, axis=0)
-        count, size = shares.shape
-        moves = chance.random(shares.shape) < np.maximum(chance.random((count, 1)), 1 / size)
-        lengths = step * np.exp(chance.uniform(-1, 1, (count, 1)))
-        moved = shares + (moves & ~self._is_choice) * lengths * chance.standard_normal(shares.shape)
+        unit = self._to_unit(parents).repeat(_CHILDREN, axis=0)
+        count, size = unit.shape
+        moves = rng.random(unit.shape) < np.maximum(rng.random((count, 1)), 1 / size)
+        lengths = step * np.exp(rng.uniform(-1, 1, (count, 1)))
+        moved = unit + (moves & ~self._is_choice) * lengths * rng.standard_normal(unit.shape)
         if self._spacing.any():
             # A step too short to reach the next whole number or choice would never change it.
-            neighbours = shares + self._spacing * chance.choice([-1, 1], shares.shape)
-            jumps = np.where(self._is_choice, chance.random(shares.shape), neighbours)
+            neighbours = unit + self._spacing * rng.choice([-1, 1], unit.shape)
+            jumps = np.where(self._is_choice, rng.random(unit.shape), neighbours)
             moved = np.where(
-                (self._spacing > 0) & (chance.random(shares.shape) < 0.5 / size), jumps, moved
+                (self._spacing > 0) & (rng.random(unit.shape) < 0.5 / size), jumps, moved
             )
-        return self._repaired(self._at(moved.clip(0, 1)))
+        return self._constraints.repair(self._from_unit(moved.clip(0, 1)))
 
-    def _random(self, chance: np.random.Generator) -> np.ndarray:
-        found = self._feasible(self._at(chance.random((_RANDOM_POINTS, len(self.columns)))))
+    def _random(self, rng: np.random.Generator) -> np.ndarray:
+        found = self._feasible(self._from_unit(rng.random((_RANDOM_POINTS, len(self.columns)))))
         return found if len(found) else self._start
 
-    def _repaired(self, designs: np.ndarray) -> np.ndarray:
-        return self._constraints.repair(designs) if self._constraints else designs
-
     def _feasible(self, designs: np.ndarray) -> np.ndarray:
-        designs = self._repaired(designs)
+        designs = self._constraints.repair(designs)
         return designs[self._constraints.hold(designs)]
 
-    def _at(self, shares: np.ndarray) -> np.ndarray:
-        return np.stack([c.at(s) for c, s in zip(self.columns, shares.T, strict=True)], axis=1)
+    def _from_unit(self, unit: np.ndarray) -> np.ndarray:
+        return np.stack([c.from_unit(u) for c, u in zip(self.columns, unit.T, strict=True)], axis=1)
 
-    def _shares(self, designs: np.ndarray) -> np.ndarray:
-        return np.stack([c.share(v) for c, v in zip(self.columns, designs.T, strict=True)], axis=1)
+    def _to_unit(self, designs: np.ndarray) -> np.ndarray:
+        return np.stack(
+            [c.to_unit(v) for c, v in zip(self.columns, designs.T, strict=True)], axis=1
+        )
 
 
 def _next_number(trials: list[Trial]) -> int:

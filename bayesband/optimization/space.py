@@ -14,8 +14,8 @@ from bayesband.optimization.columns import Columns
 
 PENDING, DONE, FAILED = "pending", "done", "failed"
 
-Merit = Callable[[Tensor], np.ndarray]
-"""Scores [N] for the model's coordinates [N, d]; greater is better."""
+Scorer = Callable[[Tensor], np.ndarray]
+"""An acquisition function: values [N] at the model's coordinates [N, d]; greater is better."""
 
 
 class Trial(NamedTuple):
@@ -38,12 +38,12 @@ class Space(ABC):
         """How many designs can still be suggested."""
 
     @abstractmethod
-    def spread(self, trials: list[Trial], chance: np.random.Generator) -> Trial:
+    def space_filling(self, trials: list[Trial], rng: np.random.Generator) -> Trial:
         """The next design of a space-filling start."""
 
     @abstractmethod
-    def searcher(self, chance: np.random.Generator) -> Callable[[Merit, list[Trial]], Trial]:
-        """What finds the best open design, once for each pick of one batch."""
+    def searcher(self, rng: np.random.Generator) -> Callable[[Scorer, list[Trial]], Trial]:
+        """What finds the open design of greatest acquisition value, for each pick of one batch."""
 
     @abstractmethod
     def frame(self, trials: list[Trial]) -> pd.DataFrame:

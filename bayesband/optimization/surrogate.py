@@ -1,4 +1,4 @@
-"""The optimizer's model of the outcomes so far, and the merit that it gives to designs."""
+"""The optimizer's model of the outcomes so far, and the acquisition function on it."""
 
 from __future__ import annotations
 
@@ -11,24 +11,24 @@ from torch import Tensor
 from bayesband.acquisition.improvement import log_expected_improvement
 from bayesband.backend.arrays import as_tensor
 from bayesband.optimization.columns import Columns
-from bayesband.optimization.space import DONE, FAILED, Merit, Trial
+from bayesband.optimization.space import DONE, FAILED, Scorer, Trial
 from bayesband.posteriors.gp.data import Outcomes
 from bayesband.posteriors.gp.matern import MaternProcess
 from bayesband.posteriors.gp.process import Conditioned
 
-RULES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+ACQUISITIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "ei": log_expected_improvement,
-    "pi": lambda lead, std: torch.special.log_ndtr(lead / std.clamp(min=1e-9)),
-    "ucb": lambda lead, std: lead + 2 * std,
-    "greedy": lambda lead, std: lead,
+    "pi": lambda gain, std: torch.special.log_ndtr(gain / std.clamp(min=1e-9)),
+    "ucb": lambda gain, std: gain + 2 * std,
+    "greedy": lambda gain, std: gain,
 }
-"""Merit from the lead over the best so far and the standard deviation, in standardised units."""
+"""Acquisition values from mean - best so far and the standard deviation, both standardised."""
 
-# Both as shares of the signal variance. A pending design counts as known almost exactly, or noisy
-# data would make a batch of near copies look worthwhile.
+# Both as fractions of the signal variance. A pending design counts as known almost exactly, or
+# noisy data would make a batch of near copies look worthwhile.
 _PENDING_NOISE, _FAILURE_NOISE = 1e-6, 0.05
-# A region that always fails keeps its promise, so weighing by the chance of success alone would
-# return to it once the rest has been learned. Above this risk, a design is a last resort.
+# A region that always fails keeps its promise, so weighing by the probability of success alone
+# would return to it once the rest has been learned. Above this risk, a design is a last resort.
 _MOST_RISK, _LAST_RESORT = 0.4, 1e12
 
 
@@ -57,14 +57,17 @@ class Surrogate:
         """The mean and standard deviation of the function, in the outcomes' unit."""
         return self._in_unit(*self._process.predict(self._columns.coordinates(designs)))
 
-    def left_out(self) -> tuple[np.ndarray, np.ndarray]:
+    def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
         """Each tested design's mean outcome as the others predict it, with its deviation."""
         errors, variances = self._process.left_out()
         return self._in_unit(self._values - errors, variances)
 
-    def merit(self, rule: str, trials: list[Trial]) -> Merit:
-        """Pending and failed designs count as measured at their predicted means. A failure is not a
-        poor outcome: it lowers the merit nearby through a second process, of the chance to fail."""
+    def acquisition(self, name: str, trials: list[Trial]) -> Scorer:
+        """Pending and failed designs count as measured at their predicted means (kriging believer).
+
+        A failure is not a poor outcome: it lowers the acquisition value nearby through a second
+        process, of the probability of failure.
+        """
         prior, process, best, risk = self.prior, self._process, self.fitted.max(), None
         if others := [trial for trial in trials if trial.status != DONE]:
             points = self._columns.coordinates(np.array([trial.design for trial in others]))
@@ -75,19 +78,19 @@ class Surrogate:
             known = (self._points, points), (self._values, believed), (self._noise, certainty)
             sites, values, noise = map(torch.cat, known)
             process = Conditioned(prior, prior.encode(sites), values, noise)
-            risk = self._risk(points[failed]) if failed.any() else None
+            risk = self._failure_model(points[failed]) if failed.any() else None
 
-        def merit(points: Tensor) -> np.ndarray:
+        def score(points: Tensor) -> np.ndarray:
             mean, variance = process.predict(points)
-            scores = RULES[rule](mean - best, variance.sqrt())
+            scores = ACQUISITIONS[name](mean - best, variance.sqrt())
             if risk is not None:
-                chance = risk.predict(points)[0].clamp(0, 0.99)
-                scores += torch.log1p(-chance) - _LAST_RESORT * (chance - _MOST_RISK).relu()
+                p_fail = risk.predict(points)[0].clamp(0, 0.99)
+                scores += torch.log1p(-p_fail) - _LAST_RESORT * (p_fail - _MOST_RISK).relu()
             return scores.numpy()
 
-        return merit
+        return score
 
-    def _risk(self, failures: Tensor) -> Conditioned:
+    def _failure_model(self, failures: Tensor) -> Conditioned:
         """With lengthscales of its own: what makes a run fail may not affect the outcome."""
         prior, points = MaternProcess(self._columns.inputs()), torch.cat([self._points, failures])
         labels = torch.cat([torch.zeros_like(self._values), failures.new_ones(len(failures))])

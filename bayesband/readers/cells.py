@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 import numpy as np
 import pandas as pd
@@ -39,6 +39,10 @@ _COULD_GROUP_THOUSANDS = re.compile(r"[+\u2212-]?[1-9]\d{0,2}[.,]\d{3}")
 def plain_name(name: str) -> str:
     """A column's name without letter case, spaces or punctuation."""
     return re.sub(r"[\W_]", "", name).casefold()
+
+
+def unused_name(name: str, taken: Container[object]) -> str:
+    return unused_name(name + "_", taken) if name in taken else name
 
 
 def kind_of(cell: str) -> str:

@@ -82,13 +82,13 @@ def read_experiments(
         raise ValueError(f'{error}; a target is a number, empty, "pending" or "failed"') from None
     untried = told.isna() if told.isna().any() else np.asarray(told == "PENDING")
 
-    values = {}
+    unescaped, values = {c: _unescaped(table.cells[c]) for c in filled}, {}
     for column in sorted(set(filled) - skipped - {outcome}):
         cells, name = table.cells[column], plain_name(names[column])
         is_output = _NO_INPUT.fullmatch(name) or (name == "priority" and "PENDING" in told)
         is_note = _is_note(cells, untried) or (not names[column] and cells.isna().any())
         if column in forced or not (is_output or is_note or column in table.layout.metadata):
-            values[column] = _unescaped(cells)
+            values[column] = unescaped[column]
     # A result that was added below the grid repeats its row's id, or has none.
     once, inputs = ~pd.DataFrame(values, index).duplicated().to_numpy(), {}
     for column, cells in values.items():
@@ -102,7 +102,7 @@ def read_experiments(
 
     others = (names[c] or table.title(c) for c in filled if c not in {outcome, *skipped})
     left_out = [name for name in others if name not in inputs]
-    texts = pd.DataFrame({c: _unescaped(table.cells[c]) for c in filled}, index, dtype=object)
+    texts = pd.DataFrame(unescaped, index, dtype=object)
     texts = texts.fillna("").set_axis([names[column] for column in filled], axis=1)
     counts = {name: len(set(c.codes)) for name, c in inputs.items() if c.dtype == "category"}
     kinds = (f"{n} ({counts[n]} choices)" if n in counts else f"{n} (number)" for n in inputs)
@@ -162,7 +162,7 @@ def _is_id(name: str, cells: pd.Categorical, alone: bool) -> bool:
     if len(texts) < len(cells) or alone:
         return False
     if not texts or not matching(cells, r"[0-9]{1,15}(\.0)?").all():
-        # In a short table every choice may be different by chance.
+        # In a short table every choice may be different by accident.
         return not is_numeric(cells, FIGURE_OR_PERCENTAGE) and len(cells) > 12
     numbers = sorted(map(float, texts))
     is_count = numbers[-1] - numbers[0] == len(numbers) - 1

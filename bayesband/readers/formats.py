@@ -43,17 +43,14 @@ def read_graph_file(path: File) -> GraphFile:
         return GraphFile(text)
     head = text[:_HEAD]
     banner = "".join(re.findall(r"(?m)(?:^|\?>)(<graphml|<gexf|graph(?=\s*+\[))", head)[:1])
+    is_tntp = suffix == ".tntp" or re.search("(?i)<(END OF META|NUMBER OF LINKS>)", head)
     for name, read, is_it in (
         ("GraphML", _graphml, suffix == ".graphml" or banner == "<graphml"),
         ("GEXF", _gexf, suffix == ".gexf" or banner == "<gexf"),
         ("GML", _gml, suffix == ".gml" or banner == "graph"),
         ("Pajek", _pajek, re.search(r"(?im)^ *\*vertices\s+\d", head)),
         ("Matrix Market", read_matrix_market, suffix == ".mtx" or MATRIX_MARKET.match(head)),
-        (
-            "TNTP",
-            _tntp,
-            suffix == ".tntp" or re.search("(?i)<(END OF META|NUMBER OF LINKS>)", head),
-        ),
+        ("TNTP", _tntp, is_tntp),
         ("DIMACS", _dimacs, re.match(r"(\s*+c\b.*+)*+\s*+p +[a-z]+ +\d+ +\d+\s", head)),
         ("a NetworkX edge list", _edge_list, _EDGE_WITH_DICT.search(head)),
     ):

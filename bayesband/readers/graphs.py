@@ -69,8 +69,9 @@ class EdgeList:
     def __init__(
         self, path: File, source: Column | None, target: Column | None, asked: Collection[str] = ()
     ) -> None:
-        rows, self._file = (file := read_graph_file(path)).rows, file._replace(rows="")
-        self.table = table = Table(rows, path, header_test(_ROLES, [source, target, *asked]))
+        file = read_graph_file(path)
+        self.table = table = Table(file.rows, path, header_test(_ROLES, [source, target, *asked]))
+        self._file = file._replace(rows="")  # the table has its own copy, and they may be large
         if file.names is not None and not table.has_header:
             source, target = source or 1, target or 2
         if source is None and _is_adjacency_matrix(table):

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from bayesband.readers.cells import unused_name
 from bayesband.readers.files import File, read_file
 from bayesband.readers.roles import by_name, header_test
 from bayesband.readers.tables import Column, Table
@@ -55,9 +56,7 @@ def read_log(
     if "position" in log and (log["position"] == log["position"].clip(0, 2**53) // 1).all():
         log["position"] = log["position"].astype(int)
     for column in others:
-        name = table.names[column]
-        while name in log:
-            name += "_"
+        name = unused_name(table.names[column], log)
         try:
             log[name] = table.with_gaps(column, [])
         except ValueError:  # a column that replay does not need must not stop it

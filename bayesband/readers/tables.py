@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import re
 import unicodedata
+import warnings
 from collections.abc import Collection, Sequence
 from functools import cached_property, partial
 
@@ -23,7 +24,6 @@ from bayesband.readers.cells import (
 )
 from bayesband.readers.files import MOST_CELLS
 from bayesband.readers.layout import SAMPLED_ROWS, HeaderTest, Layout, find_layout, ragged_row
-from bayesband.readers.plain_numbers import read_plain_numbers
 from bayesband.validation.arrays import LARGEST, range_error
 
 Column = str | int
@@ -32,6 +32,14 @@ Column = str | int
 SUMMARY_WORDS = ("total", "grandtotal", "sum", "average", "mean")
 _INFINITE = r"(?i)\+?(inf(inity)?|∞)"
 _NO_ID = re.compile(NO_VALUE.pattern + "|[#%].*")
+# As ids, 007, +7 and -0 are text, which a parser of numbers would lose.
+_NOT_PLAIN = (
+    re.compile(rb"0[0-9](?<![0-9.]..)(?<![eE][+-]..)"),
+    re.compile(rb"\+(?<![eE].)"),
+    re.compile(rb"-0(?![0-9.])"),
+)
+_ORDINARY_BYTES = bytes(range(ord(" "), ord("~") + 1)).replace(b'"', b"") + b"\t\n"
+_LARGEST_ID = 10**18 - 1
 
 
 class Table:
@@ -274,6 +282,35 @@ class Table:
             return ragged_row(self.source, line, int(found[2]), self.width)
         cause = "a quotation mark is never closed" if "EOF inside" in message else message.strip()
         return ValueError(f"{self.source}: {cause}")
+
+
+def read_plain_numbers(
+    body: bytes, layout: Layout, columns: Collection[int], ids: Collection[int]
+) -> dict[int, np.ndarray]:
+    """Each of `columns` as finite floats, or as ints if it is among `ids`; or else no column.
+
+    A fast path for large tables of well-formed numbers. It gives what parsing them as text gives,
+    or nothing, and so leaves every doubt and every error to that.
+    """
+    if not columns or body.translate(None, _ORDINARY_BYTES):
+        return {}
+    if ids and any(pattern.search(body) for pattern in _NOT_PLAIN):
+        return {}
+    kinds = dict.fromkeys(columns, "f8") | dict.fromkeys(ids, "i8")
+    row = [(str(column), kinds.get(column, "S1")) for column in range(len(layout.sample))]
+    separator = None if layout.separator == " " else layout.separator
+    try:
+        # Before NumPy 2.3, cutting the decimals off an integer was only warned about.
+        with warnings.catch_warnings(action="error"):
+            rows = np.loadtxt(io.BytesIO(body), row, None, separator, ndmin=1)
+    except (ValueError, Warning):
+        return {}
+    numbers = {column: rows[str(column)] for column in columns}
+    for column, values in numbers.items():
+        largest = _LARGEST_ID if column in ids else np.finfo(np.float64).max
+        if not -largest <= values.min() <= values.max() <= largest:
+            return {}
+    return numbers
 
 
 def _select(cells: dict[int, pd.Categorical], rows: np.ndarray) -> dict[int, pd.Categorical]:
