@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 
 from bayesband.saving.savable import Unsavable
-from bayesband.saving.values import zone_of
 
 
-def describe(value: Any, zone_of: Callable[[Any], Any]) -> tuple[Any, ...]:
+def describe(value: Any, zone_of: Callable[..., Any]) -> tuple[Any, ...]:
     """The name of one of `BUILDERS`, then its arguments."""
     if isinstance(value, pd.DataFrame):
         return "frame", value.index, value.columns, [_cells(cells) for _, cells in value.items()]
@@ -31,10 +30,6 @@ def describe(value: Any, zone_of: Callable[[Any], Any]) -> tuple[Any, ...]:
         return "times", value.tz_convert(None).to_numpy(), zone_of(value.tz)
     if isinstance(value, pd.api.extensions.ExtensionArray):
         return "array", value.tolist(), str(value.dtype)
-    return _describe_scalar(value)
-
-
-def _describe_scalar(value: Any) -> tuple[Any, ...]:
     if value is pd.NA or value is pd.NaT:
         return ("NA" if value is pd.NA else "NaT",)
     if isinstance(value, pd.Timestamp):

@@ -13,7 +13,7 @@ from bayesband.saving import modules
 from bayesband.saving.file import Contents, PathLike, damaged, read_file
 from bayesband.saving.layouts import class_named, parameters_by_key
 from bayesband.saving.savable import Savable
-from bayesband.saving.supplied import Given, NotAsSaved
+from bayesband.saving.supplied import NotAsSaved, UserParts
 from bayesband.saving.values import Decoder
 from bayesband.validation.arrays import as_count
 
@@ -26,7 +26,7 @@ def unpack(contents: Contents, passed: dict[str, Any], path: PathLike) -> Any:
     description, arrays = contents
     with blaming(path), torch.inference_mode(False):
         table = description["parts"]
-        reader = _Reader(arrays, Given(table, passed, path))
+        reader = _Reader(arrays, UserParts(table, passed, path))
         for entry in table:
             reader.build(entry)
         return reader.decode(description["root"])
@@ -46,16 +46,16 @@ def blaming(path: PathLike) -> Iterator[None]:
 
 
 class _Reader(Decoder):
-    def __init__(self, arrays: Any, given: Given) -> None:
+    def __init__(self, arrays: Any, user_parts: UserParts) -> None:
         super().__init__(arrays)
-        self._given = given
+        self._user_parts = user_parts
         self._built: list[Any] = []
 
     def build(self, entry: dict[str, Any]) -> None:
         """An entry refers only to those before it."""
         state = self.decode(entry.get("state"))
         if "given" in entry:
-            part = self._given.take(entry, state)
+            part = self._user_parts.take(entry, state)
         elif "module" in entry:
             part = modules.build(*self.decode(entry["module"]))
         else:

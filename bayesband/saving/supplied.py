@@ -21,8 +21,11 @@ class NotAsSaved(ValueError):
     """The fault is in what was passed, and not in the file."""
 
 
-class Given:
-    """An entry may be passed under the name of any argument that leads to it, bare or wrapped."""
+class UserParts:
+    """The parts that a user wrote and passed to `load`, matched with the file's "given" entries.
+
+    An entry may be passed under the name of any argument that leads to it, bare or wrapped.
+    """
 
     def __init__(self, table: list[Entry], passed: dict[str, Any], path: object) -> None:
         self._entries, self._passed = [entry for entry in table if "given" in entry], passed
@@ -52,7 +55,7 @@ class Given:
             if kind == "subclass":
                 value = copy.deepcopy(value)
                 value._restore(state)
-            elif kind != "function" and kind != "collection":
+            elif kind not in ("function", "collection"):
                 value = copy.deepcopy(value).double() if kind == "module" else value
                 value = with_attributes(value, state)
         except (ValueError, RuntimeError, LookupError, AttributeError, TypeError) as error:

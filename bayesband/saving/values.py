@@ -34,6 +34,7 @@ _AS_TEXT: dict[type, tuple[str, Callable[[Any], str], Callable[[str], Any]]] = {
     type(Path()): ("path", PurePath.as_posix, Path),
     torch.device: ("device", lambda _: "cpu", lambda _: CPU),
 }
+_FROM_TEXT = {tag: read for tag, _, read in _AS_TEXT.values()}
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset, "size": torch.Size}
 _FROM_LIST: dict[str, Callable[..., Any]] = {
     "dict": lambda keys, values: dict(zip(keys, values, strict=True)),
@@ -87,13 +88,6 @@ class Encoder:
             return self.tagged("scalar", value.dtype.str, value.tobytes())
         if kind is dict or (isinstance(value, Mapping) and not self.keeps_types):
             return self.tagged("dict", list(value), list(value.values()))
-        return self._other(value)
-
-    def tagged(self, tag: str, *fields: Any) -> Any:
-        return {tag: [self.encode(field) for field in fields]}
-
-    def _other(self, value: Any) -> Any:
-        kind = type(value)
         if kind is range:
             return self.tagged("range", value.start, value.stop, value.step)
         if kind is dt.timedelta:
@@ -112,6 +106,9 @@ class Encoder:
         if isinstance(value, tuple) and not self.keeps_types:
             return self.encode(tuple(value))
         raise Unsavable(f"a {kind.__name__} cannot be saved")
+
+    def tagged(self, tag: str, *fields: Any) -> Any:
+        return {tag: [self.encode(field) for field in fields]}
 
     def _list(self, items: Sequence[Any]) -> Any:
         if len(items) <= _LONGEST_INLINE:
@@ -139,7 +136,6 @@ class Encoder:
 class Decoder:
     def __init__(self, arrays: Sequence[np.ndarray]) -> None:
         self._arrays = arrays
-        self._from_text = {tag: read for tag, _, read in _AS_TEXT.values()}
 
     def decode(self, node: Any) -> Any:
         if type(node) is list:
@@ -152,8 +148,8 @@ class Decoder:
     def _tagged(self, tag: str, content: Any) -> Any:
         if tag == "array":
             return self._arrays[content]
-        if tag in self._from_text:
-            return self._from_text[tag](content)
+        if tag in _FROM_TEXT:
+            return _FROM_TEXT[tag](content)
         content = self.decode(content)
         if tag in _COLLECTIONS:
             return _COLLECTIONS[tag](content)
