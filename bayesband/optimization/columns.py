@@ -28,7 +28,12 @@ _RATIO_FOR_LOG_SCALE = 100
 
 @dataclass(frozen=True)
 class Integer:
-    """The whole numbers from `low` to `high`, both included."""
+    """An integer input of a search space.
+
+    Args:
+        low: The least value.
+        high: The greatest value, which is included.
+    """
 
     low: int
     high: int
@@ -40,7 +45,12 @@ class Integer:
 
 @dataclass(frozen=True)
 class Log:
-    """The positive numbers from `low` to `high`, searched evenly in their logarithm."""
+    """A real input of a search space that is searched on a log scale, such as a learning rate.
+
+    Args:
+        low: The least value, which is positive.
+        high: The greatest value.
+    """
 
     low: float
     high: float

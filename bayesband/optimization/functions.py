@@ -18,10 +18,27 @@ def maximize(
     constraints: Iterable[Any] | None = None,
     seed: int | None = None,
 ) -> Optimizer:
-    """Call `function(**design)` on up to `evaluations` designs, and return the optimizer.
+    """Search for the greatest value of a black-box function, by Bayesian optimization.
 
-    A result of `None` or NaN is a failed experiment. If the function raises, the error carries the
-    optimizer as `error.optimizer`, so that the outcomes so far are not lost.
+    If the function raises, the error carries the optimizer as `error.optimizer`, so that the
+    outcomes so far are not lost.
+
+    Args:
+        function: Called with each input as a keyword. A result of `None` or NaN is a failed
+            experiment.
+        space: A DataFrame with a row for each candidate, or a dict that gives each input
+            `(low, high)`, `Integer(low, high)`, `Log(low, high)` or a list of choices.
+        evaluations: The most calls of `function`. A finite space may run out sooner.
+        constraints: Linear constraints, each like `({"a": 1, "b": 1}, "<=", 100)`.
+        seed: Seed of all randomness; by default a fresh one.
+
+    Returns:
+        The `Optimizer`, with its `best()` design and its `history`.
+
+    Example:
+        >>> optimizer = bb.maximize(lambda x: -((x - 3) ** 2), {"x": bb.Integer(0, 9)}, 8, seed=0)
+        >>> optimizer.best()["x"]
+        3
     """
     return _run(function, Optimizer(space, constraints=constraints, seed=seed), evaluations)
 
@@ -34,7 +51,28 @@ def minimize(
     constraints: Iterable[Any] | None = None,
     seed: int | None = None,
 ) -> Optimizer:
-    """As `maximize`, for the least value."""
+    """Search for the least value of a black-box function, by Bayesian optimization.
+
+    If the function raises, the error carries the optimizer as `error.optimizer`, so that the
+    outcomes so far are not lost.
+
+    Args:
+        function: Called with each input as a keyword. A result of `None` or NaN is a failed
+            experiment.
+        space: A DataFrame with a row for each candidate, or a dict that gives each input
+            `(low, high)`, `Integer(low, high)`, `Log(low, high)` or a list of choices.
+        evaluations: The most calls of `function`. A finite space may run out sooner.
+        constraints: Linear constraints, each like `({"a": 1, "b": 1}, "<=", 100)`.
+        seed: Seed of all randomness; by default a fresh one.
+
+    Returns:
+        The `Optimizer`, with its `best()` design and its `history`.
+
+    Example:
+        >>> optimizer = bb.minimize(lambda x: (x - 3) ** 2, {"x": bb.Integer(0, 9)}, 8, seed=0)
+        >>> optimizer.best()["x"]
+        3
+    """
     optimizer = Optimizer(space, maximize=False, constraints=constraints, seed=seed)
     return _run(function, optimizer, evaluations)
 

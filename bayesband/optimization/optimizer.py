@@ -37,12 +37,30 @@ _ALWAYS_REFIT, _REFIT_GROWTH = 100, 1.1
 
 
 class Optimizer(Savable):
-    """Bayesian optimization over a DataFrame of candidates, or a dict of ranges and choices.
+    """Ask-and-tell Bayesian optimization over a table of candidates, or ranges and choices.
 
-    In a dict, each input is `(low, high)`, `Integer(low, high)`, `Log(low, high)` or a list. Each
-    of `constraints` is like `({"a": 1, "b": 1}, "<=", 100)`. The first `initial` designs fill the
-    space; after that `acquisition` chooses: "ei" (expected improvement), "pi", "ucb" or "greedy".
-    A call that raises changes nothing.
+    The first designs fill the space. Later ones maximise an acquisition function under a Gaussian
+    process with a Matérn 5/2 kernel, fitted to the outcomes. A call that raises changes nothing.
+
+    Args:
+        space: A DataFrame with a row for each candidate, or a dict that gives each input
+            `(low, high)`, `Integer(low, high)`, `Log(low, high)` or a list of choices.
+        maximize: Whether greater outcomes are better.
+        constraints: Linear constraints on numeric inputs, each like
+            `({"a": 1, "b": 1}, "<=", 100)`, with "<=", ">=" or "==". They limit what is
+            suggested, and not what may be told.
+        seed: Seed of all randomness; by default a fresh one.
+        initial: The number of space-filling designs; by default 5 of a table, and 5 to 10 of
+            ranges. They go on until 2 outcomes are known.
+        acquisition: "ei" (expected improvement), "pi" (probability of improvement), "ucb"
+            (mean + 2 std) or "greedy" (the mean).
+
+    Example:
+        >>> optimizer = bb.Optimizer({"heat": (20, 120), "solvent": ["THF", "DMF"]}, seed=0)
+        >>> plate = optimizer.ask(3)
+        >>> optimizer.tell(plate.iloc[:2], [12.0, 48.5])
+        >>> optimizer
+        Optimizer(['heat', 'solvent'], maximize=True; 2 done, 1 pending, 0 failed)
     """
 
     def __init__(
@@ -75,7 +93,16 @@ class Optimizer(Savable):
         self._surrogate: Surrogate | None = None
 
     def ask(self, n: int = 1) -> pd.DataFrame:
-        """n designs to try next, which become pending. Candidates keep their index."""
+        """Suggest the designs to try next, which become pending.
+
+        Pending designs and earlier picks of the batch count as measured at their predicted means.
+
+        Args:
+            n: The size of the batch.
+
+        Returns:
+            n rows, with a column for each input. Candidates keep their index.
+        """
         with self._guard.lock:
             n, trials, left = as_count(n, "n"), list(self._trials), self.remaining
             if left == 0:
@@ -104,10 +131,13 @@ class Optimizer(Savable):
             return designs
 
     def tell(self, rows: Any, values: ArrayLike) -> None:
-        """Record one outcome for each of `rows`, a DataFrame or dict matched by column name.
+        """Record the outcomes of experiments. A row that is told again is a replicate.
 
-        Rows need not come from `ask`, and a row told again is a replicate. A Series of values is
-        matched with the rows by label, unless it has only row numbers; a list or array by position.
+        Args:
+            rows: N designs, as a DataFrame, a Series, a dict or a list of dicts. They are matched
+                with the inputs by name, and need not come from `ask`.
+            values: [N] outcomes. A Series is matched with the rows by label, unless it has only
+                row numbers; a list or an array by position.
         """
         rows = self._columns.as_frame(rows)
         outcomes = as_numbers(beside(values, rows, "values"), "values")
@@ -119,12 +149,20 @@ class Optimizer(Savable):
         self._record(rows, DONE, self._sign * as_finite(outcomes, "values").ravel())
 
     def tell_failed(self, rows: Any) -> None:
-        """Record that `rows` gave no outcome. They, and designs like them, are avoided."""
+        """Record experiments that gave no outcome. They, and designs like them, are avoided.
+
+        Args:
+            rows: The designs, as for `tell`.
+        """
         rows = self._columns.as_frame(rows)
         self._record(rows, FAILED, np.full(len(rows), np.nan))
 
     def add_pending(self, rows: Any) -> None:
-        """Record that `rows`, which did not come from `ask`, are being tried."""
+        """Record experiments that are under way, but did not come from `ask`.
+
+        Args:
+            rows: The designs, as for `tell`.
+        """
         rows = self._columns.as_frame(rows)
         with self._guard.lock:
             _check_count(len(self._trials) + len(rows))
@@ -133,7 +171,11 @@ class Optimizer(Savable):
             self._trials = [*self._trials, *self._space.identify(rows, others)]
 
     def cancel(self, rows: Any) -> None:
-        """Take back pending `rows`, which may then be suggested again."""
+        """Take back pending experiments, which may then be suggested again.
+
+        Args:
+            rows: The designs, as for `tell`. Each must be pending.
+        """
         with self._guard.lock:
             rows, trials = self._columns.as_frame(rows), list(self._trials)
             for row, trial in enumerate(self._space.identify(rows, trials)):
@@ -157,11 +199,18 @@ class Optimizer(Savable):
 
     @property
     def remaining(self) -> float:
-        """How many designs can still be suggested; infinite for ranges."""
+        """How many designs can still be suggested; infinite for a dict of more than 20,000."""
         return self._space.count_open(self._trials)
 
     def predict(self, rows: Any) -> pd.DataFrame:
-        """The `mean` and `std` of the noise-free outcome at `rows`, candidates or not."""
+        """The posterior of the noise-free outcome.
+
+        Args:
+            rows: The designs, as for `tell`. They need not be candidates.
+
+        Returns:
+            The columns `mean` and `std`, with the index of `rows`.
+        """
         rows = self._columns.as_frame(rows)
         designs = self._columns.read(rows)
         if np.isnan(designs).any():
@@ -176,16 +225,30 @@ class Optimizer(Savable):
         return self._space.frame([self._best()]).astype(object).iloc[0]
 
     def plot_progress(self, ax: Axes | None = None) -> Axes:
-        """Each outcome in order, and the best so far."""
+        """Plot each outcome in order, and the best so far.
+
+        Args:
+            ax: The Matplotlib axes to draw on; by default those of a new figure.
+        """
         failed = [trial.status == FAILED for trial in self._trials]
         return plots.progress(self._outcomes(), failed, self._sign, ax)
 
     def plot_predictions(self, ax: Axes | None = None) -> Axes:
-        """Each tested design as the other designs predict it, against what was measured."""
+        """Plot each tested design's leave-one-out prediction against what was measured.
+
+        Args:
+            ax: The Matplotlib axes to draw on; by default those of a new figure.
+        """
         return plots.predictions(self._model(), self._sign, ax)
 
     def plot_posterior(self, x: Any, y: Any = None, ax: Axes | None = None) -> Axes:
-        """The prediction over the input named `x`, or over two, with the others as in `best()`."""
+        """Plot the prediction over one or two inputs, with the others as in `best()`.
+
+        Args:
+            x: The name of the input along the horizontal axis.
+            y: The name of a second input, for a heat map of the posterior mean.
+            ax: The Matplotlib axes to draw on; by default those of a new figure.
+        """
         columns, names = self._columns, [x] if y is None else [x, y]
         if unknown := [name for name in names if name not in columns.names]:
             raise ValueError(f"there is no input {unknown[0]!r}")
@@ -193,7 +256,11 @@ class Optimizer(Savable):
         return plots.posterior(self._model(), columns, self._best().design, varied, self._sign, ax)
 
     def save(self, path: PathLike) -> None:
-        """Write the space, every trial and the random state to one file that `load` opens."""
+        """Write the space, every trial and the random state to one file that `load` opens.
+
+        Args:
+            path: The file. An existing one is replaced in one step.
+        """
         with self._guard.lock:
             save(self, path)
 
@@ -205,7 +272,7 @@ class Optimizer(Savable):
 
     def _saved_arguments(self) -> dict[str, Any]:
         space = self._ranges or cast(Candidates, self._space).table
-        return {"space": space, "maximize": self._sign > 0}
+        return {"space": space, "maximize": self._sign > 0, "acquisition": self._acquisition}
 
     def _saved_state(self) -> dict[str, Any]:
         trials, model = self._trials, self._surrogate
