@@ -83,11 +83,23 @@ def _pairs_as_array(edges: Any) -> np.ndarray:
 
 
 class Graph(Frozen):
-    """Edge e is arm e, in the order given. Parallel edges and loops are kept.
+    """A directed or undirected multigraph whose edges are arms: edge e is arm e, as given.
 
-    `edges` holds pairs of hashable labels, `edge_data` one number per edge under each name, and
-    `nodes` any labels that no edge has. A route may start or end at one of the `zones` but not
-    pass through it.
+    Parallel edges and loops are kept. The attribute `nodes` holds the labels: sorted if all are
+    whole numbers from 0 up, and otherwise in the order in which they first appear.
+
+    Args:
+        edges: E pairs (tail, head) of hashable labels, or an array or a DataFrame [E, 2].
+        directed: Whether an edge leads only from its tail to its head.
+        edge_data: Under each name, [E] numbers such as costs or probabilities.
+        nodes: Labels of further nodes, which no edge need have.
+        zones: Nodes at which a route may start or end, but through which it may not pass.
+
+    Example:
+        >>> roads = bb.Graph([("a", "b"), ("b", "c"), ("a", "c")], edge_data={"km": [1, 2, 5]})
+        >>> route = bb.ShortestPath(roads, "a", "c")(roads.edge_data["km"])
+        >>> roads.endpoints(route)
+        [('a', 'b'), ('b', 'c')]
     """
 
     def __init__(
@@ -132,7 +144,7 @@ class Graph(Frozen):
 
     @classmethod
     def from_networkx(cls, graph: Any, attributes: Iterable[str] | None = None) -> Graph:
-        """With the edges in NetworkX's order, and their numeric attributes as `edge_data`.
+        """Convert a NetworkX graph. Edges keep its order; numeric attributes become `edge_data`.
 
         Args:
             graph: A NetworkX graph of any class.
@@ -162,7 +174,14 @@ class Graph(Frozen):
         return result
 
     def edge_ids(self, pairs: Any) -> Tensor:
-        """The arm of each (tail, head) pair, [N]; of parallel edges, the first."""
+        """Look up edges by their nodes. Of parallel edges, the first is given.
+
+        Args:
+            pairs: N pairs (tail, head) of labels. In an undirected graph, either way round.
+
+        Returns:
+            [N] arms.
+        """
         labels = _pairs_as_array(pairs).tolist()
         wanted = [self.node_index(u) * self.num_nodes + self.node_index(v) for u, v in labels]
         keys, edges = self._sorted_arcs
@@ -176,7 +195,11 @@ class Graph(Frozen):
         return arms
 
     def endpoints(self, arms: ArrayLike) -> list[tuple[Hashable, Hashable]]:
-        """The (tail, head) labels of `arms` [K], as the edges were given. Padding is skipped."""
+        """The (tail, head) labels of edges, the way round that they were given.
+
+        Args:
+            arms: [K] edge numbers, such as an action. The padding, -1, is skipped.
+        """
         arms = np.atleast_1d(as_indices(arms, "arms"))
         if arms.ndim != 1:
             raise ValueError(f"arms must be [K], but has shape {arms.shape}")
@@ -184,14 +207,21 @@ class Graph(Frozen):
         return [(self.nodes[self.tails[e]], self.nodes[self.heads[e]]) for e in arms[arms >= 0]]
 
     def axis_for(self, values: Any) -> Axis | None:
-        """`edge_names`, if `values` are labelled with pairs of nodes."""
+        """`edge_names` if `values` are labelled with pairs of nodes, and otherwise `None`.
+
+        Args:
+            values: One for each edge, as a dict, a pandas object or an array; or their `Axis`.
+        """
         given = values if isinstance(values, Axis) else Axis.of_last(values)
         first = given.names[0] if given and len(given.names) else None
         is_pair = isinstance(first, tuple) and len(first) == 2 and first[0] in self.labels
         return self.edge_names if is_pair else None
 
     def to_directed(self) -> Graph:
-        """One arm each way: the edges as given, then the reverse of each that is not a loop."""
+        """A directed graph with one arm each way for each edge; this graph, if it is directed.
+
+        The edges as given come first, then the reverse of each that is not a loop.
+        """
         if self.directed:
             return self
         tails, heads, edges = self.arcs()
@@ -204,6 +234,10 @@ class Graph(Frozen):
         return graph
 
     def arcs(self) -> Arcs:
+        """Each way in which an edge can be travelled, as arrays `tails`, `heads` and `edges`.
+
+        Nodes are positions in `nodes`. An undirected edge that is no loop gives two arcs.
+        """
         edges = np.arange(self.num_edges)
         if self.directed:
             return Arcs(self.tails, self.heads, edges)
@@ -216,28 +250,37 @@ class Graph(Frozen):
 
     @cached_property
     def outgoing(self) -> Adjacency:
+        """The adjacency lists of the arcs that leave each node, in compressed sparse row form."""
         return Adjacency.of(*self.arcs(), self.num_nodes)
 
     @cached_property
     def incoming(self) -> Adjacency:
+        """The adjacency lists of the arcs that enter each node, in compressed sparse row form."""
         tails, heads, edges = self.arcs()
         return Adjacency.of(heads, tails, edges, self.num_nodes)
 
     def inverse_in_degrees(self) -> np.ndarray:
-        """For each edge, 1 / the number of ways into its head, [E]."""
+        """For each edge, 1 / its head's in-degree, [E]: the weighted cascade's probabilities."""
         return 1.0 / np.bincount(self.arcs().heads)[self.heads]
 
     def count_components(self, connection: str) -> int:
-        """The number of "weak" or "strong" components."""
+        """The number of connected components.
+
+        Args:
+            connection: "strong", or "weak" to ignore the edges' directions.
+        """
         from scipy.sparse.csgraph import connected_components
 
         tails, heads, _ = self.arcs()
-        return connected_components(adjacency(tails, heads, self.num_nodes), connection=connection)[
-            0
-        ]
+        matrix = adjacency(tails, heads, self.num_nodes)
+        return connected_components(matrix, connection=connection)[0]
 
     def node_index(self, node: Hashable) -> int:
-        """The position of a label in `nodes`."""
+        """The position of a node in `nodes`.
+
+        Args:
+            node: Its label. An unknown one is a `KeyError`.
+        """
         return self.labels.index(node)
 
     def __repr__(self) -> str:
@@ -257,11 +300,12 @@ class Graph(Frozen):
 
     @cached_property
     def labels(self) -> Labels:
+        """Converts between the nodes' labels and their positions in `nodes`."""
         return Labels(self.nodes, "the graph has no node")
 
     @cached_property
     def edge_names(self) -> Axis:
-        """Each edge as its pair of nodes."""
+        """The edges' (tail, head) pairs, as the labels by which dicts and Series are matched."""
         return Axis(tuple(self.endpoints(np.arange(self.num_edges))))
 
     @cached_property

@@ -25,7 +25,7 @@ app = typer.Typer(rich_markup_mode=None)
 
 Cost = Annotated[str | None, typer.Option(help="The column of mean costs.")]
 Noise = Annotated[
-    float, typer.Option(min=0, max=1, help="Each cost varies by up to this share of its mean.")
+    float, typer.Option(min=0, max=1, help="Each cost varies by up to this fraction of its mean.")
 ]
 TableFile = Annotated[
     Path, typer.Argument(help="A table of experiments: CSV, TSV, xlsx or Parquet.")

@@ -65,6 +65,17 @@ def read_experiments(
         ignore: Columns that are no inputs, such as other outcomes.
         categories: Columns of choices, even if they hold numbers.
         sheet: The sheet of a workbook that has several.
+
+    Returns:
+        The fields `inputs`, `outcomes` (NaN where there is none), the masks `pending` and `failed`,
+        and all `cells` as text, each indexed by line number; the columns `left_out`; and a
+        `summary` of how the file was understood.
+
+    Example:
+        >>> screen = pd.DataFrame({"solvent": ["THF", "DMF"], "yield": ["31%", ""]})
+        >>> screen.to_csv("screen.csv", index=False)
+        >>> bb.read_experiments("screen.csv", "yield").outcomes.tolist()
+        [0.31, nan]
     """
     table = Table(read_file(path, sheet), path, header_test({}, [target]), len(PREDICTIONS))
     outcome = table.find(target)

@@ -47,10 +47,16 @@ def read_graph(
             directions gives each edge once.
         source: The column of the edges' tails, by name or by its number from 1.
         target: The column of their heads.
-        within: The columns in use and their ranges, as in `{"chance": (0, 1)}`. Each is in
+        within: The columns in use and their ranges, as in `{"prob": (0, 1)}`. Each is in
             `edge_data` under the name given here, and an error names a bad value's line. By
             default they are those with the usual name of a cost or a probability, or else the only
             column of numbers.
+
+    Example:
+        >>> roads = pd.DataFrame({"from": ["oak", "elm"], "to": ["elm", "ash"], "cost": [5, 4]})
+        >>> roads.to_csv("roads.csv", index=False)
+        >>> bb.read_graph("roads.csv")
+        Graph(3 nodes, 2 directed edges, edge_data=['cost'])
     """
     edges = EdgeList(path, source, target, within or ())
     if within is None:

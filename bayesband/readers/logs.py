@@ -32,16 +32,26 @@ def find_roles(names: Sequence[Any], source: object, **chosen: int) -> dict[str,
 def read_log(
     path: File, *, item: Column | None = None, reward: Column | None = None
 ) -> pd.DataFrame:
-    """The columns `item` and `reward`, then `position` and `propensity` if the file has them.
-
-    Items keep their own ids, as categories. Other columns of numbers follow under their own names,
-    with NaN for empty cells, or as text if some cell is not a number.
+    """Read logged bandit feedback, with a row for each item shown, for off-policy evaluation.
 
     Args:
         path: Text, xlsx or Parquet.
         item: The column of items, by name or by its number from 1. By default it is the one with a
             usual name, or the first of just two without a header.
         reward: The column of rewards, likewise.
+
+    Returns:
+        The columns `item` and `reward`, then `position` and `propensity` if the file has them.
+        Items keep their own ids, as categories. Other columns of numbers follow under their own
+        names, with NaN for empty cells, or as text if some cell is not a number.
+
+    Example:
+        >>> shown = pd.DataFrame({"ad": ["a", "b"], "click": [0, 1], "pscore": [0.8, 0.2]})
+        >>> shown.to_csv("log.csv", index=False)
+        >>> bb.read_log("log.csv")
+          item  reward  propensity
+        0    a     0.0         0.8
+        1    b     1.0         0.2
     """
     table = Table(read_file(path), path, header_test(_ROLES, [item, reward]))
     names = _REQUIRED if not table.has_header and table.width == len(_REQUIRED) else table.names

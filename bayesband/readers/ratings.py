@@ -31,10 +31,10 @@ def read_ratings(
     item: Column | None = None,
     rating: Column | None = None,
 ) -> pd.DataFrame:
-    """The columns `user`, `item` and `rating`, in which users and items keep their own ids.
+    """Read explicit ratings or implicit feedback, such as MovieLens or a table of play counts.
 
     Without a column of ratings, each row is a rating of 1. A table with a 0/1 column for each item
-    gives a row for each cell. `attrs["summary"]` says how the file was understood.
+    gives a row for each cell.
 
     Args:
         path: Text, xlsx, Parquet or Matrix Market.
@@ -42,6 +42,18 @@ def read_ratings(
             a usual name, or else the first, if nothing else could be meant.
         item: The column of items, likewise.
         rating: The column of ratings, clicks or counts, likewise.
+
+    Returns:
+        The columns `user`, `item` and `rating`, in which users and items keep their own ids.
+        `attrs["summary"]` says how the file was understood.
+
+    Example:
+        >>> plays = pd.DataFrame({"user": ["ann", "bob"], "artist": "Bach", "plays": [40, 2]})
+        >>> plays.to_csv("plays.csv", index=False)
+        >>> bb.read_ratings("plays.csv")
+          user  item  rating
+        0  ann  Bach    40.0
+        1  bob  Bach     2.0
     """
     content, asked = read_file(path), {"user": user, "item": item, "rating": rating}
     if isinstance(content, str) and MATRIX_MARKET.match(content):

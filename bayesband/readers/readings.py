@@ -39,6 +39,14 @@ def read_readings(
             a header of dates, and otherwise the shorter side.
         ignore: Columns that hold no readings, by name or by number from 1.
         sheet: The sheet of a workbook that has several.
+
+    Example:
+        >>> rooms = pd.DataFrame({"Time (s)": [0, 60], "hall": [21.5, 21], "roof": [None, 18.5]})
+        >>> rooms.to_csv("rooms.csv", index=False)
+        >>> bb.read_readings("rooms.csv")
+           hall  roof
+        0  21.5   NaN
+        1  21.0  18.5
     """
     table = Table(read_file(path, sheet), path, lambda names: any(map(is_time_name, names)))
     ignored = set(map(table.find, ignore))

@@ -73,11 +73,22 @@ class _Reader(Decoder):
 def load(
     path: PathLike, *, seed: int | None = None, device: str | torch.device = "cpu", **parts: Any
 ) -> Any:
-    """The policy, optimizer or results saved at `path`, ready to continue as the original would.
+    """Open a saved policy, optimizer or results, ready to continue as the original would.
 
-    A `seed` starts a new random stream instead, as replicas of one file need. `parts` are those
-    that you wrote, such as `acquisition=my_function`; the error for a missing one says what to
-    pass. Nothing in the file is run as code.
+    The file holds no pickle, and nothing in it is run as code.
+
+    Args:
+        path: A file that `save` wrote.
+        seed: Starts a new random stream in place of the saved one, as replicas of one file need.
+        device: Where a policy is to live, such as "cpu" or "cuda".
+        **parts: Those that you wrote, which a file cannot hold, such as
+            `acquisition=my_function`. The error for a missing one says what to pass.
+
+    Example:
+        >>> policy = bb.algorithms.comb_ts(10, bb.TopK(3), seed=0)
+        >>> policy.save("policy.bb")
+        >>> bb.load("policy.bb").ask().tolist() == policy.ask().tolist()
+        True
     """
     device = as_device(device)
     seed = None if seed is None else as_count(seed, "seed", least=0)
