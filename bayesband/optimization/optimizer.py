@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from functools import wraps
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -18,8 +17,9 @@ from bayesband.optimization.candidates import Candidates
 from bayesband.optimization.columns import Column, Columns
 from bayesband.optimization.ranges import Ranges
 from bayesband.optimization.space import DONE, FAILED, PENDING, Space, Trial
-from bayesband.optimization.surrogate import RULES, Surrogate
+from bayesband.optimization.surrogate import ACQUISITIONS, Surrogate
 from bayesband.posteriors.gp.matern import MaternProcess
+from bayesband.readers.cells import unused_name
 from bayesband.saving.file import PathLike
 from bayesband.saving.savable import Savable, checked_like
 from bayesband.saving.writer import save
@@ -29,9 +29,6 @@ from bayesband.validation.arrays import ArrayLike, as_count, as_finite, as_numbe
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Given = ParamSpec("Given")
-Result = TypeVar("Result")
-
 MOST_TRIALS = 10_000
 MOST_IN_A_BATCH = 1536
 _LARGEST_LISTED_SPACE = 20_000
@@ -39,24 +36,31 @@ _LARGEST_LISTED_SPACE = 20_000
 _ALWAYS_REFIT, _REFIT_GROWTH = 100, 1.1
 
 
-def _locked(
-    method: Callable[Concatenate[Optimizer, Given], Result],
-) -> Callable[Concatenate[Optimizer, Given], Result]:
-    @wraps(method)
-    def call(self: Optimizer, /, *args: Given.args, **kwargs: Given.kwargs) -> Result:
-        with self._guard.lock:
-            return method(self, *args, **kwargs)
-
-    return call
-
-
 class Optimizer(Savable):
-    """Bayesian optimization over a DataFrame of candidates, or a dict of ranges and choices.
+    """Ask-and-tell Bayesian optimization over a table of candidates, or ranges and choices.
 
-    In a dict, each input is `(low, high)`, `Integer(low, high)`, `Log(low, high)` or a list. Each
-    of `constraints` is like `({"a": 1, "b": 1}, "<=", 100)`. The first `initial` designs fill the
-    space; after that `acquisition` chooses: "ei" (expected improvement), "pi", "ucb" or "greedy".
-    A call that raises changes nothing.
+    The first designs fill the space. Later ones maximise an acquisition function under a Gaussian
+    process with a Matérn 5/2 kernel, fitted to the outcomes. A call that raises changes nothing.
+
+    Args:
+        space: A DataFrame with a row for each candidate, or a dict that gives each input
+            `(low, high)`, `Integer(low, high)`, `Log(low, high)` or a list of choices.
+        maximize: Whether greater outcomes are better.
+        constraints: Linear constraints on numeric inputs, each like
+            `({"a": 1, "b": 1}, "<=", 100)`, with "<=", ">=" or "==". They limit what is
+            suggested, and not what may be told.
+        seed: Seed of all randomness; by default a fresh one.
+        initial: The number of space-filling designs; by default 5 of a table, and 5 to 10 of
+            ranges. They go on until 2 outcomes are known.
+        acquisition: "ei" (expected improvement), "pi" (probability of improvement), "ucb"
+            (mean + 2 std) or "greedy" (the mean).
+
+    Example:
+        >>> optimizer = bb.Optimizer({"heat": (20, 120), "solvent": ["THF", "DMF"]}, seed=0)
+        >>> plate = optimizer.ask(3)
+        >>> optimizer.tell(plate.iloc[:2], [12.0, 48.5])
+        >>> optimizer
+        Optimizer(['heat', 'solvent'], maximize=True; 2 done, 1 pending, 0 failed)
     """
 
     def __init__(
@@ -69,9 +73,10 @@ class Optimizer(Savable):
         initial: int | None = None,
         acquisition: str = "ei",
     ) -> None:
-        if acquisition not in RULES:
-            raise ValueError(f"acquisition must be one of {', '.join(RULES)}, not {acquisition!r}")
-        self._rule, self._sign = acquisition, 1.0 if maximize else -1.0
+        if acquisition not in ACQUISITIONS:
+            known = ", ".join(ACQUISITIONS)
+            raise ValueError(f"acquisition must be one of {known}, not {acquisition!r}")
+        self._acquisition, self._sign = acquisition, 1.0 if maximize else -1.0
         fresh = int(np.random.default_rng().integers(2**62))
         self._seed, self._asks = as_count(fresh if seed is None else seed, "seed", least=0), 0
         constraints = list(constraints) if isinstance(constraints, Iterator) else constraints
@@ -87,37 +92,52 @@ class Optimizer(Savable):
         self._prior, self._fitted_at = MaternProcess(self._columns.inputs()), 0
         self._surrogate: Surrogate | None = None
 
-    @_locked
     def ask(self, n: int = 1) -> pd.DataFrame:
-        """n designs to try next, which become pending. Candidates keep their index."""
-        n, trials = as_count(n, "n"), list(self._trials)
-        if self.remaining == 0:
-            raise ValueError("the pool is exhausted: every candidate has been tried or is pending")
-        if n > self.remaining:
-            raise ValueError(f"{n} were asked for, but only {self.remaining} candidates are left")
-        if n > MOST_IN_A_BATCH:
-            raise ValueError(f"a batch of {n:,} is above the limit of {MOST_IN_A_BATCH:,}")
-        _check_count(len(trials) + n)
-        chance, model = np.random.default_rng([self._seed, self._asks + 1]), None
-        done, failed, search = self._count(DONE), self._count(FAILED), self._space.searcher(chance)
-        for _ in range(n):
-            if done < 2 or len(trials) - failed < self.initial:
-                trials.append(self._space.spread(trials, chance))
-            else:
-                model = self._model()
-                trials.append(search(model.merit(self._rule, trials), trials))
-        designs, fit = self._space.frame(trials[-n:]), {}
-        # Only here does a fit become the next one's start, so looking at the model changes nothing.
-        if model is not None and model.prior is not self._prior:
-            fit = {"_prior": model.prior, "_fitted_at": done}
-        vars(self).update(fit, _trials=trials, _asks=self._asks + 1)  # one step, even under Ctrl-C
-        return designs
+        """Suggest the designs to try next, which become pending.
+
+        Pending designs and earlier picks of the batch count as measured at their predicted means.
+
+        Args:
+            n: The size of the batch.
+
+        Returns:
+            n rows, with a column for each input. Candidates keep their index.
+        """
+        with self._guard.lock:
+            n, trials, left = as_count(n, "n"), list(self._trials), self.remaining
+            if left == 0:
+                raise ValueError(
+                    "the pool is exhausted: every candidate has been tried or is pending"
+                )
+            if n > left:
+                raise ValueError(f"{n} were asked for, but only {left} candidates are left")
+            if n > MOST_IN_A_BATCH:
+                raise ValueError(f"a batch of {n:,} is above the limit of {MOST_IN_A_BATCH:,}")
+            _check_count(len(trials) + n)
+            rng, model = np.random.default_rng([self._seed, self._asks + 1]), None
+            done, failed, search = self._count(DONE), self._count(FAILED), self._space.searcher(rng)
+            for _ in range(n):
+                if done < 2 or len(trials) - failed < self.initial:
+                    trials.append(self._space.space_filling(trials, rng))
+                else:
+                    model = self._model()
+                    trials.append(search(model.acquisition(self._acquisition, trials), trials))
+            designs, fit = self._space.frame(trials[-n:]), {}
+            # Only here does a fit become the next one's start: looking at a model changes nothing.
+            if model is not None and model.prior is not self._prior:
+                fit = {"_prior": model.prior, "_fitted_at": done}
+            # In one step, even under Ctrl-C.
+            vars(self).update(fit, _trials=trials, _asks=self._asks + 1)
+            return designs
 
     def tell(self, rows: Any, values: ArrayLike) -> None:
-        """Record one outcome for each of `rows`, a DataFrame or dict matched by column name.
+        """Record the outcomes of experiments. A row that is told again is a replicate.
 
-        Rows need not come from `ask`, and a row told again is a replicate. A Series of values is
-        matched with the rows by label, unless it has only row numbers; a list or array by position.
+        Args:
+            rows: N designs, as a DataFrame, a Series, a dict or a list of dicts. They are matched
+                with the inputs by name, and need not come from `ask`.
+            values: [N] outcomes. A Series is matched with the rows by label, unless it has only
+                row numbers; a list or an array by position.
         """
         rows = self._columns.as_frame(rows)
         outcomes = as_numbers(beside(values, rows, "values"), "values")
@@ -129,49 +149,68 @@ class Optimizer(Savable):
         self._record(rows, DONE, self._sign * as_finite(outcomes, "values").ravel())
 
     def tell_failed(self, rows: Any) -> None:
-        """Record that `rows` gave no outcome. They, and designs like them, are avoided."""
+        """Record experiments that gave no outcome. They, and designs like them, are avoided.
+
+        Args:
+            rows: The designs, as for `tell`.
+        """
         rows = self._columns.as_frame(rows)
         self._record(rows, FAILED, np.full(len(rows), np.nan))
 
-    @_locked
     def add_pending(self, rows: Any) -> None:
-        """Record that `rows`, which did not come from `ask`, are being tried."""
-        rows = self._columns.as_frame(rows)
-        _check_count(len(self._trials) + len(rows))
-        # Numbered as if the pending ones were over: a second run of a design is a trial of its own.
-        others = [trial._replace(status=DONE) for trial in self._trials]
-        self._trials = [*self._trials, *self._space.identify(rows, others)]
+        """Record experiments that are under way, but did not come from `ask`.
 
-    @_locked
+        Args:
+            rows: The designs, as for `tell`.
+        """
+        rows = self._columns.as_frame(rows)
+        with self._guard.lock:
+            _check_count(len(self._trials) + len(rows))
+            # Numbered as if the pending ones were over: a second run of a design is a new trial.
+            others = [trial._replace(status=DONE) for trial in self._trials]
+            self._trials = [*self._trials, *self._space.identify(rows, others)]
+
     def cancel(self, rows: Any) -> None:
-        """Take back pending `rows`, which may then be suggested again."""
-        rows, trials = self._columns.as_frame(rows), list(self._trials)
-        for row, trial in enumerate(self._space.identify(rows, trials)):
-            if (place := _place_of_pending(trials, trial)) is None:
-                cells = self._space.describe(rows, row)
-                raise ValueError(f"row {rows.index[row]} is not pending: {cells}")
-            del trials[place]
-        self._trials = trials
+        """Take back pending experiments, which may then be suggested again.
+
+        Args:
+            rows: The designs, as for `tell`. Each must be pending.
+        """
+        with self._guard.lock:
+            rows, trials = self._columns.as_frame(rows), list(self._trials)
+            for row, trial in enumerate(self._space.identify(rows, trials)):
+                if (place := _place_of_pending(trials, trial)) is None:
+                    cells = self._space.describe(rows, row)
+                    raise ValueError(f"row {rows.index[row]} is not pending: {cells}")
+                del trials[place]
+            self._trials = trials
 
     @property
-    @_locked
     def history(self) -> pd.DataFrame:
         """Every trial in the order begun, with its `value` and `status`: pending, done or failed.
 
         If an input has one of those two names, an underscore is added to ours.
         """
-        frame = self._space.frame(self._trials)
-        frame[unused_name("value", frame.columns)] = self._outcomes()
-        frame[unused_name("status", frame.columns)] = [trial.status for trial in self._trials]
-        return frame
+        with self._guard.lock:
+            frame = self._space.frame(self._trials)
+            frame[unused_name("value", frame.columns)] = self._outcomes()
+            frame[unused_name("status", frame.columns)] = [trial.status for trial in self._trials]
+            return frame
 
     @property
     def remaining(self) -> float:
-        """How many designs can still be suggested; infinite for ranges."""
+        """How many designs can still be suggested; infinite for a dict of more than 20,000."""
         return self._space.count_open(self._trials)
 
     def predict(self, rows: Any) -> pd.DataFrame:
-        """The `mean` and `std` of the noise-free outcome at `rows`, candidates or not."""
+        """The posterior of the noise-free outcome.
+
+        Args:
+            rows: The designs, as for `tell`. They need not be candidates.
+
+        Returns:
+            The columns `mean` and `std`, with the index of `rows`.
+        """
         rows = self._columns.as_frame(rows)
         designs = self._columns.read(rows)
         if np.isnan(designs).any():
@@ -186,26 +225,44 @@ class Optimizer(Savable):
         return self._space.frame([self._best()]).astype(object).iloc[0]
 
     def plot_progress(self, ax: Axes | None = None) -> Axes:
-        """Each outcome in order, and the best so far."""
+        """Plot each outcome in order, and the best so far.
+
+        Args:
+            ax: The Matplotlib axes to draw on; by default those of a new figure.
+        """
         failed = [trial.status == FAILED for trial in self._trials]
         return plots.progress(self._outcomes(), failed, self._sign, ax)
 
     def plot_predictions(self, ax: Axes | None = None) -> Axes:
-        """Each tested design as the other designs predict it, against what was measured."""
+        """Plot each tested design's leave-one-out prediction against what was measured.
+
+        Args:
+            ax: The Matplotlib axes to draw on; by default those of a new figure.
+        """
         return plots.predictions(self._model(), self._sign, ax)
 
     def plot_posterior(self, x: Any, y: Any = None, ax: Axes | None = None) -> Axes:
-        """The prediction over the input named `x`, or over two, with the others as in `best()`."""
+        """Plot the prediction over one or two inputs, with the others as in `best()`.
+
+        Args:
+            x: The name of the input along the horizontal axis.
+            y: The name of a second input, for a heat map of the posterior mean.
+            ax: The Matplotlib axes to draw on; by default those of a new figure.
+        """
         columns, names = self._columns, [x] if y is None else [x, y]
         if unknown := [name for name in names if name not in columns.names]:
             raise ValueError(f"there is no input {unknown[0]!r}")
         varied = [columns.names.index(name) for name in names]
         return plots.posterior(self._model(), columns, self._best().design, varied, self._sign, ax)
 
-    @_locked
     def save(self, path: PathLike) -> None:
-        """Write the space, every trial and the random state to one file that `load` opens."""
-        save(self, path)
+        """Write the space, every trial and the random state to one file that `load` opens.
+
+        Args:
+            path: The file. An existing one is replaced in one step.
+        """
+        with self._guard.lock:
+            save(self, path)
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{self._count(status)} {status}" for status in (DONE, PENDING, FAILED))
@@ -215,7 +272,7 @@ class Optimizer(Savable):
 
     def _saved_arguments(self) -> dict[str, Any]:
         space = self._ranges or cast(Candidates, self._space).table
-        return {"space": space, "maximize": self._sign > 0, "acquisition": self._rule}
+        return {"space": space, "maximize": self._sign > 0, "acquisition": self._acquisition}
 
     def _saved_state(self) -> dict[str, Any]:
         trials, model = self._trials, self._surrogate
@@ -257,28 +314,25 @@ class Optimizer(Savable):
         model = self._model()
         return model.tested[int(model.fitted.argmax())]
 
-    @_locked
     def _model(self) -> Surrogate:
-        if self._surrogate is None:
-            if (done := self._count(DONE)) == 0:
-                raise ValueError("no outcome has been told yet")
-            refit = done <= _ALWAYS_REFIT or done >= _REFIT_GROWTH * self._fitted_at
-            self._surrogate = Surrogate(self._columns, self._trials, self._prior, refit)
-        return self._surrogate
+        with self._guard.lock:
+            if self._surrogate is None:
+                if (done := self._count(DONE)) == 0:
+                    raise ValueError("no outcome has been told yet")
+                refit = done <= _ALWAYS_REFIT or done >= _REFIT_GROWTH * self._fitted_at
+                self._surrogate = Surrogate(self._columns, self._trials, self._prior, refit)
+            return self._surrogate
 
-    @_locked
     def _record(self, rows: pd.DataFrame, status: str, outcomes: np.ndarray) -> None:
-        trials, pending = list(self._trials), self._count(PENDING)
-        _check_count(len(trials) - pending + len(rows))
-        for trial, outcome in zip(self._space.identify(rows, trials), outcomes, strict=True):
-            place = _place_of_pending(trials, trial) if pending else None
-            where = slice(len(trials), None) if place is None else slice(place, place + 1)
-            trials[where] = [trial._replace(status=status, outcome=outcome)]
-        vars(self).update(_trials=trials, _surrogate=None if status == DONE else self._surrogate)
-
-
-def unused_name(name: str, taken: Container[Any]) -> str:
-    return unused_name(name + "_", taken) if name in taken else name
+        with self._guard.lock:
+            trials, pending = list(self._trials), self._count(PENDING)
+            _check_count(len(trials) - pending + len(rows))
+            for trial, outcome in zip(self._space.identify(rows, trials), outcomes, strict=True):
+                place = _place_of_pending(trials, trial) if pending else None
+                where = slice(len(trials), None) if place is None else slice(place, place + 1)
+                trials[where] = [trial._replace(status=status, outcome=outcome)]
+            surrogate = None if status == DONE else self._surrogate
+            vars(self).update(_trials=trials, _surrogate=surrogate)
 
 
 def _place_of_pending(trials: list[Trial], wanted: Trial) -> int | None:
@@ -291,13 +345,13 @@ def _check_count(trials: int) -> None:
         raise ValueError(f"{trials:,} experiments are above the limit of {MOST_TRIALS:,}")
 
 
-def _as_space(space: Any, constraints: Any, chance: np.random.Generator) -> Space:
+def _as_space(space: Any, constraints: Any, rng: np.random.Generator) -> Space:
     if isinstance(space, pd.DataFrame):
         return Candidates(space, constraints)
     if not isinstance(space, Mapping) or not space:
         raise ValueError("space must be a DataFrame of candidates, or a dict of ranges and choices")
     columns = Columns(Column.from_range(name, allowed) for name, allowed in space.items())
     if math.prod(column.size for column in columns) > _LARGEST_LISTED_SPACE:
-        return Ranges(columns, constraints, chance)
-    levels = [column.at((np.arange(column.size) + 0.5) / column.size) for column in columns]
+        return Ranges(columns, constraints, rng)
+    levels = [c.from_unit((np.arange(c.size) + 0.5) / c.size) for c in columns]
     return Candidates(columns.write(np.array(list(product(*levels)))), constraints, columns)

@@ -47,10 +47,16 @@ def read_graph(
             directions gives each edge once.
         source: The column of the edges' tails, by name or by its number from 1.
         target: The column of their heads.
-        within: The columns in use and their ranges, as in `{"chance": (0, 1)}`. Each is in
+        within: The columns in use and their ranges, as in `{"prob": (0, 1)}`. Each is in
             `edge_data` under the name given here, and an error names a bad value's line. By
             default they are those with the usual name of a cost or a probability, or else the only
             column of numbers.
+
+    Example:
+        >>> roads = pd.DataFrame({"from": ["oak", "elm"], "to": ["elm", "ash"], "cost": [5, 4]})
+        >>> roads.to_csv("roads.csv", index=False)
+        >>> bb.read_graph("roads.csv")
+        Graph(3 nodes, 2 directed edges, edge_data=['cost'])
     """
     edges = EdgeList(path, source, target, within or ())
     if within is None:
@@ -69,8 +75,9 @@ class EdgeList:
     def __init__(
         self, path: File, source: Column | None, target: Column | None, asked: Collection[str] = ()
     ) -> None:
-        rows, self._file = (file := read_graph_file(path)).rows, file._replace(rows="")
-        self.table = table = Table(rows, path, header_test(_ROLES, [source, target, *asked]))
+        file = read_graph_file(path)
+        self.table = table = Table(file.rows, path, header_test(_ROLES, [source, target, *asked]))
+        self._file = file._replace(rows="")  # the table has its own copy, and they may be large
         if file.names is not None and not table.has_header:
             source, target = source or 1, target or 2
         if source is None and _is_adjacency_matrix(table):

@@ -13,7 +13,7 @@ from bayesband.saving import modules
 from bayesband.saving.file import Contents, PathLike, damaged, read_file
 from bayesband.saving.layouts import class_named, parameters_by_key
 from bayesband.saving.savable import Savable
-from bayesband.saving.supplied import Given, NotAsSaved
+from bayesband.saving.supplied import NotAsSaved, UserParts
 from bayesband.saving.values import Decoder
 from bayesband.validation.arrays import as_count
 
@@ -26,7 +26,7 @@ def unpack(contents: Contents, passed: dict[str, Any], path: PathLike) -> Any:
     description, arrays = contents
     with blaming(path), torch.inference_mode(False):
         table = description["parts"]
-        reader = _Reader(arrays, Given(table, passed, path))
+        reader = _Reader(arrays, UserParts(table, passed, path))
         for entry in table:
             reader.build(entry)
         return reader.decode(description["root"])
@@ -46,16 +46,16 @@ def blaming(path: PathLike) -> Iterator[None]:
 
 
 class _Reader(Decoder):
-    def __init__(self, arrays: Any, given: Given) -> None:
+    def __init__(self, arrays: Any, user_parts: UserParts) -> None:
         super().__init__(arrays)
-        self._given = given
+        self._user_parts = user_parts
         self._built: list[Any] = []
 
     def build(self, entry: dict[str, Any]) -> None:
         """An entry refers only to those before it."""
         state = self.decode(entry.get("state"))
         if "given" in entry:
-            part = self._given.take(entry, state)
+            part = self._user_parts.take(entry, state)
         elif "module" in entry:
             part = modules.build(*self.decode(entry["module"]))
         else:
@@ -75,11 +75,22 @@ class _Reader(Decoder):
 def load(
     path: PathLike, *, seed: int | None = None, device: str | torch.device = "cpu", **parts: Any
 ) -> Any:
-    """The policy, optimizer or results saved at `path`, ready to continue as the original would.
+    """Open a saved policy, optimizer or results, ready to continue as the original would.
 
-    A `seed` starts a new random stream instead, as replicas of one file need. `parts` are those
-    that you wrote, such as `acquisition=my_function`; the error for a missing one says what to
-    pass. Nothing in the file is run as code.
+    The file holds no pickle, and nothing in it is run as code.
+
+    Args:
+        path: A file that `save` wrote.
+        seed: Starts a new random stream in place of the saved one, as replicas of one file need.
+        device: Where a policy is to live, such as "cpu" or "cuda".
+        **parts: Those that you wrote, which a file cannot hold, such as
+            `acquisition=my_function`. The error for a missing one says what to pass.
+
+    Example:
+        >>> policy = bb.algorithms.comb_ts(10, bb.TopK(3), seed=0)
+        >>> policy.save("policy.bb")
+        >>> bb.load("policy.bb").ask().tolist() == policy.ask().tolist()
+        True
     """
     device = as_device(device)
     seed = None if seed is None else as_count(seed, "seed", least=0)
