@@ -65,6 +65,8 @@ class MaternProcess(Process):
     the signal and the noise, all for scaled inputs and outcomes. `centre` and `scale` give the
     outcomes' unit."""
 
+    fits_kernel = True
+
     def __init__(
         self,
         inputs: Inputs,
@@ -78,7 +80,7 @@ class MaternProcess(Process):
         self.logs = _prior(int(self._owners.max()) + 1)[0] if logs is None else logs
         relative = as_tensor(np.exp(self.logs[:-3])).to(self.device)
         self.lengthscales = self._spans * relative[self._owners]
-        self.centre, self.scale = centre, scale
+        self.centre, self.scale, self.fit = centre, scale, (self.logs, centre, scale)
         effects, self.signal_variance, self.noise_variance = (
             scale**2 * np.exp(self.logs[-3:])
         ).tolist()
@@ -128,6 +130,9 @@ class MaternProcess(Process):
             multiply(normals[:, NUM_FEATURES:], encoded[:, d:].T.to(paths.dtype), add_to=paths)
         return paths
 
+    def with_fit(self, *fit: Any) -> MaternProcess:
+        return MaternProcess(self.inputs, *fit)
+
     def spanning(self, points: Tensor) -> MaternProcess:
         """With its inputs scaled to these `points`. What has been fitted stays the same kernel."""
         inputs, logs = Inputs.spanning(points), self.logs.copy()
@@ -162,7 +167,7 @@ class MaternProcess(Process):
                 cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
             ).x
         centre += scale * cost.constant_mean(logs)
-        return MaternProcess(self.inputs, logs, centre, scale)
+        return self.with_fit(logs, centre, scale)
 
 
 def _prior(inputs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -43,13 +44,15 @@ class GaussianProcess(PoolBelief):
     def __init__(
         self, candidates: ArrayLike, kernel: Any = None, noise_std: float | None = None
     ) -> None:
-        self._take_names(candidates)
+        self._arm_names = Axis.of_rows(candidates)
+        if getattr(candidates, "ndim", 2) == 2:
+            self._feature_names = Axis.of_last(candidates)
         points = _as_pool(by_column(candidates, self._feature_names, "candidates"))
         if kernel is None:
             kernel = MaternProcess(Inputs.spanning(points))
         elif not isinstance(kernel, Process):
             kernel = KernelProcess(kernel, points.shape[1], points.device)
-        learns = noise_std is None or isinstance(kernel, MaternProcess)
+        learns = noise_std is None or kernel.fits_kernel
         super().__init__(points, kernel, noise_std, learns)
 
     @classmethod
@@ -79,11 +82,11 @@ class GaussianProcess(PoolBelief):
     def kernel(self) -> Any:
         """A copy of the GPyTorch kernel, as given or as learned so far; `None` for other priors."""
         self._require_one_run()
-        return copy.deepcopy(getattr(self._priors[0].process, "kernel", None))
+        return copy.deepcopy(getattr(self._prior, "kernel", None))
 
     def add_arms(self, candidates: ArrayLike) -> None:
         """Add an arm for each of `candidates` [N, d]. What has been learned applies to them."""
-        if isinstance(self._priors[0].process, TabulatedProcess):
+        if self._prior.points_are_arms:
             raise ValueError("a process from a covariance matrix has no prior for new arms")
         names = Axis.of_rows(candidates)
         candidates = by_column(candidates, self._feature_names, "candidates")
@@ -94,16 +97,14 @@ class GaussianProcess(PoolBelief):
         with self.plans.lock, Change(self):
             self._append(len(new), names, _mean=0.0, _variance=0.0, _counts=0.0)
             self._candidates = points = torch.cat([self._candidates, new.to(self.device)])
-            processes = [prior.process for prior in self._priors]
             if self._learns:
-                processes = [
-                    p.spanning(points) if isinstance(p, MaternProcess) else p for p in processes
-                ]
-            self._priors = [PoolPrior(process, points) for process in processes]
+                self._set_priors(prior.process.spanning(points) for prior in self._priors)
+            else:
+                self._set_priors(prior.process for prior in self._priors)
             self._recompute(self._data)
 
     def check_totals(self) -> None:
-        if isinstance(self._priors[0].process, MaternProcess):
+        if self._prior.fits_kernel:
             raise ValueError("a kernel cannot be learned from totals; give GaussianProcess one")
 
     def numbers_per_run(self, rounds: int) -> int:
@@ -117,33 +118,32 @@ class GaussianProcess(PoolBelief):
         return 4 * self.num_arms + (1 << 17) * self._learns_kernel
 
     @property
-    def _learns_kernel(self) -> bool:
-        return self._learns and isinstance(self._priors[0].process, MaternProcess)
+    def _prior(self) -> Process:
+        """The first run's. The others differ only in what they have fitted."""
+        return self._priors[0].process
 
-    def _take_names(self, candidates: ArrayLike) -> None:
-        self._arm_names = Axis.of_rows(candidates)
-        if getattr(candidates, "ndim", 2) == 2:
-            self._feature_names = Axis.of_last(candidates)
+    @property
+    def _learns_kernel(self) -> bool:
+        return self._learns and self._prior.fits_kernel
+
+    def _set_priors(self, processes: Iterable[Process]) -> None:
+        self._priors = [PoolPrior(process, self._candidates) for process in processes]
 
     def _reorder(self, order: list[int]) -> None:
         super()._reorder(order)
-        processes = [prior.process for prior in self._priors]
-        if isinstance(processes[0], TabulatedProcess):  # its points are the arms' numbers
-            processes = [processes[0].reordered(order)]
-        else:
+        if not self._prior.points_are_arms:
             self._candidates = self._candidates[order]
-        self._priors = [PoolPrior(process, self._candidates) for process in processes]
+        self._set_priors(prior.process.reordered(order) for prior in self._priors)
         self._recompute(self._data._replace(arms=np.argsort(order)[self._data.arms]))
 
     def _saved_arguments(self) -> dict[str, Any]:
-        return {**super()._saved_arguments(), "kernel": self._priors[0].process}
+        return {**super()._saved_arguments(), "kernel": self._prior}
 
     def _saved_state(self) -> dict[str, Any]:
-        fits = [p.process for p in self._priors if isinstance(p.process, MaternProcess)]
         return super()._saved_state() | {
             **self._factors.saved(self._data.size),
             "data": self._data,
-            "fits": [(fit.logs, fit.centre, fit.scale) for fit in fits],
+            "fits": [prior.process.fit for prior in self._priors if prior.process.fits_kernel],
             "reads": [prior.reads for prior in self._priors],
         }
 
@@ -152,9 +152,8 @@ class GaussianProcess(PoolBelief):
         as_scalar(self._pending, "pending", 0.5, 1)
         self._data = Observations.checked(state["data"], self.runs, self.num_arms)
         self._factors = Factors.restored(state, self._data.size, self._mean)
-        if isinstance(first := self._priors[0].process, MaternProcess):
-            fits = (MaternProcess(first.inputs, *fit) for fit in state["fits"])
-            self._priors = [PoolPrior(process, self._candidates) for process in fits]
+        if self._prior.fits_kernel:
+            self._set_priors(self._prior.with_fit(*fit) for fit in state["fits"])
         if len(self._priors) not in (1, self.runs):
             raise ValueError("the process's kernels do not fit its runs")
         for prior, reads in zip(self._priors, state["reads"], strict=True):

@@ -102,6 +102,7 @@ class TabulatedProcess(Process):
     """A mean [L] and a covariance [L, L]. A point is an arm's number."""
 
     dimensions = 1
+    points_are_arms = True
 
     def __init__(self, mean: ArrayLike, covariance: ArrayLike, device: torch.device) -> None:
         matrix = as_finite(covariance, "covariance")

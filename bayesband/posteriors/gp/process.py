@@ -6,13 +6,14 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import as_tensor
 from bayesband.backend.precision import multiply
+from bayesband.posteriors.gp.data import Outcomes
 from bayesband.saving.savable import Savable
 from bayesband.validation.alignment import Axis, by_last
 from bayesband.validation.arrays import ArrayLike, as_finite
@@ -65,6 +66,14 @@ class Process(Savable, ABC):
     device: torch.device
     num_normals = 0
     """How many standard normal numbers make one sample path; 0 if there are no sample paths."""
+    points_are_arms = False
+    """Whether a point is an arm's number, so that there is no prior for new arms."""
+    fits_kernel = False
+    """Whether it learns from data. It then has `fitted`, `with_fit`, `fit` and `noise_variance`."""
+    fit: tuple[Any, ...]
+    """The hyperparameters as plain data, which a file holds for each run."""
+    noise_variance: float
+    """The noise that was fitted along with them."""
 
     def encode(self, points: Tensor) -> Tensor:
         return points
@@ -88,6 +97,22 @@ class Process(Savable, ABC):
     def unrolled(self, paths: Expansion) -> Expansion:
         """Paths of this process, in terms of one that holds no data."""
         return paths
+
+    def fitted(self, points: Tensor, outcomes: Outcomes, noise_variance: float | None) -> Process:
+        """With hyperparameters fitted to distinct `points` [n, d], and the noise too if `None`."""
+        return self
+
+    def with_fit(self, *fit: Any) -> Process:
+        """With the hyperparameters of a saved `fit`."""
+        return self
+
+    def spanning(self, points: Tensor) -> Process:
+        """Made ready for later fits over a pool that has grown to `points` [L, d]."""
+        return self
+
+    def reordered(self, order: list[int]) -> Process:
+        """The same prior once arm `order[i]` has become arm i."""
+        return self
 
     def as_points(self, points: ArrayLike, columns: Axis | None) -> Tensor:
         """A caller's points, checked, as [M, d]. A table's are matched with the `columns`."""

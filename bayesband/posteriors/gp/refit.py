@@ -8,7 +8,6 @@ from torch import Tensor
 
 from bayesband.backend.arrays import as_tensor
 from bayesband.posteriors.gp.data import Observations, Outcomes
-from bayesband.posteriors.gp.matern import MaternProcess
 from bayesband.posteriors.gp.pool import PoolPrior
 from bayesband.posteriors.scales import REFIT_GROWTH, fit_scales
 
@@ -38,14 +37,14 @@ def refit(
 ) -> tuple[list[PoolPrior], Tensor]:
     """New priors and noise variances [runs], with the runs that are `due` refitted."""
     noise_variance = noise_variance.clone()
-    if isinstance(priors[0].process, MaternProcess):
+    if priors[0].process.fits_kernel:
         priors = priors * (len(noise_variance) // len(priors))
     for run in due:
         prior = priors[run % len(priors)]
         counts = data.counts[run]
         used = counts > _LEAST_WEIGHT * min(counts.max(), 1.0)
         arms, amounts, *rest = (part[run, used] for part in data)
-        if isinstance(prior.process, MaternProcess):
+        if prior.process.fits_kernel:
             process = prior.process.fitted(candidates[arms[:, 0]], Outcomes(*rest), given_noise)
             priors[run] = PoolPrior(process, candidates)
             noise_variance[run] = given_noise or process.noise_variance
