@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -19,46 +19,40 @@ from bayesband.validation.arrays import ArrayLike, as_count, as_indices, as_mask
 
 def _greedy(
     posterior: GaussianPosterior,
-    merit: Callable[[GaussianPosterior], Tensor],
-    allowed: np.ndarray | None,
-    pending: np.ndarray,
-) -> Iterator[tuple[int, float]]:
-    """Arms with their information gains. With `allowed=None` an arm may come again.
+    n: int,
+    acquisition_value: Callable[[GaussianPosterior], Tensor] = attrgetter("variance"),
+    available: ArrayLike | None = None,
+    pending: ArrayLike = (),
+    distinct: bool = True,
+) -> tuple[Tensor, Tensor]:
+    """n arms [n], and the information gain [n] of those so far.
 
-    A copy of the posterior takes each arm's own mean as its outcome, which leaves the means as they
-    are and lowers the variances just as the real outcome will.
+    A copy of the posterior takes each arm's own mean as its outcome (the kriging believer), which
+    leaves the means as they are and lowers the variances just as the real outcome will.
     """
-    belief = posterior.snapshot()
-    belief.update(pending, belief.mean[pending])
-    closed = None if allowed is None else torch.tensor(~allowed, device=belief.device)
-    while True:
-        scores = torch.as_tensor(merit(belief), device=belief.device)
-        if not scores.isfinite().all():
-            raise ValueError("the acquisition gave a score that is NaN or infinite")
-        arm = int((scores if closed is None else scores.masked_fill(closed, -math.inf)).argmax())
-        yield arm, 0.5 * math.log1p(belief.variance[arm] / belief.noise_std.square())
-        if closed is not None:
-            closed[arm] = True
-        belief.update(arm, belief.mean[arm])
-
-
-def _open_arms(
-    posterior: GaussianPosterior, n: int, available: ArrayLike | None, pending: ArrayLike
-) -> tuple[np.ndarray, np.ndarray]:
-    """The mask of arms that may be chosen, and the pending arms."""
     if not isinstance(posterior, GaussianPosterior):
         raise ValueError(f"this needs a Gaussian posterior, not {type(posterior).__name__}")
     pending, shape = as_indices(pending, "pending").ravel(), (posterior.num_arms,)
     check_arms(pending, posterior.num_arms)
     pending = pending[pending >= 0].astype(np.int64)
     available = by_rows(available, posterior.arm_names(), "available")
-    allowed = (
-        np.ones(shape, bool) if available is None else as_mask(available, "available", shape).copy()
-    )
-    allowed[pending] = False
-    if n > allowed.sum():
-        raise ValueError(f"{n} arms were asked for, but only {allowed.sum()} are available")
-    return allowed, pending
+    closed = np.zeros(shape, bool) if available is None else ~as_mask(available, "available", shape)
+    closed[pending] = True
+    if distinct and n > (left := (~closed).sum()):
+        raise ValueError(f"{n} arms were asked for, but only {left} are available")
+
+    belief, device = posterior.snapshot(), posterior.device
+    arms, gains = allocate((n,), device, torch.int64), allocate((n,), device)
+    is_closed = torch.tensor(closed, device=device)
+    for step in range(n):
+        belief.update(pending, belief.mean[pending])
+        scores = torch.as_tensor(acquisition_value(belief), device=device)
+        if not scores.isfinite().all():
+            raise ValueError("the acquisition gave a score that is NaN or infinite")
+        pending = arm = int(scores.masked_fill(is_closed, -math.inf).argmax())
+        arms[step], is_closed[arm] = arm, distinct
+        gains[step] = 0.5 * math.log1p(belief.variance[arm] / belief.noise_std.square())
+    return arms, gains.cumsum(0)
 
 
 def select_batch(
@@ -74,12 +68,11 @@ def select_batch(
 ) -> Tensor:
     """n distinct arms [n], each the best once the `pending` and earlier ones count as measured."""
 
-    def merit(belief: GaussianPosterior) -> Tensor:
+    def acquisition_value(belief: GaussianPosterior) -> Tensor:
         scores = acquisition(belief, t=t, maximize=maximize, generator=generator)
         return scores if maximize else -scores
 
-    picks = _greedy(posterior, merit, *_open_arms(posterior, as_count(n, "n"), available, pending))
-    return torch.tensor([arm for arm, _ in islice(picks, n)], device=posterior.device)
+    return _greedy(posterior, as_count(n, "n"), acquisition_value, available, pending)[0]
 
 
 def place_sensors(
@@ -89,20 +82,9 @@ def place_sensors(
 
     The gain is at least 1 - 1/e of the most that any k arms give.
     """
-    picks = _greedy(posterior, _variance, *_open_arms(posterior, as_count(k, "k"), available, ()))
-    arms, gains = zip(*islice(picks, k), strict=True)
-    device = posterior.device
-    return torch.tensor(arms, device=device), torch.tensor(np.cumsum(gains), device=device)
+    return _greedy(posterior, as_count(k, "k"), available=available)
 
 
 def information_bound(posterior: GaussianPosterior, rounds: int) -> Tensor:
     """Bounds [rounds] on gamma_t, the most that t = 1, 2, ... observations can tell."""
-    pending = _open_arms(posterior, 1, None, ())[1]
-    gains = allocate((as_count(rounds, "rounds"),), posterior.device)
-    for t, (_, gain) in enumerate(islice(_greedy(posterior, _variance, None, pending), rounds)):
-        gains[t] = gain
-    return gains.cumsum(0) / (1 - 1 / math.e)
-
-
-def _variance(belief: GaussianPosterior) -> Tensor:
-    return belief.variance
+    return _greedy(posterior, as_count(rounds, "rounds"), distinct=False)[1] / (1 - 1 / math.e)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,11 @@ from bayesband.validation.arrays import ArrayLike, as_numbers, broadcast
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+
+Span = tuple[int, int, int]
+"""A seed, a first run and a number of runs."""
+
+_UNKNOWN_SEED = -1
 
 
 def _standard_error(regret: np.ndarray) -> np.ndarray:
@@ -58,7 +63,34 @@ class Results(ByValue):
         parts: list[Any] = [*(self if isinstance(self, Iterable) else [self]), *others]
         if not parts or not all(isinstance(part, Results) for part in parts):
             raise ValueError("join takes Results, at least one")
-        return replace(parts[0], **joined(parts, strict))
+        pieces: dict[Any, list[tuple[Span, Tensor]]] = {}
+        seconds: dict[Any, float] = {}
+        policies: dict[Any, str] = {}
+        for part in parts:
+            _check_alike(parts[0], part, strict)
+            for name, regret in part.regret.items():
+                spans = part.spans or ((_UNKNOWN_SEED, 0, len(regret)),)
+                rows = regret.split([count for *_, count in spans])
+                pieces.setdefault(name, []).extend(zip(spans, rows, strict=True))
+                seconds[name] = seconds.get(name, 0.0) + part.seconds.get(name, 0.0)
+                digest = part.policy_digests.get(name, "")
+                if policies.setdefault(name, digest) != digest and strict:
+                    raise ValueError(f"{name!r} names different policies; strict=False allows that")
+        for own in pieces.values():
+            own.sort(key=lambda piece: piece[0])
+        covered = {name: _merged(name, [span for span, _ in own]) for name, own in pieces.items()}
+        for (one, its), (other, theirs) in pairwise(covered.items()):
+            if its != theirs:
+                raise ValueError(
+                    f"{one!r} and {other!r} were not played on the same runs and seeds"
+                )
+        return replace(
+            parts[0],
+            regret={name: torch.cat([rows for _, rows in own]) for name, own in pieces.items()},
+            seconds=seconds,
+            spans=next(iter(covered.values())),
+            policy_digests=policies,
+        )
 
     def summary(self) -> pd.DataFrame:
         """Final regret by policy: the mean over runs, its standard error, the median and worst.
@@ -143,42 +175,6 @@ class Results(ByValue):
 
 def _four_digits(value: float) -> str:
     return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.4g}"
-
-
-Span = tuple[int, int, int]
-"""A seed, a first run and a number of runs."""
-
-_UNKNOWN_SEED = -1
-
-
-def joined(parts: Sequence[Results], strict: bool) -> dict[str, Any]:
-    """The fields of the whole."""
-    first = parts[0]
-    pieces: dict[Any, list[tuple[Span, Tensor]]] = {}
-    seconds: dict[Any, float] = {}
-    policies: dict[Any, str] = {}
-    for part in parts:
-        _check_alike(first, part, strict)
-        for name, regret in part.regret.items():
-            spans = part.spans or ((_UNKNOWN_SEED, 0, len(regret)),)
-            rows = regret.split([count for *_, count in spans])
-            pieces.setdefault(name, []).extend(zip(spans, rows, strict=True))
-            seconds[name] = seconds.get(name, 0.0) + part.seconds.get(name, 0.0)
-            digest = part.policy_digests.get(name, "")
-            if policies.setdefault(name, digest) != digest and strict:
-                raise ValueError(f"{name!r} names different policies; strict=False allows that")
-    for own in pieces.values():
-        own.sort(key=lambda piece: piece[0])
-    covered = {name: _merged(name, [span for span, _ in own]) for name, own in pieces.items()}
-    for (one, its), (other, others) in pairwise(covered.items()):
-        if its != others:
-            raise ValueError(f"{one!r} and {other!r} were not played on the same runs and seeds")
-    return {
-        "regret": {name: torch.cat([rows for _, rows in own]) for name, own in pieces.items()},
-        "seconds": seconds,
-        "spans": next(iter(covered.values())),
-        "policy_digests": policies,
-    }
 
 
 def _check_alike(first: Results, other: Results, strict: bool) -> None:

@@ -134,30 +134,27 @@ class Polytope(FractionalOracle, HostOracle):
     def __init__(self, A: ArrayLike, b: ArrayLike, maximize: bool = True) -> None:
         self._arm_names, (A,) = with_shared_axis(A=A)
         b = by_rows(b, Axis.of_rows(A), "b")
-        self._matrix, self._limits = as_finite(A, "A").copy(), as_finite(b, "b").copy()
-        shapes = self._matrix.shape, self._limits.shape
+        self._A, self._b = as_finite(A, "A").copy(), as_finite(b, "b").copy()
+        shapes = self._A.shape, self._b.shape
         if len(shapes[0]) != 2 or 0 in shapes[0] or shapes[0][:1] != shapes[1]:
             raise ValueError(f"A must be [M, L] and b [M], but their shapes are {shapes}")
         super().__init__(maximize, shapes[0][1])
-        self._solver = LinearProgram(self._matrix, self._limits)
+        self._solver = LinearProgram(self._A, self._b)
         self.solve(np.zeros(shapes[0][1]), np.ones(shapes[0][1], dtype=bool))
 
     def most_arms(self, num_arms: int) -> int:
         """A vertex has no more positive amounts than there are constraints."""
-        return min(self._matrix.shape)
+        return min(self._A.shape)
 
     def solve(self, scores: np.ndarray, available: np.ndarray) -> ArrayLike:
         return self._solver.solve(self.sign * scores, available)
-
-    def _saved_arguments(self) -> dict[str, Any]:
-        return {"A": self._matrix, "b": self._limits}
 
     def _plan_constraints(self, program: Program, action: Tensor, feasible: Tensor) -> None:
         plan_host_test(program, action, self._solver.holds, feasible)
 
     def _constraints(self) -> tuple[ArrayLike, ...]:
-        return self._matrix, self._limits
+        return self._A, self._b
 
     def __repr__(self) -> str:
-        size = f"{len(self._limits):,} constraints on {self.num_arms:,} arms"
+        size = f"{len(self._b):,} constraints on {self.num_arms:,} arms"
         return f"Polytope({size}, maximize={self.maximize})"

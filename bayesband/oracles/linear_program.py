@@ -35,7 +35,7 @@ class LinearProgram:
         from scipy.sparse import coo_array
         from scipy.sparse.csgraph import connected_components
 
-        self._matrix, self._limits = matrix, limits
+        self._matrix, self._limits, self._sizes = matrix, limits, np.abs(matrix)
         self._usable = _usable(matrix, limits)
         matrix = matrix * self._usable
         (rows, columns), (height, width) = np.nonzero(matrix), matrix.shape
@@ -81,10 +81,6 @@ class LinearProgram:
         if _INFEASIBLE in statuses:
             raise ValueError(_NO_ANSWER[_INFEASIBLE])
         raise ValueError("there is no best action: A and b span too many magnitudes in any units")
-
-    @cached_property
-    def _sizes(self) -> np.ndarray:
-        return np.abs(self._matrix)
 
     @cached_property
     def _other_scalings(self) -> list[_Scaling]:

@@ -63,18 +63,11 @@ class PartitionMatroid(Oracle):
             raise ValueError(f"capacities must be at least 0, but got {limits.min()}")
         super().__init__(maximize, len(codes))
         sizes = np.bincount(codes, minlength=len(limits))
+        self._groups = codes.astype(np.int64)
         self._capacities = np.minimum(limits, sizes).astype(np.int64)
         self._starts, self._members = np.append(0, sizes.cumsum()), codes.argsort(kind="stable")
         if not self._capacities.any():
             raise ValueError("nothing is feasible: every group that has arms has the capacity 0")
-
-    def _saved_arguments(self) -> dict[str, Any]:
-        return {"groups": self._group_numbers()}
-
-    def _group_numbers(self) -> np.ndarray:
-        groups = np.empty_like(self._members)
-        groups[self._members] = np.repeat(np.arange(len(self._capacities)), np.diff(self._starts))
-        return groups
 
     def most_arms(self, num_arms: int) -> int:
         return int(self._capacities.sum())
@@ -88,7 +81,7 @@ class PartitionMatroid(Oracle):
         return action
 
     def _plan_constraints(self, program: Program, action: Tensor, feasible: Tensor) -> None:
-        plan_capacities(program, action, self._group_numbers(), self._capacities, feasible)
+        plan_capacities(program, action, self._groups, self._capacities, feasible)
 
     def _constraints(self) -> tuple[ArrayLike, ...]:
         return self._starts, self._members, self._capacities

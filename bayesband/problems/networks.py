@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -151,15 +149,16 @@ class _NodeProblem(Problem):
         program.launch(_add_regret, *values, self._factors, turn.regret)
         return program.map(_toss, turn.arms.shape[1], turn.arms, turn.keys, chances)
 
-    @abstractmethod
     def _adjacency(self) -> tuple[tuple[np.ndarray, ...], int]:
         """The edges by their start, and how many of them one round can set off."""
+        return self.graph.outgoing, self.num_arms
 
-    @abstractmethod
     def _plan_values(
         self, program: Program, best: Tensor, turn: Turn, chances: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The values [runs] of the comparator and of the policy's action."""
+        value = self.oracle.plan_value
+        return value(program, best, chances), value(program, turn.action, chances)
 
 
 class Influence(_NodeProblem):
@@ -185,9 +184,6 @@ class Influence(_NodeProblem):
         oracle = InfluenceMaximization(graph, k, epsilon)
         finer = InfluenceMaximization(graph, k, max(oracle.epsilon / _FINER_COMPARATOR, 0.001))
         super().__init__(oracle, finer, probabilities, features, regret)
-
-    def _adjacency(self) -> tuple[tuple[np.ndarray, ...], int]:
-        return self.graph.outgoing, self.num_arms
 
     def _plan_values(
         self, program: Program, best: Tensor, turn: Turn, chances: Tensor
@@ -226,9 +222,3 @@ class Coverage(_NodeProblem):
     def _adjacency(self) -> tuple[tuple[np.ndarray, ...], int]:
         network = self.oracle.network
         return network, int(np.sort(np.diff(network.starts))[-self.k :].sum())
-
-    def _plan_values(
-        self, program: Program, best: Tensor, turn: Turn, chances: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        value = self.oracle.plan_value
-        return value(program, best, chances), value(program, turn.action, chances)

@@ -7,9 +7,9 @@ import sys
 import threading
 import warnings
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, wait
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -17,13 +17,16 @@ from torch import Tensor
 
 from bayesband.experiments.parallel.checkpoint import Checkpoint
 from bayesband.experiments.parallel.workers import Workers
-from bayesband.experiments.player import Advance, Plays, Progress
+from bayesband.experiments.player import Plays, Progress
 from bayesband.oracles.feasibility import InfeasibleAction
 from bayesband.saving.file import PathLike
 
 SECONDS_TO_FIRST_SNAPSHOT = 1.0
 # A wait without an end is deaf to Ctrl-C on Windows, and to a notebook's interrupt.
 _SECONDS_PER_WAIT = 0.25
+
+Report = Callable[[range, int], object]
+"""Takes a shard, and a number of rounds that it has played."""
 
 
 class Dispatch:
@@ -47,30 +50,31 @@ class Dispatch:
         self._shares, self._shortest = self._checkpoint.shares, SECONDS_TO_FIRST_SNAPSHOT
 
     def play(self, executor: Executor | None, progress: bool) -> None:
+        bar = partial(_bar, runs=sum(map(len, self._shares[0])), wanted=progress)
         if executor is not None:
             with (
-                _bar("all policies", self._rounds * len(self._names), progress) as advance,
-                closing(Workers(executor, self._players)) as workers,
+                bar("all policies", self._rounds * len(self._names)) as report,
+                Workers(executor, self._players) as workers,
             ):
-                self._play_on(workers, advance)
+                self._play_on(workers, report)
             return
         for policy, name in enumerate(self._names):
-            with _bar(name, self._rounds, progress) as advance, _naming(name):
-                for runs, start in self._unfinished(policy, advance):
-                    own = partial(self._advance, advance, runs)
+            with bar(name, self._rounds) as report, _naming(name):
+                for runs, start in self._unfinished(policy, report):
+                    own = partial(report, runs)
                     for leg in self._players[policy].legs(runs, start, self._shortest, own):
                         self._note(policy, runs, leg)
 
-    def _play_on(self, workers: Workers, advance: Advance) -> None:
+    def _play_on(self, workers: Workers, report: Report) -> None:
         policies, stopped = range(len(self._names)), threading.Event()
-        waiting = ((p, *share) for p in policies for share in self._unfinished(p, advance))
+        waiting = ((p, *share) for p in policies for share in self._unfinished(p, report))
         paused: deque[tuple[int, range, Progress | None]] = deque()
         running: dict[Future[Progress], tuple[int, range, int]] = {}
 
         def watch(runs: range, count: int) -> None:
             if stopped.is_set():
                 raise CancelledError
-            self._advance(advance, runs, count)
+            report(runs, count)
 
         try:
             while True:
@@ -96,11 +100,11 @@ class Dispatch:
             for future in running:
                 future.cancel()
 
-    def _unfinished(self, policy: int, advance: Advance) -> Iterator[tuple[range, Progress | None]]:
+    def _unfinished(self, policy: int, report: Report) -> Iterator[tuple[range, Progress | None]]:
         for runs in self._shares[policy]:
             start = self._checkpoint.read(policy, runs) if self._checkpoint else None
             if start is not None:
-                self._advance(advance, runs, start.played)
+                report(runs, start.played)
             if start is None or start.snapshot is not None:
                 yield runs, start
             else:
@@ -117,10 +121,6 @@ class Dispatch:
         self._regret[name].numpy()[row : row + len(runs)] = end.regret
         self.seconds[name] += end.seconds
 
-    def _advance(self, advance: Advance, runs: range, count: int) -> None:
-        """The bar counts rounds of all the runs, of which a share plays a part."""
-        advance(count * len(runs) / (self._shares[0][-1].stop - self._shares[0][0].start))
-
 
 @contextmanager
 def _naming(policy: object) -> Iterator[None]:
@@ -131,11 +131,12 @@ def _naming(policy: object) -> Iterator[None]:
 
 
 @contextmanager
-def _bar(name: object, rounds: int, wanted: bool) -> Iterator[Advance]:
+def _bar(name: object, rounds: int, runs: int, wanted: bool) -> Iterator[Report]:
+    """It counts rounds of all the `runs`, of which a shard plays a part."""
     # A bar would only clutter a log file; a notebook shows one although it is no terminal.
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if not wanted or not (sys.stderr.isatty() or hasattr(shell, "kernel")):
-        yield lambda count: None
+        yield lambda shard, count: None
         return
     with warnings.catch_warnings():
         # In a notebook without ipywidgets tqdm warns, and then draws a text bar, which is fine.
@@ -145,4 +146,4 @@ def _bar(name: object, rounds: int, wanted: bool) -> Iterator[Advance]:
         total=rounds, desc=str(name), unit=" rounds", unit_scale=True, leave=False, delay=0.5
     ) as bar:
         # Fractions can add up to a little over the total, of which tqdm would warn.
-        yield lambda count: bar.update(min(count, rounds - bar.n))
+        yield lambda shard, count: bar.update(min(count * len(shard) / runs, rounds - bar.n))

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import os
+import pickle
+import sys
 import tempfile
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import (
     CancelledError,
@@ -13,7 +16,7 @@ from concurrent.futures import (
     ProcessPoolExecutor,
     ThreadPoolExecutor,
 )
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -24,18 +27,13 @@ import torch
 from bayesband.backend.arrays import as_device, refuse_forked_cuda
 from bayesband.backend.blas import single_threaded_scipy
 from bayesband.backend.locks import Guard
-from bayesband.experiments.parallel.parcels import (
-    Parcel,
-    in_file,
-    is_wanted,
-    on_cluster,
-    pack,
-    unpack,
-)
 from bayesband.experiments.player import Advance, Player, Plays, Progress
 
 # Shares wait in this process until a worker is nearly free, since each may carry a snapshot.
 _TASKS_PER_WORKER, _LEAST_TASKS, _WORKERS_IF_UNKNOWN = 2, 16, 128
+
+Payload = bytes | Path
+"""Pickled players as a task gets them: the bytes, or a file that holds them."""
 
 
 def as_executor(executor: Any) -> Executor | None:
@@ -48,17 +46,17 @@ def as_executor(executor: Any) -> Executor | None:
     return executor
 
 
-class Workers:
-    """Close it when the study ends or fails: its tasks in other processes then stop."""
+class Workers(ExitStack):
+    """A context to leave when the study ends or fails: its tasks in other processes then stop."""
 
     def __init__(self, executor: Executor, players: list[Plays]) -> None:
+        super().__init__()
         self._executor, self._players = executor, players
         # No executor tells its size or its Dask client in public.
         client: Any = getattr(executor, "_client", None)
         self._client = client if hasattr(client, "nthreads") else None
         self.are_local = isinstance(executor, ThreadPoolExecutor)
-        self._cleanup = ExitStack()
-        self._parcel = None if self.are_local else self._cleanup.enter_context(self._sent())
+        self._payload = self._send()
 
     @property
     def room(self) -> int:
@@ -76,24 +74,71 @@ class Workers:
         leg = runs, start, shortest
         if self.are_local:
             return self._executor.submit(play_leg, self._players[policy], *leg, advance)
-        if self._parcel is not None:
-            return self._executor.submit(play_sent_leg, self._parcel, policy, *leg)
+        if self._payload is not None:
+            return self._executor.submit(play_sent_leg, self._payload, policy, *leg)
         return self._executor.submit(play_sent_leg, self._packed_each[policy], 0, *leg)
-
-    def close(self) -> None:
-        self._cleanup.close()
 
     @cached_property
     def _packed_each(self) -> list[bytes]:
         return [pack([player]) for player in self._players]
 
-    def _sent(self) -> AbstractContextManager[Any]:
-        """What stands for all the players in a task; `None` if each task must carry its own."""
+    def _send(self) -> Any:
+        """What stands for all the players in a task; `None` if each task must carry its own.
+
+        They are pickled together, so the problem that they share travels once.
+        """
         if self._client is not None:
-            return on_cluster(self._client, pack(self._players))
-        if isinstance(self._executor, ProcessPoolExecutor):
-            return in_file(pack(self._players))
-        return nullcontext()
+            # A task's result and not scattered data, since only that is made again if workers die.
+            packed = pack(self._players)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                future = self._client.submit(bytes, packed, pure=False)
+            self.callback(future.release)
+            return future
+        if not isinstance(self._executor, ProcessPoolExecutor):
+            return None
+        packed = pack(self._players)
+        try:
+            folder = tempfile.TemporaryDirectory(prefix="bayesband-", ignore_cleanup_errors=True)
+            path = Path(self.enter_context(folder), "players")
+            path.write_bytes(packed)
+        except OSError:  # without room on the disk, the bytes go with every task
+            return packed
+        return path
+
+
+def pack(players: list[Plays]) -> bytes:
+    """With cloudpickle, which unlike an executor's own pickle takes lambdas and closures."""
+    import cloudpickle
+
+    try:
+        return cloudpickle.dumps(players)
+    except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
+        raise ValueError(
+            f"a part that you wrote cannot be sent to another process ({error}); "
+            "use a ThreadPoolExecutor, or no executor"
+        ) from None
+
+
+def unpack(payload: Payload) -> list[Plays]:
+    """New copies for every task, so that none sees what another did to a user's object."""
+    try:
+        return pickle.loads(payload.read_bytes() if isinstance(payload, Path) else payload)
+    except RuntimeError as error:
+        if "CUDA" in str(error):
+            refuse_forked_cuda()
+        raise
+
+
+def is_wanted(payload: Payload) -> bool:
+    """In a task, whether its study still waits for it. No executor stops a running task."""
+    if isinstance(payload, Path):
+        return payload.exists()
+    if "distributed" in sys.modules:
+        with suppress(ValueError, AttributeError, KeyError):  # this thread is no Dask worker's
+            worker = sys.modules["distributed"].get_worker()
+            return worker.state.tasks[worker.get_current_task()].state != "cancelled"
+    return True
 
 
 def play_leg(
@@ -104,14 +149,14 @@ def play_leg(
 
 
 def play_sent_leg(
-    parcel: Parcel, place: int, runs: range, start: Progress | None, shortest: float
+    payload: Payload, place: int, runs: range, start: Progress | None, shortest: float
 ) -> Progress:
     def stop_if_unwanted(count: int) -> None:
-        if not is_wanted(parcel):
+        if not is_wanted(payload):
             raise CancelledError
 
     with _one_thread(), ExitStack() as stack:
-        player = unpack(parcel)[place]
+        player = unpack(payload)[place]
         if isinstance(player, Player) and player.device.type == "cuda":
             refuse_forked_cuda()
             if player.any_card:

@@ -100,7 +100,6 @@ class Coverage(NodeOracle):
     """
 
     guarantee = GREEDY_SHARE
-    _chosen_from = "sources"
 
     def __init__(self, graph: Graph, k: int) -> None:
         both = [] if as_graph(graph).directed else np.intersect1d(graph.tails, graph.heads).tolist()
@@ -112,7 +111,8 @@ class Coverage(NodeOracle):
         by_target = np.argsort(graph.heads, kind="stable")
         ends = graph.tails[by_target], graph.heads[by_target]
         self.network = Adjacency.of(*ends, by_target, graph.num_nodes)
-        super().__init__(graph, k)
+        self._is_source = np.diff(self.network.starts) > 0
+        super().__init__(graph, k, self._is_source.sum(), "sources")
 
     def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
         size, network = self.graph.num_nodes, tuple(map(program.constant, self.network))
@@ -132,11 +132,7 @@ class Coverage(NodeOracle):
         return out
 
     def _plan_constraints(self, program: Program, action: Tensor, feasible: Tensor) -> None:
-        is_source = np.diff(self.network.starts) > 0
-        plan_capacities(program, action, is_source, np.array([0, self.k]), feasible)
-
-    def _count_candidates(self) -> int:
-        return int(np.count_nonzero(np.diff(self.network.starts)))
+        plan_capacities(program, action, self._is_source, np.array([0, self.k]), feasible)
 
     def __repr__(self) -> str:
         return f"Coverage({self.graph!r}, k={self.k})"

@@ -14,7 +14,6 @@ from torch import Tensor
 from bayesband.backend.arrays import MOST_NUMBERS, device_of
 from bayesband.backend.program import Port, Program
 from bayesband.backend.random import Stream
-from bayesband.backend.routine import Array, routine
 from bayesband.graph import Graph, as_graph
 from bayesband.oracles.base import evaluate_pairs
 from bayesband.oracles.influence import reverse_sets, seed_search
@@ -59,12 +58,6 @@ class Seeds(NamedTuple):
     """No k seeds spread further than this."""
 
 
-@routine
-def _require_a_seed(run: int, action: Array, flag: Array) -> None:
-    if action[run, 0] < 0:
-        flag[0] = 1
-
-
 class InfluenceMaximization(NodeOracle):
     """k seeds whose spread is at least 1 - 1/e - epsilon of the best, best first.
 
@@ -76,7 +69,7 @@ class InfluenceMaximization(NodeOracle):
     passes_on = True
 
     def __init__(self, graph: Graph, k: int, epsilon: float = 0.1, *, seed: int = 0) -> None:
-        super().__init__(graph, k)
+        super().__init__(graph, k, as_graph(graph).num_nodes, "nodes")
         self.epsilon = as_scalar(epsilon, "epsilon", 0.001, 0.6)
         self.seed = as_count(seed, "seed", least=0)
         self.guarantee = GREEDY_SHARE - self.epsilon
@@ -104,24 +97,24 @@ class InfluenceMaximization(NodeOracle):
         return seeds
 
     def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
-        return self._plan_search(program, scores, available, self._goal(0), 1)
+        return self._plan_search(program, scores, available, more_work=0, room=1)
 
     def plan_value(self, program: Program, action: Tensor, means: Tensor) -> Tensor:
-        return _plan_estimate(program, self.graph, means, action, _SAMPLES_FOR_A_VALUE, self.seed)
+        return _plan_estimate(self.graph, _SAMPLES_FOR_A_VALUE, self.seed, program, action, means)
 
     def _plan_call(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
         more_work = min(_MORE_WORK_IN_A_CALL * self.graph.num_edges, _MOST_MORE_WORK)
-        return self._plan_search(program, scores, available, self._goal(more_work), _ROOM_IN_A_CALL)
+        return self._plan_search(program, scores, available, more_work, _ROOM_IN_A_CALL)
 
     def _plan_search(
         self,
         program: Program,
         scores: Tensor,
         available: Tensor,
-        goal: tuple[float, ...],
+        more_work: int,
         room: int,
     ) -> Tensor:
-        size = self.graph.num_nodes
+        size, goal = self.graph.num_nodes, self._goal(more_work)
         weighted = plan_weighted(program, self.graph.incoming, scores, are_fixed=False)
         pools = self._plan_pools(program, goal, room)
         workers = pools[0].shape[1]
@@ -132,7 +125,7 @@ class InfluenceMaximization(NodeOracle):
         heap = program.buffer(size), program.buffer(size, dtype=torch.int64)
         action, is_seed = self.new_action(program, size), program.buffer(size, dtype=torch.bool)
         sample, answer = (gains, pools, tallies), (action, is_seed, self._certificate(program))
-        roots = program.constant(self._roots)
+        roots, flag = program.constant(self._roots), program.flag(NO_NODE_AVAILABLE)
         stop = program.stop_flag(_MOST_WORK_OVER_GOAL * goal[-1])
         by_worker = partial(program.launch, lanes=workers, coarse=workers > 1)
 
@@ -145,8 +138,7 @@ class InfluenceMaximization(NodeOracle):
             by_worker(seed_search.add_totals, search, pools[1], gains)
             program.launch(seed_search.choose, stage, goal, available, sample, heap, search, answer)
             by_worker(reverse_sets.check_seeds, weighted, is_seed, search, scratch, tallies, stop)
-            program.launch(seed_search.judge, goal, tallies, search, answer)
-        program.launch(_require_a_seed, action, program.flag(NO_NODE_AVAILABLE))
+            program.launch(seed_search.judge, goal, tallies, search, answer, flag)
         return action
 
     def _build_call(
@@ -199,7 +191,7 @@ class InfluenceMaximization(NodeOracle):
 
 
 def _plan_estimate(
-    program: Program, graph: Graph, chances: Tensor, seeds: Tensor, samples: int, seed: int
+    graph: Graph, samples: int, seed: int, program: Program, seeds: Tensor, chances: Tensor
 ) -> Tensor:
     """All runs meet the same worlds, so their differences are more exact than their values."""
     keys = Stream(seed, 1, program.device).counters.repeat(program.runs)
@@ -216,15 +208,10 @@ def expected_spread(
     `probabilities` is [..., E], one number, "1/in-degree" or a name in `graph.edge_data`. `seeds`
     is a list of nodes, or nested lists for a batch. The result has the batch's shape, [...].
     """
-    device, chances = (
-        device_of(probabilities),
-        checked_probabilities(as_graph(graph), probabilities),
-    )
+    device = device_of(probabilities)
+    chances = checked_probabilities(as_graph(graph), probabilities)
     seed = as_count(seed, "seed", least=0)
     if as_count(samples, "samples") > MOST_SAMPLES:
         raise ValueError(f"samples must be at most {MOST_SAMPLES:,}, but got {samples:,}")
-
-    def plan(program: Program, nodes: Tensor, table: Tensor) -> Tensor:
-        return _plan_estimate(program, graph, table, nodes, samples, seed)
-
+    plan = partial(_plan_estimate, graph, samples, seed)
     return evaluate_pairs(graph.labels.indices(seeds), chances, device, plan)

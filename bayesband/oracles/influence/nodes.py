@@ -12,7 +12,7 @@ from torch import Tensor
 
 from bayesband.backend.arrays import as_tensor, device_of
 from bayesband.backend.program import Port, Program
-from bayesband.graph import Graph, as_graph
+from bayesband.graph import Graph
 from bayesband.oracles.base import Oracle
 from bayesband.validation.alignment import by_last
 from bayesband.validation.arrays import UNIT, ArrayLike, as_count, as_finite
@@ -55,13 +55,12 @@ class NodeOracle(Oracle):
     """The chance that it does not."""
     passes_on: ClassVar[bool] = False
     """Whether a node that an edge reaches tries its own edges."""
-    _chosen_from: ClassVar[str] = "nodes"
 
-    def __init__(self, graph: Graph, k: int) -> None:
-        super().__init__(True, as_graph(graph).num_edges, UNIT)
+    def __init__(self, graph: Graph, k: int, candidates: int, called: str) -> None:
+        super().__init__(True, graph.num_edges, UNIT)
         self.graph, self.k = graph, as_count(k, "k")
-        if self.k > (count := self._count_candidates()):
-            raise ValueError(f"k={k} is above the number of {self._chosen_from}, {count}")
+        if self.k > candidates:
+            raise ValueError(f"k={k} is above the number of {called}, {candidates}")
 
     def value(self, action: ArrayLike, means: ArrayLike | str) -> Tensor:
         chances = as_tensor(checked_probabilities(self.graph, means))
@@ -108,9 +107,6 @@ class NodeOracle(Oracle):
 
     def _most_choices(self, num_arms: int) -> int:
         return self.k
-
-    def _count_candidates(self) -> int:
-        return self.graph.num_nodes
 
     def _run(self, scores: ArrayLike, available: ArrayLike | None) -> tuple[Program, Port]:
         return super()._run(as_probabilities(self.graph, scores), available)

@@ -205,8 +205,14 @@ def choose(
 
 @routine
 def judge(
-    run: int, goal: tuple[float, ...], tallies: Array, search: Array, answer: tuple[Array, ...]
+    run: int,
+    goal: tuple[float, ...],
+    tallies: Array,
+    search: Array,
+    answer: tuple[Array, ...],
+    flag: Array,
 ) -> None:
+    """Certify the seeds, or ask for more sets. `flag` is set if no node is available."""
     (action, is_seed, certificate), checks = answer, search[run, CHECKS]
     if search[run, DONE] or checks == 0:
         return
@@ -215,6 +221,8 @@ def judge(
     seeds = 0
     for slot in range(action.shape[1]):
         seeds += action[run, slot] >= 0
+    if seeds == 0:
+        flag[0] = 1
     certificate[run, LOWER] = max(lower, seeds)
     if certificate[run, LOWER] >= goal[0] * certificate[run, UPPER] or search[run, FIRST] < 0:
         search[run, DONE] = 1

@@ -106,10 +106,8 @@ class CoverageGain(Gain):
         # On this grid all sums are exact, so a gain falls to exactly 0 in any order of finds.
         unit = 2 * np.spacing(weights.sum())
         weights = np.round(weights / unit) * unit
-        starts, elements = _by_row(covers)
-        owner = np.repeat(np.arange(self.num_items), np.diff(starts))
-        totals = np.bincount(owner, weights[elements], self.num_items).astype(np.float64)
-        self._cover = starts, elements, *_by_row(covers.T), weights, totals
+        totals = np.einsum("ij,j", covers, weights)  # unlike @, with no copy of `covers` as floats
+        self._cover = *_by_row(covers), *_by_row(covers.T), weights, totals
 
     def plan(self, program: Program, picks: Picks) -> Tensor:
         cover = program.once(self, lambda: tuple(map(program.constant, self._cover)))

@@ -20,17 +20,12 @@ _JITTER = 1e-10
 class PosteriorModel(Model):
     """See `to_botorch`."""
 
+    num_outputs = 1
+    batch_shape = torch.Size()
+
     def __init__(self, belief: GaussianPosterior) -> None:
         super().__init__()
         self.belief = belief
-
-    @property
-    def num_outputs(self) -> int:
-        return 1
-
-    @property
-    def batch_shape(self) -> torch.Size:
-        return torch.Size()
 
     def posterior(
         self,

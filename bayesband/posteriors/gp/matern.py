@@ -17,10 +17,14 @@ from torch import Tensor
 from bayesband.backend.arrays import as_tensor
 from bayesband.backend.blas import single_threaded_scipy
 from bayesband.backend.precision import multiply
-from bayesband.posteriors.gp import stationary
 from bayesband.posteriors.gp.data import Outcomes
-from bayesband.posteriors.gp.fourier import NUM_FEATURES, fourier_paths
 from bayesband.posteriors.gp.process import Process, factorise
+from bayesband.posteriors.gp.stationary import (
+    NUM_FEATURES,
+    fast_covariance,
+    fourier_paths,
+    is_plain,
+)
 
 MOST_FITTED_POINTS = 512
 # Log-normal priors, as (median, standard deviation of the logarithm), for inputs in [0, 1] and
@@ -117,8 +121,8 @@ class MaternProcess(Process):
     def covariance(self, left: Tensor, right: Tensor) -> Tensor:
         d = self.dimensions
         smooth = left[..., :d], right[..., :d]
-        if stationary.is_plain(left, right):
-            covariance = stationary.covariance(*smooth, 2.5, self.signal_variance)
+        if is_plain(left, right):
+            covariance = fast_covariance(*smooth, 2.5, self.signal_variance)
         else:
             covariance = self.signal_variance * _correlation(*smooth)[0]
         return covariance + left[..., d:] @ right[..., d:].mT if len(self._choices) else covariance

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -77,11 +79,10 @@ class SamplePaths(ByValue):
             self._candidates if points is None else self._process.as_points(points, self._columns)
         )
 
-    def _chunks(self, points: Tensor) -> list[slice]:
+    def _chunks(self, points: Tensor) -> Iterator[slice]:
         prior, normals, sites, *_ = self._paths
         numbers = prior.width + len(sites) + normals.shape[1] + self.n
-        step = next(chunks(1 << 62, numbers, points.device, least=2048)).stop // _GROUP * _GROUP
-        return [slice(i, min(i + step, len(points))) for i in range(0, len(points), step)]
+        return chunks(len(points), numbers, points.device, least=2048, multiple=_GROUP)
 
     def _at(self, points: Tensor) -> Tensor:
         prior, normals, sites, weights, _ = self._paths
@@ -109,8 +110,7 @@ def _best_of(values: Tensor, k: int, maximize: bool) -> tuple[Tensor, Tensor]:
     """As `topk` along [n, M], in one pass: the k best lie in the k groups with the best leaders."""
     count, left_over = divmod(values.shape[1], _GROUP)
     if left_over or count < 2 * k:
-        best, places = values.topk(min(k, values.shape[1]), largest=maximize)
-        return best, places
+        return values.topk(min(k, values.shape[1]), largest=maximize)
     groups = values.unflatten(1, (_GROUP, count))
     chosen = (groups.amax(1) if maximize else groups.amin(1)).topk(k, largest=maximize).indices
     members = torch.arange(0, values.shape[1], count, device=values.device)

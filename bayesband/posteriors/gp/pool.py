@@ -119,10 +119,6 @@ class PoolPrior:
 
     @_cached
     def _factor(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        factor, remainder = self._factorised()
-        return factor.to(dtype), remainder
-
-    def _factorised(self) -> tuple[Tensor, Tensor]:
         """F [r, L] and a remainder s, [L] or empty, with the covariance close to F'F + diag(s^2).
 
         This is a Cholesky factorisation with random pivots, a block at a time. It stops when the
@@ -140,7 +136,7 @@ class PoolPrior:
             urgency /= as_tensor(chance.exponential(size=self.size)).to(self.device)
             block = min(_PIVOTS_PER_BLOCK, most_rows - rank, int(urgency.count_nonzero()))
             if block == 0:
-                return factor, left.clamp_(min=0.0).sqrt_()
+                return factor.to(dtype), left.clamp_(min=0.0).sqrt_()
             pivots = urgency.topk(block).indices
             rows = self._evaluate(pivots, _EVERY)
             rows.addmm_(factor[:rank, pivots].T, factor[:rank], alpha=-1)
@@ -156,7 +152,7 @@ class PoolPrior:
             factor[rank : rank + kept] = new
             left -= new.square().sum(0)
             rank += kept
-        return factor[:rank], left[:0]
+        return factor[:rank].to(dtype), left[:0]
 
     @_cached
     def _stored(self) -> Tensor:

@@ -13,9 +13,13 @@ from torch import Tensor
 from bayesband.backend.arrays import owned
 from bayesband.backend.locks import Guard
 from bayesband.backend.precision import multiply
-from bayesband.posteriors.gp import stationary
-from bayesband.posteriors.gp.fourier import NUM_FEATURES, fourier_paths
 from bayesband.posteriors.gp.process import Conditioned, Process
+from bayesband.posteriors.gp.stationary import (
+    NUM_FEATURES,
+    fast_covariance,
+    fourier_paths,
+    is_plain,
+)
 from bayesband.validation.arrays import ArrayLike, as_finite, broadcast
 
 # A covariance that was rounded to float32 or to a few digits is off by about this much.
@@ -79,12 +83,10 @@ class KernelProcess(Process):
             raise ValueError(f"the kernel does not fit points of shape {shape}: {error}") from None
 
     def covariance(self, left: Tensor, right: Tensor) -> Tensor:
-        if self.num_normals and stationary.is_plain(left, right):
+        if self.num_normals and is_plain(left, right):
             if self._active is not None:
                 left, right = left[:, self._active], right[:, self._active]
-            return stationary.covariance(
-                left, right, self._nu, self._amplitude**2, self._lengthscales
-            )
+            return fast_covariance(left, right, self._nu, self._amplitude**2, self._lengthscales)
         import gpytorch
 
         with _SETTINGS.lock, gpytorch.settings.lazily_evaluate_kernels(False):

@@ -24,9 +24,13 @@ LEAST_NOISE = 1e-12
 """As a share of the prior variance. Below it, rounding would decide between close points."""
 
 
-def chunks(count: int, numbers_each: int, device: torch.device, least: int = 64) -> Iterator[slice]:
+def chunks(
+    count: int, numbers_each: int, device: torch.device, least: int = 64, multiple: int = 1
+) -> Iterator[slice]:
     """Slices of range(count), for work that takes `numbers_each` numbers for each index."""
-    step = max(_NUMBERS_PER_CHUNK[device.type] // max(numbers_each, 1), least)
+    step = (
+        max(_NUMBERS_PER_CHUNK[device.type] // max(numbers_each, 1), least) // multiple * multiple
+    )
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
