@@ -104,7 +104,7 @@ def comb_lin_ucb(
     n, k, d = _rounds(rounds), as_count(k, "k"), as_count(dimensions, "dimensions")
     ratio = (as_scale(prior_std, "prior_std") / as_scale(noise_std, "noise_std")) ** 2
     root = np.sqrt(d * n * np.log1p(n * k * ratio / d) / math.log1p(ratio))
-    failure = 1.0 if delta is None else n * k * _chance(delta)
+    failure = 1.0 if delta is None else n * k * _delta(delta)
     return _tensor(2 * as_scale(c, "c") * k * prior_std * root + failure)
 
 
@@ -144,7 +144,7 @@ def lin_ucb(
     n, d = _rounds(rounds), as_count(dimensions, "dimensions")
     reach = as_scale(action_norm, "action_norm") ** 2
     ridge = as_scalar(ridge, "ridge", low=max(1.0, reach))
-    noise = np.sqrt(-2 * math.log(_chance(delta)) + d * np.log1p(n * reach / (ridge * d)))
+    noise = np.sqrt(-2 * math.log(_delta(delta)) + d * np.log1p(n * reach / (ridge * d)))
     radius = (
         as_scale(norm_bound, "norm_bound") * ridge**0.5 + as_scale(noise_std, "noise_std") * noise
     )
@@ -163,7 +163,7 @@ def gp_ucb(
     `information_gain` is the most that so many rounds can gain, or a bound on that.
     """
     n, gain = _rounds(rounds), as_finite(information_gain, "information_gain", low=0)
-    beta = 2 * np.log(as_count(num_arms, "num_arms") * (n * math.pi) ** 2 / (6 * _chance(delta)))
+    beta = 2 * np.log(as_count(num_arms, "num_arms") * (n * math.pi) ** 2 / (6 * _delta(delta)))
     return _tensor(
         np.sqrt(8 / math.log1p(as_scale(noise_std, "noise_std") ** -2) * n * beta * gain)
     )
@@ -226,7 +226,7 @@ def _tensor(values: ArrayLike) -> Tensor:
     return torch.tensor(values, dtype=torch.float64, device=CPU)
 
 
-def _chance(delta: float) -> float:
+def _delta(delta: float) -> float:
     return as_scalar(delta, "delta", 1e-100, 1)
 
 

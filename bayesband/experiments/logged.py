@@ -15,9 +15,9 @@ from bayesband.readers.logs import find_roles, read_log
 from bayesband.validation.arrays import as_finite, as_indices
 
 FALSE_ALARM = 1e-6
-"""The chance that each of the two tests of the item counts refuses a uniform log."""
+"""The probability that each of the two tests of the item counts refuses a uniform log."""
 _LEAST_COUNT_FOR_CHI_SQUARE = 5
-# A propensity that was saved with two digits is off by up to this share.
+# A propensity that was saved with two digits is off by up to this fraction.
 _ROUNDING = 0.05
 
 
@@ -77,7 +77,7 @@ def _check_propensities(propensities: np.ndarray, size: int, most: int) -> None:
     low, high = propensities.min(), propensities.max()
     if high > low * (1 + _ROUNDING):
         raise ValueError(f"the log is not uniform: its propensities run from {low:g} to {high:g}")
-    # Some logs give the chance of being anywhere in the slate.
+    # Some logs give the probability of being anywhere in the slate.
     if all(abs(high * size / shown - 1) > _ROUNDING for shown in (1, most)):
         raise ValueError(
             f"the log is not uniform over the policy's {size} items: "

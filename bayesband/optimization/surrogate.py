@@ -59,7 +59,7 @@ class Surrogate:
 
     def left_out(self) -> tuple[np.ndarray, np.ndarray]:
         """Each tested design's mean outcome as the others predict it, with its deviation."""
-        errors, variances = self._process.left_out()
+        errors, variances = self._process.leave_one_out()
         return self._in_unit(self._values - errors, variances)
 
     def merit(self, rule: str, trials: list[Trial]) -> Merit:

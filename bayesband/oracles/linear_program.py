@@ -12,7 +12,7 @@ _LARGEST_COST = 1e6
 # Costs this far below the largest are in danger still.
 _FAINT_COST = 1e-9
 _ROUNDING = 1e-12
-# What a feasible point may miss by: a share of a row's terms, and a share of its largest amount.
+# What a feasible point may miss by: a fraction of a row's terms, and one of its largest amount.
 _ROW_SLACK, _AMOUNT_SLACK = 1e-7, 1e-9
 # Scaled numbers between this and its inverse are safe from HiGHS's tolerances.
 _SAFE = 1e-6

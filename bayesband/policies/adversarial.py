@@ -18,7 +18,7 @@ from bayesband.oracles.paths.best_path import LongestPath, ShortestPath
 from bayesband.oracles.paths.routes import Routes
 from bayesband.parts.batched import BatchedState
 from bayesband.policies.learner import Learner
-from bayesband.policies.path_weights import draw_route, spread_chances, weigh_turns
+from bayesband.policies.path_weights import draw_route, spread_probabilities, weigh_turns
 from bayesband.validation.arrays import UNIT, ArrayLike, as_count, as_scalar, check_arms
 
 
@@ -44,7 +44,7 @@ def _refresh(
     network, floors = graph[0], graph[1]
     gains, turns, chances, nodes = state
     weigh_turns(network, gains[run], rate, nodes[run], turns[run])
-    spread_chances(network, turns[run], floors, gamma, nodes[run], chances[run])
+    spread_probabilities(network, turns[run], floors, gamma, nodes[run], chances[run])
 
 
 @routine

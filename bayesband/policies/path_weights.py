@@ -1,7 +1,9 @@
 """Exponential weights over all the routes of an acyclic network, in O(edges).
 
 A route weighs exp(rate * the sum of its arcs' estimated gains). A backward pass, in logarithms,
-turns that into the chance of each arc from its tail; a forward pass gives each arc's total chance.
+turns that into `turns`, the transition probability of each arc from its tail (weight pushing). A
+forward pass gives each arc's marginal probability.
+
 The network is (starts, tails, heads, edges), as in `Routes`.
 """
 
@@ -34,15 +36,15 @@ def weigh_turns(
 
 
 @routine
-def spread_chances(
+def spread_probabilities(
     network: tuple[Array, ...],
     turns: Array,
     floors: Array,
     gamma: float,
     reach: Array,
-    chances: Array,
+    probs: Array,
 ) -> None:
-    """The chance that each arc is played, where a share `gamma` of rounds gives it `floors`."""
+    """The probability that each arc is played, where a fraction `gamma` of rounds uses `floors`."""
     _, tails, heads, _ = network
     for node in range(reach.shape[0]):
         reach[node] = 0.0
@@ -50,7 +52,7 @@ def spread_chances(
     for arc in range(turns.shape[0]):
         flow = reach[tails[arc]] * turns[arc]
         reach[heads[arc]] += flow
-        chances[arc] = (1.0 - gamma) * flow + gamma * floors[arc]
+        probs[arc] = (1.0 - gamma) * flow + gamma * floors[arc]
 
 
 @routine

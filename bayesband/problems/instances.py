@@ -59,11 +59,11 @@ def linear_grid(m: int, dimensions: int, *, runs: int = 1, seed: int = 0) -> Gau
 
     Each run has its own N(0, 1) features and N(0, 10^2) coefficients. The noise is N(0, 1).
     """
-    graph, chance = grid_graph(m), np.random.default_rng(as_count(seed, "seed", least=0))
+    graph, rng = grid_graph(m), np.random.default_rng(as_count(seed, "seed", least=0))
     shape = as_count(runs, "runs"), graph.num_edges, as_count(dimensions, "dimensions")
     check_size(shape, CPU)
-    features = chance.standard_normal(shape)
-    means = (features @ chance.normal(0, 10, (runs, dimensions, 1)))[:, :, 0]
+    features = rng.standard_normal(shape)
+    means = (features @ rng.normal(0, 10, (runs, dimensions, 1)))[:, :, 0]
     return Gaussian(means, LongestPath(graph, (0, 0), (m, m)), 1.0, features=features)
 
 

@@ -14,12 +14,12 @@ from bayesband.graph import Graph
 from bayesband.oracles.base import pad_from
 from bayesband.oracles.influence import coverage
 from bayesband.oracles.influence.cascades import (
-    forget,
     plan_scratch,
     plan_spread,
     plan_weighted,
     reach,
     reach_all,
+    unmark,
 )
 from bayesband.oracles.influence.maximization import InfluenceMaximization
 from bayesband.oracles.influence.nodes import NodeOracle, checked_probabilities
@@ -34,15 +34,15 @@ _FEWEST_WORLDS, _MOST_WORLDS, _EDGES_PER_ROUND = 8, 64, 1 << 20
 
 
 @routine
-def _fires(run: int, edge: int, keys: Array, chances: Array) -> bool:
+def _fires(run: int, edge: int, keys: Array, probs: Array) -> bool:
     """An edge's coin is its own, so policies that set off the same edge see the same."""
-    return next_uniform(lane_state(keys, run, edge))[0] < chances[row_of(chances, run), edge]
+    return next_uniform(lane_state(keys, run, edge))[0] < probs[row_of(probs, run), edge]
 
 
 @routine
-def _toss(run: int, slot: int, edges: Array, keys: Array, chances: Array, out: Array) -> None:
+def _toss(run: int, slot: int, edges: Array, keys: Array, probs: Array, out: Array) -> None:
     if edges[run, slot] >= 0:
-        out[run, slot] = _fires(run, edges[run, slot], keys, chances)
+        out[run, slot] = _fires(run, edges[run, slot], keys, probs)
 
 
 @routine
@@ -56,7 +56,7 @@ def _set_off(
     seen_edges: Array,
 ) -> None:
     """List the edges that start at a chosen node, or if it `passes_on`, at an influenced one."""
-    (starts, neighbours, edges), (keys, chances) = network, world
+    (starts, neighbours, edges), (keys, probs) = network, world
     queue, seen, listed = scratch[0][run, 0], scratch[1][run, 0], scratch[2][run]
     size, done, count = reach_all(action[run], queue, seen), 0, 0
     while done < np.int64(size):
@@ -65,10 +65,10 @@ def _set_off(
             if not listed[edge]:  # an undirected edge has two slots
                 seen_edges[run, count], listed[edge], count = edge, True, count + 1
             if passes_on:
-                size = reach(neighbours[slot], _fires(run, edge, keys, chances), queue, seen, size)
+                size = reach(neighbours[slot], _fires(run, edge, keys, probs), queue, seen, size)
         done += 1
-    forget(queue, seen, size)
-    forget(seen_edges[run], listed, count)
+    unmark(queue, seen, size)
+    unmark(seen_edges[run], listed, count)
     pad_from(seen_edges, run, count)
 
 
@@ -113,23 +113,23 @@ class _NodeProblem(Problem):
     ) -> None:
         if regret not in _MEASURES:
             raise ValueError(f"regret must be one of {', '.join(_MEASURES)}, not {regret!r}")
-        chances = checked_probabilities(oracle.graph, probabilities)
+        probs = checked_probabilities(oracle.graph, probabilities)
         names = (
             oracle.graph.axis_for(row_names(features))
             or by_oracle(probabilities, oracle, "probabilities")[0]
         )
-        super().__init__(chances.shape, oracle, None, BINARY, features, names)
-        self.graph, self.k, self.probabilities = oracle.graph, oracle.k, owned(chances, CPU)
-        self._table = as_table(chances)
+        super().__init__(probs.shape, oracle, None, BINARY, features, names)
+        self.graph, self.k, self.probabilities = oracle.graph, oracle.k, owned(probs, CPU)
+        self._table = as_table(probs)
         self._best = owned(
             np.stack([comparator.as_action(comparator(p), 0) for p in self._table]), CPU
         )
-        share = oracle.guarantee * (1 - oracle.failure_chance)
+        ratio = oracle.guarantee * (1 - oracle.failure_chance)
         answer = "the oracle's answer on the true probabilities"
         self._factors, self.comparator = {
             "oracle": ((1.0, 1.0), answer),
-            "approximation": ((share, 1.0), f"{share:.3g} of {answer}"),
-            "scaled": ((1.0, 1 / share), f"{answer}, with rewards divided by {share:.3g}"),
+            "approximation": ((ratio, 1.0), f"{ratio:.3g} of {answer}"),
+            "scaled": ((1.0, 1 / ratio), f"{answer}, with rewards divided by {ratio:.3g}"),
         }[regret]
 
     def plan_arms(self, program: Program, action: Tensor, keys: Tensor) -> Tensor:
@@ -143,22 +143,22 @@ class _NodeProblem(Problem):
         return edges[:, None]
 
     def plan_round(self, program: Program, turn: Turn) -> Tensor:
-        chances = program.rows(self._table)
+        probs = program.rows(self._table)
         best = program.buffer(self.k, dtype=torch.int64).copy_(program.rows(self._best))
-        values = self._plan_values(program, best, turn, chances)
+        values = self._plan_values(program, best, turn, probs)
         program.launch(_add_regret, *values, self._factors, turn.regret)
-        return program.map(_toss, turn.arms.shape[1], turn.arms, turn.keys, chances)
+        return program.map(_toss, turn.arms.shape[1], turn.arms, turn.keys, probs)
 
     def _adjacency(self) -> tuple[tuple[np.ndarray, ...], int]:
         """The edges by their start, and how many of them one round can set off."""
         return self.graph.outgoing, self.num_arms
 
     def _plan_values(
-        self, program: Program, best: Tensor, turn: Turn, chances: Tensor
+        self, program: Program, best: Tensor, turn: Turn, probs: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The values [runs] of the comparator and of the policy's action."""
         value = self.oracle.plan_value
-        return value(program, best, chances), value(program, turn.action, chances)
+        return value(program, best, probs), value(program, turn.action, probs)
 
 
 class Influence(_NodeProblem):
@@ -186,13 +186,13 @@ class Influence(_NodeProblem):
         super().__init__(oracle, finer, probabilities, features, regret)
 
     def _plan_values(
-        self, program: Program, best: Tensor, turn: Turn, chances: Tensor
+        self, program: Program, best: Tensor, turn: Turn, probs: Tensor
     ) -> tuple[Tensor, Tensor]:
         worlds = min(max(_EDGES_PER_ROUND // self.num_arms, _FEWEST_WORLDS), _MOST_WORLDS)
         counts, keys = (program.buffer(dtype=torch.int64) for _ in range(2))
         always = self._factors != (1.0, 1.0)
         program.launch(_worlds_needed, turn.action, best, worlds, always, turn.keys, counts, keys)
-        weighted = plan_weighted(program, self.graph.outgoing, chances, are_fixed=True)
+        weighted = plan_weighted(program, self.graph.outgoing, probs, are_fixed=True)
         return (
             plan_spread(program, weighted, best, keys, counts, worlds),
             plan_spread(program, weighted, turn.action, keys, counts, worlds),

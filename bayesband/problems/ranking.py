@@ -29,20 +29,20 @@ def _browse(
     reading, unsatisfied = True, 1.0
     for slot in range(action.shape[1]):
         item = action[run, slot]
-        chance = attraction[row_of(attraction, run), item] if item >= 0 else 0.0
-        # One draw settles both: below `chance` is a click, and the lowest part of that a last one.
+        prob = attraction[row_of(attraction, run), item] if item >= 0 else 0.0
+        # One draw settles both: below `prob` is a click, and the lowest part of that a last one.
         draw = next_uniform(lane_state(keys, run, item))[0]
-        clicks[run, slot] = reading & (draw < chance)
-        reading &= draw >= chance * stop[slot]
-        unsatisfied *= 1.0 - chance * stop[slot]
+        clicks[run, slot] = reading & (draw < prob)
+        reading &= draw >= prob * stop[slot]
+        unsatisfied *= 1.0 - prob * stop[slot]
     value[run] = 1.0 - unsatisfied
 
 
 class Ranking(Problem):
     """Lists of k items with independent `attraction`, [L] or [runs, L].
 
-    After a click at position i the user stops, satisfied, with the chance `stop[i]`; by default
-    always. A list is worth the chance of that.
+    After a click at position i the user stops, satisfied, with probability `stop[i]`; by default
+    always. A list is worth the probability of that.
     """
 
     comparator = "the best list under the true attractions"

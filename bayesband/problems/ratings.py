@@ -13,7 +13,7 @@ from bayesband.problems.replay import Replay
 from bayesband.validation.arrays import as_count, as_finite, as_scalar
 
 MOST_REPLAYED_USERS = 20_000
-_LIKED_SHARE_OF_SCALE = 0.6
+_LIKED_FRACTION_OF_SCALE = 0.6
 _LARGEST_DENSE_SVD = 2_000_000
 
 
@@ -54,7 +54,7 @@ class Ratings(Replay):
         if liked is None and _are_counts(values, ratings.attrs.get("implicit", False)):
             liked = values[values > 0].min()
         elif liked is None:
-            liked = values.min() + _LIKED_SHARE_OF_SCALE * np.ptp(values)
+            liked = values.min() + _LIKED_FRACTION_OF_SCALE * np.ptp(values)
         self.liked = as_scalar(liked, "liked")
         likes, self.items = _most_liked(ratings, values >= self.liked, as_count(items, "items"))
         if likes.shape[1] == 0:

@@ -13,7 +13,7 @@ from bayesband.problems.fixed_means import Gaussian
 from bayesband.validation.alignment import with_shared_axis
 from bayesband.validation.arrays import ArrayLike, as_count, as_finite, as_numbers
 
-_NOISE_SHARE = 0.05
+_NOISE_FRACTION = 0.05
 
 
 class Sensors(Gaussian):
@@ -54,7 +54,7 @@ class Sensors(Gaussian):
             )
         check_size((max(as_count(runs, "runs"), earlier.shape[1]), earlier.shape[1]), CPU)
         mean, covariance = _moments(earlier)
-        self.noise_std = math.sqrt(_NOISE_SHARE * covariance.diagonal().mean())
+        self.noise_std = math.sqrt(_NOISE_FRACTION * covariance.diagonal().mean())
         if self.noise_std == 0:
             raise ValueError("the earlier readings never change, so they give no prior")
         later = later[~np.isnan(later).all(axis=1)]

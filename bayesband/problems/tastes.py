@@ -15,7 +15,7 @@ _NO_GENRE = ("", "(no genres listed)")
 def genre_tastes(
     ratings: Any, movies: Any, films: int, favourites: int
 ) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """The L genres, the share of users who favour each, and [L, M] for the most rated films."""
+    """The L genres, the fraction of users who favour each, and [L, M] for the most rated films."""
     import pandas as pd
     from scipy.sparse import csr_matrix
 

@@ -1,4 +1,4 @@
-"""A folder that holds a study's settings, and one file for each share that has made progress."""
+"""A folder that holds a study's settings, and one file for each shard that has made progress."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ _SETTINGS = "study.checkpoint"
 
 
 class Checkpoint:
-    """`settings` are JSON. `shares` are each policy's, unless the folder already has others."""
+    """`settings` are JSON. `shards` are each policy's, unless the folder already has others."""
 
     def __init__(
-        self, folder: PathLike, settings: dict[str, Any], shares: list[list[range]]
+        self, folder: PathLike, settings: dict[str, Any], shards: list[list[range]]
     ) -> None:
         self._folder = folder = as_path(folder, "checkpoint")
         if folder.exists() and not folder.is_dir():
@@ -28,12 +28,12 @@ class Checkpoint:
         if not path.exists():
             if any(folder.glob("*.checkpoint")):
                 raise ValueError(f"{folder} has lost its {_SETTINGS}; use an empty folder")
-            ends = [[[runs.start, runs.stop] for runs in own] for own in shares]
+            ends = [[[runs.start, runs.stop] for runs in own] for own in shards]
             write_file(path, Contents({"settings": settings, "shares": ends}, []))
         study = read_file(path)
         with blaming(path):
             written = dict(study.description["settings"])
-            self.shares = [[range(*ends) for ends in own] for own in study.description["shares"]]
+            self.shards = [[range(*ends) for ends in own] for own in study.description["shares"]]
         for name in {**settings, **written}:
             if (then := written.get(name)) != (now := settings.get(name)):
                 values = f" ({then} then, {now} now)" if isinstance(now, int) else ""

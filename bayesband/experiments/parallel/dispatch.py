@@ -1,4 +1,4 @@
-"""Plays every share of a study, here or on workers, and gathers the regret."""
+"""Plays every shard of a study, here or on workers, and gathers the regret."""
 
 from __future__ import annotations
 
@@ -30,27 +30,27 @@ Report = Callable[[range, int], object]
 
 
 class Dispatch:
-    """Fills each policy's `regret` [runs, records] from its `shares` of the runs."""
+    """Fills each policy's `regret` [runs, records] from its `shards` of the runs."""
 
     def __init__(
         self,
         players: Mapping[Any, Plays],
-        shares: list[list[range]],
+        shards: list[list[range]],
         regret: Mapping[Any, Tensor],
         rounds: int,
     ) -> None:
         self._names, self._players = list(players), list(players.values())
-        self._shares, self._regret, self._rounds = shares, regret, rounds
+        self._shards, self._regret, self._rounds = shards, regret, rounds
         self._checkpoint: Checkpoint | None = None
         self._shortest = math.inf
         self.seconds = dict.fromkeys(players, 0.0)
 
     def keep_in(self, folder: PathLike, settings: dict[str, Any]) -> None:
-        self._checkpoint = Checkpoint(folder, settings, self._shares)
-        self._shares, self._shortest = self._checkpoint.shares, SECONDS_TO_FIRST_SNAPSHOT
+        self._checkpoint = Checkpoint(folder, settings, self._shards)
+        self._shards, self._shortest = self._checkpoint.shards, SECONDS_TO_FIRST_SNAPSHOT
 
     def play(self, executor: Executor | None, progress: bool) -> None:
-        bar = partial(_bar, runs=sum(map(len, self._shares[0])), wanted=progress)
+        bar = partial(_bar, runs=sum(map(len, self._shards[0])), wanted=progress)
         if executor is not None:
             with (
                 bar("all policies", self._rounds * len(self._names)) as report,
@@ -62,12 +62,12 @@ class Dispatch:
             with bar(name, self._rounds) as report, _naming(name):
                 for runs, start in self._unfinished(policy, report):
                     own = partial(report, runs)
-                    for leg in self._players[policy].legs(runs, start, self._shortest, own):
-                        self._note(policy, runs, leg)
+                    for segment in self._players[policy].legs(runs, start, self._shortest, own):
+                        self._note(policy, runs, segment)
 
     def _play_on(self, workers: Workers, report: Report) -> None:
         policies, stopped = range(len(self._names)), threading.Event()
-        waiting = ((p, *share) for p in policies for share in self._unfinished(p, report))
+        waiting = ((p, *shard) for p in policies for shard in self._unfinished(p, report))
         paused: deque[tuple[int, range, Progress | None]] = deque()
         running: dict[Future[Progress], tuple[int, range, int]] = {}
 
@@ -89,19 +89,19 @@ class Dispatch:
                 for future in wait(running, _SECONDS_PER_WAIT, FIRST_COMPLETED).done:
                     policy, runs, before = running.pop(future)
                     with _naming(self._names[policy]):
-                        leg = future.result()
-                    self._note(policy, runs, leg)
+                        segment = future.result()
+                    self._note(policy, runs, segment)
                     if not workers.are_local:
-                        watch(runs, leg.played - before)
-                    if leg.snapshot is not None:
-                        paused.append((policy, runs, leg))
+                        watch(runs, segment.played - before)
+                    if segment.snapshot is not None:
+                        paused.append((policy, runs, segment))
         finally:
             stopped.set()
             for future in running:
                 future.cancel()
 
     def _unfinished(self, policy: int, report: Report) -> Iterator[tuple[range, Progress | None]]:
-        for runs in self._shares[policy]:
+        for runs in self._shards[policy]:
             start = self._checkpoint.read(policy, runs) if self._checkpoint else None
             if start is not None:
                 report(runs, start.played)
@@ -110,14 +110,14 @@ class Dispatch:
             else:
                 self._gather(policy, runs, start)
 
-    def _note(self, policy: int, runs: range, leg: Progress) -> None:
+    def _note(self, policy: int, runs: range, segment: Progress) -> None:
         if self._checkpoint:
-            self._checkpoint.write(policy, runs, leg)
-        if leg.snapshot is None:
-            self._gather(policy, runs, leg)
+            self._checkpoint.write(policy, runs, segment)
+        if segment.snapshot is None:
+            self._gather(policy, runs, segment)
 
     def _gather(self, policy: int, runs: range, end: Progress) -> None:
-        name, row = self._names[policy], runs.start - self._shares[policy][0].start
+        name, row = self._names[policy], runs.start - self._shards[policy][0].start
         self._regret[name].numpy()[row : row + len(runs)] = end.regret
         self.seconds[name] += end.seconds
 

@@ -1,4 +1,4 @@
-"""Splits a policy's runs into shares, each of which is played as one batch.
+"""Splits a policy's runs into shards, each of which is played as one batch.
 
 Where every step treats each run on its own, any split gives the same results. Where a step takes
 the batch as a whole (a product of matrices, a user's acquisition), the split depends on the study
@@ -12,8 +12,8 @@ from itertools import pairwise
 from bayesband.backend.digest import is_ours
 from bayesband.experiments.player import Player
 
-_NUMBERS_PER_SHARE = {"cpu": 1 << 25, "cuda": 1 << 29}
-_MOST_SHARES, _FEWEST_TO_SPREAD = 256, 16
+_NUMBERS_PER_SHARD = {"cpu": 1 << 25, "cuda": 1 << 29}
+_MOST_SHARDS, _FEWEST_TO_SPREAD = 256, 16
 # Numbers times rounds: about a tenth of a second, against a few milliseconds to start a task.
 _WORK_WORTH_A_TASK = 1 << 25
 # Below these, a batch would spend a noticeable part of each round in Python, or in reading the
@@ -45,9 +45,9 @@ def split(player: Player, runs: range, spread: bool, share_size: int | None) -> 
         wanted = 1 << max((work // least).bit_length() - 1, 0)
     elif spread:
         wanted = max(work * rounds // _WORK_WORTH_A_TASK, _FEWEST_TO_SPREAD)
-        wanted = _MOST_SHARES if program.needs_host else wanted
+        wanted = _MOST_SHARDS if program.needs_host else wanted
     else:
         wanted = 1
-    needed = -(-len(runs) // max(_NUMBERS_PER_SHARE[player.device.type] // numbers, 1))
-    count = min(max(min(wanted, _MOST_SHARES), needed), len(runs))
+    needed = -(-len(runs) // max(_NUMBERS_PER_SHARD[player.device.type] // numbers, 1))
+    count = min(max(min(wanted, _MOST_SHARDS), needed), len(runs))
     return [runs[a:b] for a, b in pairwise(len(runs) * i // count for i in range(count + 1))]

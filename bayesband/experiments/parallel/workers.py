@@ -1,4 +1,4 @@
-"""Hands shares to an executor, which decides where and when each is played."""
+"""Hands shards to an executor, which decides where and when each is played."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from bayesband.backend.blas import single_threaded_scipy
 from bayesband.backend.locks import Guard
 from bayesband.experiments.player import Advance, Player, Plays, Progress
 
-# Shares wait in this process until a worker is nearly free, since each may carry a snapshot.
+# Shards wait in this process until a worker is nearly free, since each may carry a snapshot.
 _TASKS_PER_WORKER, _LEAST_TASKS, _WORKERS_IF_UNKNOWN = 2, 16, 128
 
 Payload = bytes | Path
@@ -71,12 +71,12 @@ class Workers(ExitStack):
         self, policy: int, runs: range, start: Progress | None, shortest: float, advance: Advance
     ) -> Future[Progress]:
         """Only a thread of this process can call `advance`."""
-        leg = runs, start, shortest
+        segment = runs, start, shortest
         if self.are_local:
-            return self._executor.submit(play_leg, self._players[policy], *leg, advance)
+            return self._executor.submit(play_segment, self._players[policy], *segment, advance)
         if self._payload is not None:
-            return self._executor.submit(play_sent_leg, self._payload, policy, *leg)
-        return self._executor.submit(play_sent_leg, self._packed_each[policy], 0, *leg)
+            return self._executor.submit(play_sent_segment, self._payload, policy, *segment)
+        return self._executor.submit(play_sent_segment, self._packed_each[policy], 0, *segment)
 
     @cached_property
     def _packed_each(self) -> list[bytes]:
@@ -141,14 +141,14 @@ def is_wanted(payload: Payload) -> bool:
     return True
 
 
-def play_leg(
+def play_segment(
     player: Plays, runs: range, start: Progress | None, shortest: float, advance: Advance
 ) -> Progress:
     with _one_thread():
         return next(player.legs(runs, start, shortest, advance))
 
 
-def play_sent_leg(
+def play_sent_segment(
     payload: Payload, place: int, runs: range, start: Progress | None, shortest: float
 ) -> Progress:
     def stop_if_unwanted(count: int) -> None:
@@ -163,7 +163,7 @@ def play_sent_leg(
                 player = replace(player, device=own_card())
             # For tensors that a user's own part puts on plain "cuda".
             stack.enter_context(torch.cuda.device(player.device))
-        return play_leg(player, runs, start, shortest, stop_if_unwanted)
+        return play_segment(player, runs, start, shortest, stop_if_unwanted)
 
 
 class _OneThread:

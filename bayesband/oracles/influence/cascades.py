@@ -1,10 +1,10 @@
 """Routines that spread an independent cascade over an adjacency, in either direction.
 
-A world is one outcome of every edge's coin. It is never stored: a node's coins are a function of
-the world's key and the node, so different seed sets can meet the same world.
+A world (a live-edge graph) is one outcome of every edge's coin. It is never stored: a node's coins
+are a function of the world's key and the node, so different seed sets can meet the same world.
 
 A node does not toss a coin for each edge. It skips to the next edge that would fire at the node's
-`bound`, and keeps that one with the chance p / bound. Only edges above the bound get a coin each.
+`bound`, and keeps that one with probability p / bound. Only edges above the bound get a coin each.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from bayesband.backend.random import branch, lane_state, mix, next_exponential, 
 from bayesband.backend.routine import Array, Bits, routine, row_of
 from bayesband.graph import Adjacency
 
-Dice = tuple[float, float, Bits]
+RngState = tuple[float, float, Bits]
 """An exponential step, the next one (drawn early, so that no branch waits for it) and a state."""
 
 # A node's record: its edges per exponential step, its bound (0 if all its edges are equal, so that
@@ -43,9 +43,9 @@ def _pace(p: float) -> float:
 
 
 @routine
-def _weigh(run: int, node: int, network: tuple[Array, ...], chances: Array, table: Array) -> None:
+def _weigh(run: int, node: int, network: tuple[Array, ...], probs: Array, table: Array) -> None:
     starts, _, edges = network
-    record, marks, heavy, p = table[0][run, node], table[1][run], table[2][run], chances[run]
+    record, marks, heavy, p = table[0][run, node], table[1][run], table[2][run], probs[run]
     first, end = np.uint64(starts[node]), np.uint64(starts[node + 1])
     usual, degree = p[edges[first]] if first < end else 0.0, np.int64(end - first)
     slot = first
@@ -77,7 +77,7 @@ def reach(node: int, fires: bool, queue: Array, seen: Array, size: Bits) -> Bits
 
 
 @routine
-def start_dice(state: Bits) -> Dice:
+def start_rng(state: Bits) -> RngState:
     step, state = next_exponential(state)
     spare, state = next_exponential(state)
     return step, spare, state
@@ -85,13 +85,13 @@ def start_dice(state: Bits) -> Dice:
 
 @routine
 def fire(
-    node: int, dice: Dice, graph: tuple[Array, ...], queue: Array, seen: Array, size: Bits
-) -> tuple[Bits, int, Dice]:
-    """Queue what the node's edges reach. Returns the queue's size, the work done and fresh dice.
+    node: int, rng: RngState, graph: tuple[Array, ...], queue: Array, seen: Array, size: Bits
+) -> tuple[Bits, int, RngState]:
+    """Queue what the node's edges reach. Returns the queue's size, the work done and the new `rng`.
 
     What is left of an exponential step is exponential again, so the next node can use it.
     """
-    (starts, neighbours, records, marks, heavy), (step, spare, state) = graph, dice
+    (starts, neighbours, records, marks, heavy), (step, spare, state) = graph, rng
     slot, end = np.uint64(starts[node]), np.uint64(starts[node + 1])
     pace, bound = records[node, _PACE], records[node, _BOUND]
     coins = np.int64(records[node, _HEAVY])
@@ -110,7 +110,7 @@ def fire(
 
 
 @routine
-def forget(queue: Array, seen: Array, size: Bits) -> None:
+def unmark(queue: Array, seen: Array, size: Bits) -> None:
     for place in range(size):
         seen[queue[place]] = False
 
@@ -153,8 +153,8 @@ def _spread(
         size = reach_all(seeds[row_of(seeds, run)], queue, seen)
         while done < size:
             node, done = queue[done], done + _ONE
-            size = fire(node, start_dice(branch(world, node)), graph, queue, seen, size)[0]
-        forget(queue, seen, size)
+            size = fire(node, start_rng(branch(world, node)), graph, queue, seen, size)[0]
+        unmark(queue, seen, size)
         total += np.int64(size)
     totals[run, worker] = total
 
@@ -168,15 +168,15 @@ def _average(run: int, totals: Array, samples: Array, out: Array) -> None:
 
 
 def plan_weighted(
-    program: Program, adjacency: Adjacency, chances: Tensor, are_fixed: bool
+    program: Program, adjacency: Adjacency, probs: Tensor, are_fixed: bool
 ) -> tuple[Tensor, ...]:
-    """The adjacency under `chances` [runs, E]. Fixed ones are weighed now, and may be [1, E]."""
-    own = Program(len(chances), program.device) if are_fixed else program
+    """The adjacency under `probs` [runs, E]. Fixed ones are weighed now, and may be [1, E]."""
+    own = Program(len(probs), program.device) if are_fixed else program
     network = tuple(map(program.constant, adjacency))
     num_nodes = len(adjacency.starts) - 1
     slots = len(adjacency.edges)
     table = own.buffer(num_nodes, 3), own.buffer(slots), own.buffer(slots, dtype=torch.uint32)
-    own.launch(_weigh, network, chances, table, lanes=num_nodes)
+    own.launch(_weigh, network, probs, table, lanes=num_nodes)
     if are_fixed:
         own.run()
     return *network[:2], *table

@@ -12,29 +12,29 @@ from bayesband.backend.routine import Array, routine, row_of
 from bayesband.graph import Adjacency, Graph, as_graph
 from bayesband.oracles.base import is_available
 from bayesband.oracles.feasibility import plan_capacities
-from bayesband.oracles.influence.nodes import GREEDY_SHARE, NO_NODE_AVAILABLE, NodeOracle
+from bayesband.oracles.influence.nodes import GREEDY_RATIO, NO_NODE_AVAILABLE, NodeOracle
 
 
 @routine
-def _take(node: int, network: tuple[Array, ...], chances: Array, missed: Array) -> float:
-    """Lower each target's chance to be missed, and return by how much in all."""
+def _take(node: int, network: tuple[Array, ...], probs: Array, missed: Array) -> float:
+    """Lower the probability that each target is missed, and return by how much in all."""
     starts, targets, edges = network
     gain = 0.0
     for slot in range(starts[node], starts[node + 1]):
-        hit = missed[targets[slot]] * chances[edges[slot]]
+        hit = missed[targets[slot]] * probs[edges[slot]]
         missed[targets[slot]] -= hit
         gain += hit
     return gain
 
 
 @routine
-def _gain(node: int, network: tuple[Array, ...], chances: Array, missed: Array) -> float:
+def _gain(node: int, network: tuple[Array, ...], probs: Array, missed: Array) -> float:
     """What `_take` would return. Edges to one target are adjacent, and share what is left of it."""
     starts, targets, edges = network
     gain, left, previous = 0.0, 0.0, -1
     for slot in range(starts[node], starts[node + 1]):
         left = left if targets[slot] == previous else missed[targets[slot]]
-        hit, previous = left * chances[edges[slot]], int(targets[slot])
+        hit, previous = left * probs[edges[slot]], int(targets[slot])
         gain, left = gain + hit, left - hit
     return gain
 
@@ -51,12 +51,12 @@ def _cover_greedily(
 ) -> None:
     """Gains only fall as nodes are taken, so only the head of the heap needs a fresh one."""
     missed, keys, nodes = scratch[0][run], scratch[1][run], scratch[2][run]
-    chances, starts, size = scores[run], network[0], 0
+    probs, starts, size = scores[run], network[0], 0
     for node in range(missed.shape[0]):
         missed[node] = 1.0
     for node in range(missed.shape[0]):
         if starts[node] < starts[node + 1] and is_available(available, run, node):
-            heap_push(keys, nodes, size, -_gain(node, network, chances, missed), node)
+            heap_push(keys, nodes, size, -_gain(node, network, probs, missed), node)
             size += 1
     if size == 0:
         flag[0] = 1
@@ -64,9 +64,9 @@ def _cover_greedily(
         action[run, slot] = -1
         while size and action[run, slot] < 0:
             node, size = heap_pop(keys, nodes, size)[1], size - 1
-            gain = _gain(node, network, chances, missed)
+            gain = _gain(node, network, probs, missed)
             if size == 0 or -gain <= keys[0]:
-                _take(node, network, chances, missed)
+                _take(node, network, probs, missed)
                 action[run, slot] = node
             else:
                 heap_push(keys, nodes, size, -gain, node)
@@ -99,7 +99,7 @@ class Coverage(NodeOracle):
     at least 1 - 1/e of the best. A label may name both a source and a target.
     """
 
-    guarantee = GREEDY_SHARE
+    guarantee = GREEDY_RATIO
 
     def __init__(self, graph: Graph, k: int) -> None:
         both = [] if as_graph(graph).directed else np.intersect1d(graph.tails, graph.heads).tolist()

@@ -24,7 +24,7 @@ from bayesband.oracles.influence.cascades import (
     plan_weighted,
 )
 from bayesband.oracles.influence.nodes import (
-    GREEDY_SHARE,
+    GREEDY_RATIO,
     NO_NODE_AVAILABLE,
     NodeOracle,
     checked_probabilities,
@@ -72,7 +72,7 @@ class InfluenceMaximization(NodeOracle):
         super().__init__(graph, k, as_graph(graph).num_nodes, "nodes")
         self.epsilon = as_scalar(epsilon, "epsilon", 0.001, 0.6)
         self.seed = as_count(seed, "seed", least=0)
-        self.guarantee = GREEDY_SHARE - self.epsilon
+        self.guarantee = GREEDY_RATIO - self.epsilon
         self.failure_chance = 1 / max(graph.num_nodes, 1000)
         self._roots = np.random.default_rng(seed).permutation(graph.num_nodes).astype(np.uint32)
 
@@ -191,12 +191,12 @@ class InfluenceMaximization(NodeOracle):
 
 
 def _plan_estimate(
-    graph: Graph, samples: int, seed: int, program: Program, seeds: Tensor, chances: Tensor
+    graph: Graph, samples: int, seed: int, program: Program, seeds: Tensor, probs: Tensor
 ) -> Tensor:
     """All runs meet the same worlds, so their differences are more exact than their values."""
     keys = Stream(seed, 1, program.device).counters.repeat(program.runs)
     counts = program.buffer(dtype=torch.int64, fill=samples)
-    weighted = plan_weighted(program, graph.outgoing, chances, are_fixed=True)
+    weighted = plan_weighted(program, graph.outgoing, probs, are_fixed=True)
     return plan_spread(program, weighted, seeds, keys, counts, samples)
 
 
@@ -209,9 +209,9 @@ def expected_spread(
     is a list of nodes, or nested lists for a batch. The result has the batch's shape, [...].
     """
     device = device_of(probabilities)
-    chances = checked_probabilities(as_graph(graph), probabilities)
+    probs = checked_probabilities(as_graph(graph), probabilities)
     seed = as_count(seed, "seed", least=0)
     if as_count(samples, "samples") > MOST_SAMPLES:
         raise ValueError(f"samples must be at most {MOST_SAMPLES:,}, but got {samples:,}")
     plan = partial(_plan_estimate, graph, samples, seed)
-    return evaluate_pairs(graph.labels.indices(seeds), chances, device, plan)
+    return evaluate_pairs(graph.labels.indices(seeds), probs, device, plan)

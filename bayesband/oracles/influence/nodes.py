@@ -17,7 +17,7 @@ from bayesband.oracles.base import Oracle
 from bayesband.validation.alignment import by_last
 from bayesband.validation.arrays import UNIT, ArrayLike, as_count, as_finite
 
-GREEDY_SHARE = 1 - 1 / math.e
+GREEDY_RATIO = 1 - 1 / math.e
 BY_IN_DEGREE = "1/in-degree"
 NO_NODE_AVAILABLE = "nothing is feasible: no node is available"
 
@@ -39,10 +39,10 @@ def as_probabilities(graph: Graph, probabilities: ArrayLike | str) -> ArrayLike:
 
 
 def checked_probabilities(graph: Graph, probabilities: ArrayLike | str) -> np.ndarray:
-    chances = as_finite(as_probabilities(graph, probabilities), "probabilities", 0, 1)
-    if chances.shape[-1:] != (graph.num_edges,) or chances.size == 0:
-        raise ValueError(f"probabilities has shape {chances.shape}, for {graph.num_edges} edges")
-    return chances
+    probs = as_finite(as_probabilities(graph, probabilities), "probabilities", 0, 1)
+    if probs.shape[-1:] != (graph.num_edges,) or probs.size == 0:
+        raise ValueError(f"probabilities has shape {probs.shape}, for {graph.num_edges} edges")
+    return probs
 
 
 class NodeOracle(Oracle):
@@ -50,9 +50,9 @@ class NodeOracle(Oracle):
 
     chooses_nodes = True
     guarantee: float
-    """The share of the best possible value that an answer reaches."""
+    """The approximation ratio: the fraction of the best possible value that an answer reaches."""
     failure_chance: float = 0.0
-    """The chance that it does not."""
+    """The probability that it does not."""
     passes_on: ClassVar[bool] = False
     """Whether a node that an edge reaches tries its own edges."""
 
@@ -63,8 +63,8 @@ class NodeOracle(Oracle):
             raise ValueError(f"k={k} is above the number of {called}, {candidates}")
 
     def value(self, action: ArrayLike, means: ArrayLike | str) -> Tensor:
-        chances = as_tensor(checked_probabilities(self.graph, means))
-        return super().value(action, chances.to(device_of(means, action)))
+        probs = as_tensor(checked_probabilities(self.graph, means))
+        return super().value(action, probs.to(device_of(means, action)))
 
     def could_show(self, edges: np.ndarray, fired: np.ndarray) -> bool:
         """Whether a round can have shown just these `edges` [M], of which the marked ones `fired`.

@@ -1,9 +1,9 @@
 """Routines that draw reverse-reachable sets: the nodes that reach a random root in a random world.
 
-Seeds hit such a set with the chance spread / nodes. Where cascades take off, most sets are huge and
-nearly equal. So a set whose work passes an allowance survives only with the chance allowance /
-work, or 1/48 if that is more, and then weighs the inverse of that chance. Totals stay unbiased, and
-far more roots are tried for the same time and memory.
+Seeds hit such a set with probability spread / nodes. Where cascades take off, most sets are huge
+and nearly equal. So a set whose work passes an allowance plays Russian roulette: it survives with
+probability allowance / work, or 1/48 if that is more, and its importance weight is the inverse of
+that. Totals stay unbiased, and far more roots are tried for the same time and memory.
 
 Each worker keeps its own sets, as a linked list of entries for each node.
 """
@@ -16,7 +16,7 @@ import numpy as np
 
 from bayesband.backend.random import branch, mix, next_uniform, to_uniform
 from bayesband.backend.routine import Array, Bits, routine
-from bayesband.oracles.influence.cascades import fire, forget, graph_of, reach, start_dice
+from bayesband.oracles.influence.cascades import fire, graph_of, reach, start_rng, unmark
 
 # What a run's search has decided, by column.
 KEY, FIRST, DRAWN, ALLOWANCE, CHECKS, DONE = range(6)
@@ -28,7 +28,7 @@ COLUMNS = 16
 _NODE, _SET, _EARLIER = range(3)
 
 # With fewer of the huge sets, seeds would be chosen that only happen to hit them all.
-_HEAVIEST = 48.0
+_MOST_WEIGHT = 48.0
 _ONE = np.uint64(1)
 
 
@@ -100,19 +100,19 @@ def draw_sets(
         if tally[FULL] or stop[0]:
             return
         # Unmixed, the lanes' states are evenly spread, so that the survivors' number varies little.
-        luck = to_uniform(branch(key, number + 1))
-        limit = allowance / luck if luck * _HEAVIEST > 1.0 else math.inf
-        dice, done, work = start_dice(mix(branch(key, number + 1))), np.uint64(0), 0
+        uniform = to_uniform(branch(key, number + 1))
+        limit = allowance / uniform if uniform * _MOST_WEIGHT > 1.0 else math.inf
+        rng, done, work = start_rng(mix(branch(key, number + 1))), np.uint64(0), 0
         size = reach(roots[(offset + number) % roots.shape[0]], True, queue, seen, done)
         while done < size and work <= limit:
-            size, cost, dice = fire(queue[done], dice, graph, queue, seen, size)
+            size, cost, rng = fire(queue[done], rng, graph, queue, seen, size)
             done, work = done + _ONE, work + cost
-        forget(queue, seen, size)
+        unmark(queue, seen, size)
         tally[WORK] += work
         tally[LARGE] += work > allowance
         if work <= limit:
             tally[LARGE_KEPT] += work > allowance
-            _store(queue, size, min(max(work / allowance, 1.0), _HEAVIEST), pool, tally)
+            _store(queue, size, min(max(work / allowance, 1.0), _MOST_WEIGHT), pool, tally)
 
 
 @routine
@@ -136,18 +136,18 @@ def check_seeds(
     for number in range(worker, search[run, CHECKS], tallies.shape[1]):
         if stop[0]:
             return
-        share, state = next_uniform(branch(key, number))
-        dice, done, tested = start_dice(state), np.uint64(0), np.uint64(0)
-        size = reach(np.int64(share * seeds.shape[0]), True, queue, seen, done)
+        uniform, state = next_uniform(branch(key, number))
+        rng, done, tested = start_rng(state), np.uint64(0), np.uint64(0)
+        size = reach(np.int64(uniform * seeds.shape[0]), True, queue, seen, done)
         while True:
             while tested < size and not seeds[queue[tested]]:
                 tested += _ONE
             if tested < size or done == size:
                 break
-            size, _, dice = fire(queue[done], dice, graph, queue, seen, size)
+            size, _, rng = fire(queue[done], rng, graph, queue, seen, size)
             done += _ONE
         hits += tested < size
-        forget(queue, seen, size)
+        unmark(queue, seen, size)
     tallies[run, worker, HITS] = hits
 
 

@@ -47,11 +47,11 @@ LOWER, UPPER = 0, 1
 
 
 @routine
-def begin(run: int, chances: Array, seed: int, search: Array) -> None:
+def begin(run: int, probs: Array, seed: int, search: Array) -> None:
     """The key comes from the input: a call is repeatable, and a policy's rounds still differ."""
-    key, size = np.uint64(seed), chances.shape[1]
+    key, size = np.uint64(seed), probs.shape[1]
     for edge in range(0, size, max(size // _SCORES_IN_THE_KEY, 1)):
-        key = mix(branch(key, int(chances[run, edge] * 2.0**62) + 1))
+        key = mix(branch(key, int(probs[run, edge] * 2.0**62) + 1))
     search[run, KEY], search[run, FIRST], search[run, DRAWN] = np.int64(key), 0, _FIRST_SETS
     search[run, ALLOWANCE], search[run, DONE] = _FIRST_ALLOWANCE, 0
 
@@ -139,8 +139,9 @@ def _grow(run: int, factor: float, allowance_factor: int, search: Array) -> None
 
 
 @routine
-def _lower_bound(share: float, sets: int, surprise: float) -> float:
-    return 1.0 - kl_upper_bound(1.0 - share, surprise / sets)
+def _lower_bound(hit_rate: float, sets: int, level: float) -> float:
+    """It holds with probability 1 - exp(-level)."""
+    return 1.0 - kl_upper_bound(1.0 - hit_rate, level / sets)
 
 
 @routine
@@ -155,7 +156,7 @@ def choose(
     answer: tuple[Array, ...],
 ) -> None:
     """Choose seeds, then ask either for more sets or for CHECKS fresh ones."""
-    ratio, upper_surprise, lower_surprise, enough_covered, enough_work = goal
+    ratio, upper_level, lower_level, enough_covered, enough_work = goal
     (gains, pools, tallies), (action, is_seed, certificate) = sample, answer
     if search[run, DONE]:
         return
@@ -172,15 +173,15 @@ def choose(
     large = _tallied(run, tallies, LARGE)
     # Any large set may have been hit. So may a set for which there was no room.
     best = 1.0 if is_full else min((most + large) / sets, 1.0)
-    upper = min(kl_upper_bound(best, upper_surprise / sets), 1.0)
+    upper = min(kl_upper_bound(best, upper_level / sets), 1.0)
     if stage:
         upper = min(upper, certificate[run, UPPER] / is_seed.shape[1])
     certificate[run, UPPER] = upper * is_seed.shape[1]
     # A certificate alone comes early, with seeds that are still a few percent short.
     short = min(enough_covered / max(count, 0.5), enough_work / _tallied(run, tallies, WORK))
     is_last = is_full or stage == STAGES - 1 or action[run, 0] < 0
-    covered_share = (count - small) / max(_tallied(run, tallies, LARGE_KEPT), 1)
-    missed, hit = (1.0 - covered_share) * large, small + covered_share * large
+    covered_rate = (count - small) / max(_tallied(run, tallies, LARGE_KEPT), 1)
+    missed, hit = (1.0 - covered_rate) * large, small + covered_rate * large
     if large > _RELIABLE_COUNT and missed > _MOST_MISSED_PER_HIT * hit and not is_last:
         search[run, CHECKS] = 0
         _grow(run, 1.0, _ALLOWANCE_GROWTH, search)
@@ -197,7 +198,7 @@ def choose(
         checks = int(
             min(max(enough_covered / max(expected, 1e-9), sets), _MOST_CHECKS_PER_SET * sets)
         )
-    while checks < sets and _lower_bound(expected, checks, lower_surprise) < ratio * upper:
+    while checks < sets and _lower_bound(expected, checks, lower_level) < ratio * upper:
         checks += checks >> 2
     search[run, CHECKS] = checks
     search[run, FIRST] = -1 if is_last else sets
@@ -216,8 +217,8 @@ def judge(
     (action, is_seed, certificate), checks = answer, search[run, CHECKS]
     if search[run, DONE] or checks == 0:
         return
-    share = _tallied(run, tallies, HITS) / checks
-    lower = _lower_bound(share, checks, goal[2]) * is_seed.shape[1]
+    hit_rate = _tallied(run, tallies, HITS) / checks
+    lower = _lower_bound(hit_rate, checks, goal[2]) * is_seed.shape[1]
     seeds = 0
     for slot in range(action.shape[1]):
         seeds += action[run, slot] >= 0
@@ -227,12 +228,12 @@ def judge(
     if certificate[run, LOWER] >= goal[0] * certificate[run, UPPER] or search[run, FIRST] < 0:
         search[run, DONE] = 1
         return
-    is_near = share * is_seed.shape[1] > 1.15 * goal[0] * certificate[run, UPPER]
+    is_near = hit_rate * is_seed.shape[1] > 1.15 * goal[0] * certificate[run, UPPER]
     if is_near and checks < search[run, DRAWN]:
         return
     excess = _tallied(run, tallies, LARGE) / search[run, DRAWN] / _MOST_LARGE_PER_HIT
-    if excess > share:
-        steps = 2 if excess > _ALLOWANCE_GROWTH * share else 1
+    if excess > hit_rate:
+        steps = 2 if excess > _ALLOWANCE_GROWTH * hit_rate else 1
         _grow(run, 1.0 / _ALLOWANCE_GROWTH, _ALLOWANCE_GROWTH**steps, search)
     else:
         _grow(run, 2.0, 1, search)

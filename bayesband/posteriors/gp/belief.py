@@ -153,7 +153,7 @@ class PoolBelief(GaussianPosterior):
         normals = self._normals(stream, n, max(prior.num_normals(dtype) for prior in priors))
         by_prior = (x.flatten(0, 1).chunk(len(priors)) for x in (normals, draws))
         for prior, own_normals, out in zip(priors, *by_prior, strict=True):
-            prior.deviations(own_normals[:, : prior.num_normals(dtype)], out, dtype)
+            prior.prior_samples(own_normals[:, : prior.num_normals(dtype)], out, dtype)
         noise = data.noise(self._noise_variance, self._least_noise)
         errors = self._normals(stream, n, data.size) * noise.sqrt()[:, None]
         if data.size:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from bayesband.posteriors.gaussian import GaussianPosterior
 
-# As a share of the largest variance, so that BoTorch can factorise points that coincide.
+# As a fraction of the largest variance, so that BoTorch can factorise points that coincide.
 _JITTER = 1e-10
 
 

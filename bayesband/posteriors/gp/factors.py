@@ -38,7 +38,7 @@ def rows_to_hold(size: int) -> int:
 
 @routine
 def _extend_cholesky(
-    run: int, new: tuple[Array, ...], state: tuple[Array, ...], sizes: Array, surprise: Array
+    run: int, new: tuple[Array, ...], state: tuple[Array, ...], sizes: Array, innovation: Array
 ) -> None:
     arms, amounts, values, counts, covariance = new
     cholesky, whitened, mean, _, noise_variance, least_noise = state
@@ -56,7 +56,7 @@ def _extend_cholesky(
         spread -= cholesky[run, n, j] * cholesky[run, n, j]
     noise = max(noise_variance[run] / (counts[run] if counts[run] > 0.0 else 1.0), least_noise[run])
     cholesky[run, n, n] = math.sqrt(max(spread, 0.0) + noise)
-    surprise[run] = error / cholesky[run, n, n]
+    innovation[run] = error / cholesky[run, n, n]
 
 
 @routine
@@ -67,7 +67,7 @@ def _extend_whitened(
     covariance: Array,
     state: tuple[Array, ...],
     sizes: Array,
-    surprise: Array,
+    innovation: Array,
     tiny: float,
 ) -> None:
     cholesky, whitened, mean, variance, _, _ = state
@@ -85,7 +85,7 @@ def _extend_whitened(
         for i in range(last - first):
             left[i] -= a[i] * p
     new, means, variances = rows[n, first:], mean[run, first:], variance[run, first:]
-    pivot, shift = row[n], surprise[run]
+    pivot, shift = row[n], innovation[run]
     for i in range(last - first):
         entry = left[i] / pivot
         new[i] = entry if abs(entry) >= tiny else 0.0
@@ -165,13 +165,13 @@ class Factors(NamedTuple):
         used.cholesky.copy_(cholesky)
         arms, amounts, _, values, _ = (as_tensor(part).to(mean.device) for part in data)
         errors = values - data.sums_of(mean[:, None])[:, 0]
-        surprises = torch.linalg.solve_triangular(cholesky, errors[:, :, None], upper=False)
+        innovations = torch.linalg.solve_triangular(cholesky, errors[:, :, None], upper=False)
         for part in chunks(num_arms, runs * data.size, mean.device, least=1024):
             covariance = covariance_of_sums(priors, arms, amounts, part).mT
             rows = torch.linalg.solve_triangular(cholesky.mT, covariance, upper=True, left=False).mT
             tiny = _TINY[self.dtype]
             used.whitened[:, :, part] = rows.hardshrink(tiny) if tiny else rows
-            mean[:, part] += (surprises.mT @ rows)[:, 0]
+            mean[:, part] += (innovations.mT @ rows)[:, 0]
             variance[:, part] -= rows.square_().sum(1)
         variance.clamp_(min=0.0)
 
@@ -184,14 +184,14 @@ class Factors(NamedTuple):
         """
         program = Program(len(self.whitened), self.whitened.device)
         arms, amounts = program.buffer(width, dtype=torch.int64), program.buffer(width)
-        values, counts, surprise = (program.buffer() for _ in range(3))
+        values, counts, innovation = (program.buffer() for _ in range(3))
         sizes, num_arms = program.buffer(dtype=torch.int64), self.whitened.shape[2]
         covariance, state = program.buffer(num_arms), (*self, *moments)
         program.dense(lambda: covariance.copy_(covariance_of_sums(priors(), arms, amounts)))
         new, tiny = (arms, amounts, values, counts, covariance), _TINY[self.dtype]
-        program.launch(_extend_cholesky, new, state, sizes, surprise)
+        program.launch(_extend_cholesky, new, state, sizes, innovation)
         lanes = -(-num_arms // _ARMS_PER_LANE[program.device.type])
-        arguments = lanes, covariance, state, sizes, surprise, tiny
+        arguments = lanes, covariance, state, sizes, innovation, tiny
         program.launch(_extend_whitened, *arguments, lanes=lanes, coarse=lanes > 1)
         *ports, size_port = map(Port, (arms, amounts, counts, values, sizes))
 

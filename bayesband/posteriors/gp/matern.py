@@ -37,7 +37,7 @@ _BOUNDS = (1e-2, 1e3), (1e-2, 1e2), (1e-2, 1e4), (1e-8, 1e1)
 
 
 def _correlation(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-    """For points in units of the lengthscales: the correlation, and -1.2 times its slope in r^2."""
+    """For points in units of lengthscales: the correlation, and -1.2 d(correlation)/d(r^2)."""
     squares = left.square().sum(-1)[..., None] + right.square().sum(-1)[..., None, :]
     # The floor keeps the gradient finite where two points coincide.
     squares = torch.add(squares, left @ right.mT, alpha=-2).clamp(min=1e-30) * 5
@@ -127,7 +127,7 @@ class MaternProcess(Process):
             covariance = self.signal_variance * _correlation(*smooth)[0]
         return covariance + left[..., d:] @ right[..., d:].mT if len(self._choices) else covariance
 
-    def deviations(self, normals: Tensor, encoded: Tensor) -> Tensor:
+    def prior_samples(self, normals: Tensor, encoded: Tensor) -> Tensor:
         d, std = self.dimensions, math.sqrt(self.signal_variance)
         paths = fourier_paths(normals[:, :NUM_FEATURES], encoded[:, :d], 2.5, std)
         if len(self._choices):
@@ -159,7 +159,7 @@ class MaternProcess(Process):
             bounds[-1] = math.log(max(noise_variance / scale**2, _BOUNDS[-1][0]))
         scaled = ((points - self._centres) / self._spans).cpu()
         chosen = points[:, self._choices].cpu()
-        cost = _Cost(
+        cost = _NegativeLogPosterior(
             scaled, chosen @ chosen.T / self._num_choices, self._owners.cpu().numpy(), outcomes
         )
         # An early fit can rule out an input that later data need, and a local search would not
@@ -182,15 +182,15 @@ def _prior(inputs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return np.log(medians), spreads, np.log(_BOUNDS).repeat(repeats, axis=0)
 
 
-class _Cost:
+class _NegativeLogPosterior:
     """The negative log of the marginal likelihood times the prior, with its gradient."""
 
     def __init__(
         self, points: Tensor, agreement: Tensor, owners: np.ndarray, outcomes: Outcomes
     ) -> None:
-        """`agreement` [n, n] is the share of their choices that two points have in common."""
+        """`agreement` [n, n] is the fraction of their choices that two points have in common."""
         self._points, self._agreement, self._owners = points, agreement, owners
-        self._values, self._shares = (
+        self._values, self._inverse_counts = (
             as_tensor(outcomes.means)[:, None],
             as_tensor(1 / outcomes.counts),
         )
@@ -205,29 +205,31 @@ class _Cost:
     def _terms(self, logs: np.ndarray) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         effects, signal, noise = np.exp(logs[-3:]).tolist()
         x = self._points * as_tensor(np.exp(-logs[self._owners]))
-        correlation, slope = _correlation(x, x)
+        correlation, derivative = _correlation(x, x)
         gram = torch.add(signal * correlation, self._agreement, alpha=effects).add_(_MEAN_VARIANCE)
-        return x, correlation, slope, factorise(gram, noise * self._shares)
+        return x, correlation, derivative, factorise(gram, noise * self._inverse_counts)
 
     def __call__(self, logs: np.ndarray) -> tuple[float, np.ndarray]:
         effects, signal, noise = np.exp(logs[-3:]).tolist()
-        x, correlation, slope, cholesky = self._terms(logs)
+        x, correlation, derivative, cholesky = self._terms(logs)
         inverse = torch.cholesky_inverse(cholesky)
         weights = inverse @ self._values
         # Twice the derivative of the cost with respect to the covariance of the values.
-        pull = inverse.addmm_(weights, weights.T, alpha=-1)
-        slope *= pull
-        by_coordinate = (x * (x * slope.sum(1, keepdim=True) - slope @ x)).sum(0).numpy()
+        by_gram = inverse.addmm_(weights, weights.T, alpha=-1)
+        derivative *= by_gram
+        by_coordinate = (x * (x * derivative.sum(1, keepdim=True) - derivative @ x)).sum(0).numpy()
         by_noise = (
-            noise * float(pull.diagonal() @ self._shares) + self._repeats - self._squares / noise
+            noise * float(by_gram.diagonal() @ self._inverse_counts)
+            + self._repeats
+            - self._squares / noise
         )
-        by_effects = effects * float((self._agreement * pull).sum())
-        by_signal = signal * float(correlation.mul_(pull).sum())
+        by_effects = effects * float((self._agreement * by_gram).sum())
+        by_signal = signal * float(correlation.mul_(by_gram).sum())
         gradient = np.append(
             np.bincount(self._owners, by_coordinate) * (signal * 5 / 3),
             [by_effects / 2, by_signal / 2, by_noise / 2],
         )
         misfit = float(weights.T @ self._values) + self._squares / noise + self._repeats * logs[-1]
-        surprise = (logs - self._medians) / self._spreads
-        cost = 0.5 * (misfit + surprise @ surprise) + float(cholesky.diagonal().log().sum())
-        return cost, gradient + surprise / self._spreads
+        z_scores = (logs - self._medians) / self._spreads
+        cost = 0.5 * (misfit + z_scores @ z_scores) + float(cholesky.diagonal().log().sum())
+        return cost, gradient + z_scores / self._spreads

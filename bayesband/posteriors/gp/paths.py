@@ -18,7 +18,7 @@ from bayesband.validation.arrays import ArrayLike, as_count
 
 _GROUP = 32
 _MOST_ERROR = 0.01
-"""In float32, as a share of the noise's standard deviation."""
+"""In float32, as a fraction of the noise's standard deviation."""
 
 
 class SamplePaths(ByValue):
@@ -40,7 +40,7 @@ class SamplePaths(ByValue):
         stream.restart(generator)
         program.run()
         normals, probe = normals.view(self.n, process.num_normals), process.encode(candidates[:1])
-        process.deviations(normals[:1], probe)  # raises if there are no paths
+        process.prior_samples(normals[:1], probe)  # raises if there are no paths
         # Solved once for each path, so that a point costs only its features and its kernel row.
         paths = process.unrolled(Expansion(process, normals, probe[:0], normals[:, :0]))
         self.dtype = (
@@ -87,7 +87,7 @@ class SamplePaths(ByValue):
     def _at(self, points: Tensor) -> Tensor:
         prior, normals, sites, weights, _ = self._paths
         encoded = prior.encode(points)
-        values = prior.deviations(normals, encoded)
+        values = prior.prior_samples(normals, encoded)
         if len(sites):
             multiply(weights, prior.covariance(sites, encoded).to(self.dtype), add_to=values)
         return values.double().add_(prior.mean(encoded))

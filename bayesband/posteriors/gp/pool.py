@@ -102,7 +102,7 @@ class PoolPrior:
         factor, remainder = self._factor(dtype)
         return len(factor) + len(remainder)
 
-    def deviations(self, normals: Tensor, out: Tensor, dtype: torch.dtype) -> None:
+    def prior_samples(self, normals: Tensor, out: Tensor, dtype: torch.dtype) -> None:
         """Fill `out` [n, L] with joint draws less the mean, from `normals` [n, num_normals]."""
         if not self.uses_paths:
             factor, remainder = self._factor(dtype)
@@ -128,16 +128,16 @@ class PoolPrior:
 
         most_rows = min(self.size, max(_BYTES_FOR_DRAWS[self.device.type] // (8 * self.size), 1))
         factor = allocate((most_rows, self.size), self.device)
-        left, rank, chance = self.variance.clone(), 0, np.random.default_rng(0)
+        left, rank, rng = self.variance.clone(), 0, np.random.default_rng(0)
         while (largest := float(left.max())) > _NEGLIGIBLE_VARIANCE * self.scale:
             # Dividing by a pivot far below the largest remainder would magnify rounding errors.
             least_pivot = 1e-2 * largest
-            urgency = torch.where(left > least_pivot, left, 0.0)
-            urgency /= as_tensor(chance.exponential(size=self.size)).to(self.device)
-            block = min(_PIVOTS_PER_BLOCK, most_rows - rank, int(urgency.count_nonzero()))
+            priority = torch.where(left > least_pivot, left, 0.0)
+            priority /= as_tensor(rng.exponential(size=self.size)).to(self.device)
+            block = min(_PIVOTS_PER_BLOCK, most_rows - rank, int(priority.count_nonzero()))
             if block == 0:
                 return factor.to(dtype), left.clamp_(min=0.0).sqrt_()
-            pivots = urgency.topk(block).indices
+            pivots = priority.topk(block).indices
             rows = self._evaluate(pivots, _EVERY)
             rows.addmm_(factor[:rank, pivots].T, factor[:rank], alpha=-1)
             with single_threaded_scipy():
@@ -174,7 +174,7 @@ class PoolPrior:
     def _fill_paths(self, normals: Tensor, out: Tensor) -> None:
         # Each chunk repeats the paths' work at the observed sites, so it must not be small.
         for part in chunks(self.size, normals.shape[1], self.device, least=1024):
-            out[:, part] = self.process.deviations(normals, self.encoded[part])
+            out[:, part] = self.process.prior_samples(normals, self.encoded[part])
 
     def _encode(self, candidates: Tensor) -> Tensor:
         if self.process.width == self.process.dimensions:

@@ -92,9 +92,9 @@ class KernelProcess(Process):
         with _SETTINGS.lock, gpytorch.settings.lazily_evaluate_kernels(False):
             return self._scale**2 * self.kernel(left, right).to_dense()
 
-    def deviations(self, normals: Tensor, encoded: Tensor) -> Tensor:
+    def prior_samples(self, normals: Tensor, encoded: Tensor) -> Tensor:
         if not self.num_normals:
-            return super().deviations(normals, encoded)
+            return super().prior_samples(normals, encoded)
         if self._active is not None:
             encoded = encoded[:, self._active]
         return fourier_paths(normals, encoded / self._lengthscales, self._nu, self._amplitude)
@@ -164,7 +164,7 @@ class LinearProcess(Process):
     def covariance(self, left: Tensor, right: Tensor) -> Tensor:
         return (left @ self._factor) @ (right @ self._factor).mT
 
-    def deviations(self, normals: Tensor, encoded: Tensor) -> Tensor:
+    def prior_samples(self, normals: Tensor, encoded: Tensor) -> Tensor:
         return multiply(normals, (encoded @ self._factor).T.to(normals.dtype))
 
 

@@ -21,7 +21,7 @@ from bayesband.validation.arrays import ArrayLike, as_finite
 # Kernels make many temporaries; on the CPU these are several times quicker if they fit the cache.
 _NUMBERS_PER_CHUNK = {"cpu": 1 << 18, "cuda": 1 << 26}
 LEAST_NOISE = 1e-12
-"""As a share of the prior variance. Below it, rounding would decide between close points."""
+"""As a fraction of the prior variance. Below it, rounding would decide between close points."""
 
 
 def chunks(
@@ -53,7 +53,8 @@ def factorise(gram: Tensor, noise: Tensor) -> Tensor:
 
 
 class Expansion(NamedTuple):
-    """n paths: the process's own, plus `weights` [n, m] times its covariance with `sites`."""
+    """n paths, by pathwise conditioning: the process's own, plus `weights` [n, m] times its
+    covariance with `sites`."""
 
     process: Process
     normals: Tensor
@@ -94,8 +95,8 @@ class Process(Savable, ABC):
     def covariance(self, left: Tensor, right: Tensor) -> Tensor:
         """[..., M, N], in new memory."""
 
-    def deviations(self, normals: Tensor, encoded: Tensor) -> Tensor:
-        """Paths less the mean, [n, M], linear in `normals` [n, num_normals] and of their type."""
+    def prior_samples(self, normals: Tensor, encoded: Tensor) -> Tensor:
+        """Zero-mean samples [n, M], linear in `normals` [n, num_normals] and of their type."""
         raise ValueError("sample paths need an RBF or Matérn kernel, which may be scaled")
 
     def unrolled(self, paths: Expansion) -> Expansion:
@@ -203,10 +204,10 @@ class Conditioned(Process):
         (left, left_known), (right, right_known) = self._parts(left), self._parts(right)
         return self._prior.covariance(left, right) - left_known @ right_known.mT
 
-    def deviations(self, normals: Tensor, encoded: Tensor) -> Tensor:
+    def prior_samples(self, normals: Tensor, encoded: Tensor) -> Tensor:
         """Matheron's rule: a prior path, moved by what it would have observed."""
         (shared, seen), (base, known) = self._observed_by(normals), self._parts(encoded)
-        paths = self._prior.deviations(shared, base)
+        paths = self._prior.prior_samples(shared, base)
         return multiply(-seen, known.mT.to(paths.dtype), add_to=paths)
 
     def unrolled(self, paths: Expansion) -> Expansion:
@@ -218,16 +219,16 @@ class Conditioned(Process):
         sites = torch.cat([sites, self._sites])
         return self._prior.unrolled(Expansion(self._prior, shared, sites, weights, noise))
 
-    def left_out(self) -> tuple[Tensor, Tensor]:
-        """How far each value lies above what the others predict, and the variance of that, [n]."""
+    def leave_one_out(self) -> tuple[Tensor, Tensor]:
+        """Each value's residual from what the others predict, and the variance of that, [n]."""
         inverse = self._whitened(torch.eye(len(self._noise), out=self._cholesky.new_empty(0)))
         variances = 1 / inverse.square().sum(1)
         return (inverse @ self._weights) * variances, variances
 
     def _observed_by(self, normals: Tensor) -> tuple[Tensor, Tensor]:
-        """The prior's share of the normals, and what its paths would have observed, whitened."""
+        """The prior's part of the normals, and what its paths would have observed, whitened."""
         shared, errors = normals.tensor_split([self._prior.num_normals], dim=1)
-        seen = self._summed(self._prior.deviations(shared.double(), self._sites))
+        seen = self._summed(self._prior.prior_samples(shared.double(), self._sites))
         return shared, self._whitened(seen + errors * self._noise.sqrt())
 
     def _parts(self, encoded: Tensor) -> tuple[Tensor, Tensor]:

@@ -15,7 +15,7 @@ from bayesband.backend.precision import multiply
 
 NUM_FEATURES = 2048
 # Near data, the variance that is left comes from frequencies too rare for plain sampling to
-# include. So the chance of exceeding a frequency's radius is a power of an even grid.
+# include. So the probability of exceeding a frequency's radius is a power of an even grid.
 _TAIL_POWER = 3
 
 
@@ -60,7 +60,7 @@ def _spectrum(dimensions: int, nu: float, device: torch.device) -> tuple[Tensor,
     """Frequencies [d, F] and amplitudes [F], fixed so that the caller's normals decide."""
     from scipy import special
 
-    count, chance = NUM_FEATURES // 2, np.random.default_rng(0)
+    count, rng = NUM_FEATURES // 2, np.random.default_rng(0)
     grid = np.linspace(0, 1, count + 1) ** _TAIL_POWER
     tails = (grid[1:] + grid[:-1]) / 2
     if math.isinf(nu):
@@ -68,7 +68,7 @@ def _spectrum(dimensions: int, nu: float, device: torch.device) -> tuple[Tensor,
     else:
         squared_radii = 2 * nu * (1 / special.betaincinv(nu, dimensions / 2, tails) - 1)
     # Neighbouring radii get orthogonal directions, which lowers the error.
-    blocks = chance.normal(size=(-(-count // dimensions), dimensions, min(dimensions, count)))
+    blocks = rng.normal(size=(-(-count // dimensions), dimensions, min(dimensions, count)))
     frames, triangles = np.linalg.qr(blocks)
     frames *= np.sign(np.diagonal(triangles, axis1=1, axis2=2))[:, None]
     frequencies = np.concatenate(frames, axis=1)[:, :count] * np.sqrt(squared_radii)

@@ -121,14 +121,14 @@ class Density:
     def log_density(self, point: Tensor) -> Tensor:
         return self.execute(point)[0].log_density
 
-    def slopes(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def log_probs_and_grads(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log densities [n] at `points` [n, D], and their gradients [n, D]."""
-        heights, gradients = [], []
+        log_probs, grads = [], []
         for chunk in torch.tensor(points, device=CPU).split(self._chunk):
-            height = self._each(self.log_density, chunk.requires_grad_())
-            gradients.append(torch.autograd.grad(height.sum(), chunk)[0])
-            heights.append(height.detach())
-        return torch.cat(heights).numpy(), torch.cat(gradients).numpy()
+            log_prob = self._each(self.log_density, chunk.requires_grad_())
+            grads.append(torch.autograd.grad(log_prob.sum(), chunk)[0])
+            log_probs.append(log_prob.detach())
+        return torch.cat(log_probs).numpy(), torch.cat(grads).numpy()
 
     def readings(self, points: np.ndarray) -> np.ndarray:
         """What is read of the model at `points` [n, D], as [n, M]."""

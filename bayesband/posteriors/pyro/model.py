@@ -70,9 +70,9 @@ class ArmModel:
             is_known = guide is not None and len(start) == density.size
             point = torch.tensor(start[:, 0] if is_known else np.zeros(density.size), device=CPU)
             with pyro.validation_enabled(True):
-                height = density.log_density(point)
-            if height.isnan() or (is_known and height.isinf()):
-                raise ValueError(f"their log density is {float(height)}")
+                log_prob = density.log_density(point)
+            if log_prob.isnan() or (is_known and log_prob.isinf()):
+                raise ValueError(f"their log density is {float(log_prob)}")
 
     def fit(
         self,
@@ -151,14 +151,14 @@ class ArmModel:
 
 
 def _check_gradients(density: Density) -> None:
-    """Raise if a term moves with latents in which it has no slope, since a fit follows slopes."""
+    """Raise if a term moves with latents in which its gradient is 0, which no fit can follow."""
     generator = torch.Generator().manual_seed(0)
     point, step = torch.rand(2, density.size, generator=generator, dtype=torch.float64, device=CPU)
     run, _ = density.execute(point.requires_grad_())
     for place, term in list(enumerate(run.terms))[-_TERMS_CHECKED:]:
-        (slope,) = torch.autograd.grad(term.sum() + 0 * point.sum(), point, retain_graph=True)
+        (grad,) = torch.autograd.grad(term.sum() + 0 * point.sum(), point, retain_graph=True)
         # A smooth term moves at every step. One that branches on a latent may jump at one of them.
-        steps = (size * step * (slope == 0) for size in (0.01, -0.01))
+        steps = (size * step * (grad == 0) for size in (0.01, -0.01))
         others = (density.execute(point.detach() + it)[0].terms for it in steps)
         if all(
             len(terms) == len(run.terms)
@@ -189,7 +189,7 @@ def _stated_noise(density: Density, points: np.ndarray, arms: np.ndarray) -> np.
 
 
 # The guide gives the start and the mass matrix, which leaves only the step size to adapt.
-_WARM_UP_SHARE = 0.15
+_WARM_UP_FRACTION = 0.15
 _LEAST_WARM_UP = 30
 _MOST_TREE_DEPTH = 8
 
@@ -202,7 +202,7 @@ def nuts_points(density: Density, guide: Guide, n: int, generator: torch.Generat
         offset = factor[:, 0] * state["z"] if guide.is_diagonal else factor @ state["z"]
         return -density.log_density(centre + offset)
 
-    warm_up = max(int(_WARM_UP_SHARE * n), _LEAST_WARM_UP)
+    warm_up = max(int(_WARM_UP_FRACTION * n), _LEAST_WARM_UP)
     kernel = NUTS(potential_fn=potential, adapt_mass_matrix=False, max_tree_depth=_MOST_TREE_DEPTH)
     kernel.initial_params = state = {"z": torch.zeros_like(centre)}
     chain = []

@@ -1,4 +1,4 @@
-"""Fits a guide to a density by maximising the evidence lower bound.
+"""Fits a guide to a density by maximising the evidence lower bound (ELBO).
 
 The bound's Monte Carlo draws are held fixed, so L-BFGS can maximise it, and steps are measured in
 the guide's own standard deviations. No learning rate or step count has to suit the model's units.
@@ -24,9 +24,9 @@ _PARTICLES_PER_LATENT = 4
 _PRIOR_DRAWS_TO_START = 15
 _STEPS_PER_STAGE = 10
 _MOST_STAGES = 100
-# Slopes are in nats per standard deviation of the guide.
-_LEVEL_SLOPE = 0.02
-_WORRYING_SLOPE = 100.0
+# Gradient norms are in nats per standard deviation of the guide.
+_CONVERGED_GRAD = 0.02
+_WORRYING_GRAD = 100.0
 _IDLE_STAGES = 3
 _LEAST_GAIN = 0.02
 _MOST_LOG_STRETCH = 5.0
@@ -97,13 +97,13 @@ def fit_guide(density: Density, start: Guide | None, generator: torch.Generator)
     with single_threaded_scipy(), np.errstate(all="ignore"):
         stage = _Stage(density, start, normals).made_finite()
         losses = [stage.loss]
-        while stage.slope >= _LEVEL_SLOPE and len(losses) <= _MOST_STAGES:
+        while stage.grad_norm >= _CONVERGED_GRAD and len(losses) <= _MOST_STAGES:
             stage = stage.advanced()
             losses.append(stage.loss)
-            # At a kink, in a funnel's neck or under rounding, a slope remains but leads nowhere.
+            # At a kink, in a funnel's neck or under rounding, a gradient remains but leads nowhere.
             if len(losses) > _IDLE_STAGES and losses[-1 - _IDLE_STAGES] - stage.loss < _LEAST_GAIN:
                 break
-    if len(losses) > _MOST_STAGES or stage.slope > _WORRYING_SLOPE:
+    if len(losses) > _MOST_STAGES or stage.grad_norm > _WORRYING_GRAD:
         message = "the Pyro model's fit has not converged; is its density proper and smooth?"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return stage.guide
@@ -119,7 +119,7 @@ def _from_prior(density: Density, generator: torch.Generator) -> Guide:
 
 
 class _Stage:
-    """The negative bound, as a function of a step away from `guide`.
+    """The negative ELBO, as a function of a step away from `guide`.
 
     A step is a shift, a log stretch and a change of skew, each [D], and for a full factor a shear
     below the diagonal.
@@ -130,8 +130,8 @@ class _Stage:
         self._below = np.tril_indices(0 if guide.is_diagonal else density.size, -1)
         self._no_step = np.zeros(3 * density.size + len(self._below[0]))
         self.loss, self._gradient = self._evaluate(self._no_step)
-        self.slope = np.abs(self._gradient).max()
-        self._is_finite = np.isfinite(self.loss + self.slope)
+        self.grad_norm = np.abs(self._gradient).max()
+        self._is_finite = np.isfinite(self.loss + self.grad_norm)
 
     def made_finite(self) -> _Stage:
         """Narrowed until none of its points has a density that underflows."""
@@ -153,7 +153,7 @@ class _Stage:
             # The line search backs away from a finite wall, but gives up at an infinite one.
             return abs(self._gradient @ step), np.zeros_like(step)
 
-        options = {"maxiter": _STEPS_PER_STAGE, "gtol": 0.5 * _LEVEL_SLOPE, "ftol": 0.0}
+        options = {"maxiter": _STEPS_PER_STAGE, "gtol": 0.5 * _CONVERGED_GRAD, "ftol": 0.0}
         step = minimize(objective, self._no_step, jac=True, method="L-BFGS-B", options=options).x
         stage = _Stage(self._density, self._moved(step)[0], self._normals)
         return stage if stage._is_finite else self
@@ -177,17 +177,17 @@ class _Stage:
     def _evaluate(self, step: np.ndarray) -> tuple[float, np.ndarray]:
         guide, relative, stretch = self._moved(step)
         z = _skewed(self._normals, guide.skew)
-        heights, slopes = self._density.slopes(guide.place(z))
+        log_probs, grads = self._density.log_probs_and_grads(guide.place(z))
         if guide.is_diagonal:
-            slopes = slopes * self.guide.factor.T
-            by_z, by_shear, scales = slopes * relative, np.zeros(0), guide.factor
+            grads = grads * self.guide.factor.T
+            by_z, by_shear, scales = grads * relative, np.zeros(0), guide.factor
         else:
-            slopes = slopes @ self.guide.factor
-            by_z, scales = slopes @ relative, guide.factor.diagonal()
-            by_shear = (slopes.T @ z * stretch)[self._below] / len(z)
+            grads = grads @ self.guide.factor
+            by_z, scales = grads @ relative, guide.factor.diagonal()
+            by_shear = (grads.T @ z * stretch)[self._below] / len(z)
         by_stretch = (by_z * z).mean(0) + 1.0
         by_stretch *= 1.0 - np.square(np.log(stretch) / _MOST_LOG_STRETCH)
         by_skew = (by_z * (_skewed(self._normals, guide.skew + _SKEW_NUDGE) - z)).mean(0)
         by_skew *= (1.0 - np.square(guide.skew / _MOST_SKEW)) / _SKEW_NUDGE
-        gradient = np.concatenate([slopes.mean(0), by_stretch, by_skew, by_shear])
-        return -heights.mean() - np.log(scales).sum(), -gradient
+        gradient = np.concatenate([grads.mean(0), by_stretch, by_skew, by_shear])
+        return -log_probs.mean() - np.log(scales).sum(), -gradient

@@ -158,7 +158,7 @@ def test_a_worker_takes_its_own_card_unless_one_was_named(card, monkeypatch, ask
         yield
 
     monkeypatch.setattr(workers, "own_card", lambda: torch.device("cuda", 2))
-    monkeypatch.setattr(workers, "play_leg", play)
+    monkeypatch.setattr(workers, "play_segment", play)
     monkeypatch.setattr(torch.cuda, "device", made_current)
     bb.simulate(
         PROBLEM, bb.default_policy(PROBLEM), rounds=1, device=asked, executor=Elsewhere(list)

@@ -21,13 +21,12 @@ from saved_examples import DIAMOND
 import bayesband as bb
 from bayesband.backend import arrays
 from bayesband.experiments import player
-from bayesband.experiments.parallel import dispatch
-from bayesband.experiments.parallel import shards as shares
+from bayesband.experiments.parallel import dispatch, shards
 from bayesband.experiments.parallel.checkpoint import Checkpoint
 
-CHANCE = np.random.default_rng(0)
+RNG = np.random.default_rng(0)
 RUNS = 6
-MEANS, FEATURES = CHANCE.random((RUNS, 8)), CHANCE.random((RUNS, 8, 3))
+MEANS, FEATURES = RNG.random((RUNS, 8)), RNG.random((RUNS, 8, 3))
 TOP, RANKING = bb.TopK(2), bb.problems.Ranking(MEANS[0], 2)
 SETTINGS = {"rounds": 40, "runs": RUNS, "seed": 3}
 
@@ -154,7 +153,7 @@ def test_each_share_gets_its_own_rows_of_features():
 @pytest.mark.parametrize("kind", ["threads", "processes", "client"])
 def test_every_executor_gives_the_same_results(kind, request, monkeypatch):
     executor, usual = request.getfixturevalue(kind), torch.get_num_threads()
-    monkeypatch.setattr(shares, "_NUMBERS_WORTH_A_BATCH", 200)
+    monkeypatch.setattr(shards, "_NUMBERS_WORTH_A_BATCH", 200)
     for study in (*run_by_run()[3 : 4 if kind == "client" else None], whole_batches()):
         spread = bb.simulate(*study, **SETTINGS, executor=executor)
         assert_same(spread, bb.simulate(*study, **SETTINGS))
@@ -176,7 +175,7 @@ def test_a_pool_may_fork_after_threads_have_run():
 
 
 def test_the_number_of_threads_changes_nothing():
-    features, theta = CHANCE.normal(size=(200, 60)), CHANCE.normal(size=60)
+    features, theta = RNG.normal(size=(200, 60)), RNG.normal(size=60)
     studies = [
         (bb.problems.linear(theta), bb.algorithms.lin_ucb(60)),
         (bb.problems.Gaussian(features @ theta, TOP), policy_of(bb.BayesianLinear(features))),
@@ -203,10 +202,10 @@ def test_a_batch_is_split_by_the_study_alone():
     ):
         plays = player.Player(problem, policy_of(posterior), [100], 0, arrays.CPU)
         splits[name] = [
-            shares.split(plays, range(5, 1005), spread, None) for spread in (False, True)
+            shards.split(plays, range(5, 1005), spread, None) for spread in (False, True)
         ]
         for split in splits[name]:
-            assert [run for share in split for run in share] == list(range(5, 1005))
+            assert [run for shard in split for run in shard] == list(range(5, 1005))
     assert len(splits["runs"][0]) == 1 < len(splits["runs"][1])
     assert splits["batch"][0] == splits["batch"][1] and len(splits["batch"][0]) > 1
 
@@ -215,7 +214,7 @@ def test_runs_beyond_the_array_limit_are_split(monkeypatch):
     settings = {"rounds": 3, "runs": 100_000, "records": 1}
     whole = bb.simulate(RANKING, thompson_ranker(8, 2), **settings)
     monkeypatch.setitem(arrays.MOST_NUMBERS, "cpu", 200_000)
-    monkeypatch.setitem(shares._NUMBERS_PER_SHARE, "cpu", 200_000)
+    monkeypatch.setitem(shards._NUMBERS_PER_SHARD, "cpu", 200_000)
     assert_same(bb.simulate(RANKING, thompson_ranker(8, 2), **settings), whole)
 
 
@@ -457,15 +456,15 @@ def test_a_checkpoint_of_other_settings_is_refused(tmp_path):
     assert files == {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert_same(bb.simulate(**usual | {"policies": policies()}), first)
 
-    share = tmp_path / "policy-1-run-0.checkpoint"
-    for content in (files[share][:-9], files[tmp_path / "policy-0-run-0.checkpoint"]):
-        share.write_bytes(content)
+    shard = tmp_path / "policy-1-run-0.checkpoint"
+    for content in (files[shard][:-9], files[tmp_path / "policy-0-run-0.checkpoint"]):
+        shard.write_bytes(content)
         with pytest.raises(ValueError, match="policy-1-run-0.*delete it to play its runs again"):
             bb.simulate(**usual)
-    share.unlink()
+    shard.unlink()
     assert_same(bb.simulate(**usual), first)
     with pytest.raises(ValueError, match="must be a folder"):
-        bb.simulate(**usual | {"checkpoint": share})
+        bb.simulate(**usual | {"checkpoint": shard})
 
 
 def test_jobs_join_into_the_whole(tmp_path):

@@ -21,10 +21,10 @@ LINE = bb.Graph([("a", "b"), ("b", "c"), ("d", "c")])
 
 def small_graph(seed, nodes=7, edges=11):
     """With loops, parallel edges, and probabilities of every size."""
-    chance = np.random.default_rng(seed)
-    graph = bb.Graph(chance.integers(nodes, size=(edges, 2)), seed % 3 > 0, nodes=range(nodes))
-    p = chance.random(edges) ** chance.choice([0.3, 1, 4])
-    return graph, np.where(chance.random(edges) < 0.2, chance.choice([0, 0.5, 1], edges), p)
+    rng = np.random.default_rng(seed)
+    graph = bb.Graph(rng.integers(nodes, size=(edges, 2)), seed % 3 > 0, nodes=range(nodes))
+    p = rng.random(edges) ** rng.choice([0.3, 1, 4])
+    return graph, np.where(rng.random(edges) < 0.2, rng.choice([0, 0.5, 1], edges), p)
 
 
 def exact_spread(graph, p):
@@ -215,8 +215,8 @@ def test_bad_input_is_named(call, error, message):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_coverage_is_greedy_and_meets_its_guarantee(seed, device):
-    chance = np.random.default_rng(seed)
-    edges, p = chance.integers(7, size=(30, 2)), chance.random(30)
+    rng = np.random.default_rng(seed)
+    edges, p = rng.integers(7, size=(30, 2)), rng.random(30)
     oracle = bb.Coverage(bb.Graph(edges), 3)
 
     def value(sources):

@@ -83,12 +83,12 @@ def test_botorch_optimizes_over_our_posteriors(make):
     search = {"num_restarts": 4, "raw_samples": 256, "options": {"batch_limit": 1}}
     assert optimize_acqf(analytic, BOX, 1, **search)[1] > top - 1e-3
     assert_close(qLogExpectedImprovement(model, best)(choice[None]), top[None], 0.05)
-    for merit in (
+    for acquisition_function in (
         qLogExpectedImprovement(model, best),
         qLogNoisyExpectedImprovement(model, POOL[:12], cache_root=False),
     ):
         batch, value = optimize_acqf(
-            merit, BOX, 2, num_restarts=2, raw_samples=32, options={"maxiter": 10}
+            acquisition_function, BOX, 2, num_restarts=2, raw_samples=32, options={"maxiter": 10}
         )
         assert batch.shape == (2, 2) and value.isfinite()
     noisy = model.posterior(POOL[:3], observation_noise=True).variance[:, 0]

@@ -15,7 +15,7 @@ import bayesband as bb
 from bayesband.acquisition.improvement import log_expected_improvement
 from bayesband.posteriors.gp import pool as gp_pool
 from bayesband.posteriors.gp.data import Outcomes
-from bayesband.posteriors.gp.matern import _Cost
+from bayesband.posteriors.gp.matern import _NegativeLogPosterior
 
 POINTS = np.random.default_rng(1).random((200, 3))
 TRUTH = np.sin(6 * POINTS[:, 0]) + POINTS[:, 1] ** 2
@@ -34,7 +34,7 @@ def test_the_fit_has_the_gradient_of_its_cost(rng):
     counts = rng.integers(1, 4, 20) * 1.0
     outcomes = Outcomes(counts, rng.normal(size=20), (counts - 1) * rng.random(20))
     choices = torch.tensor(np.eye(3)[rng.integers(3, size=20)])
-    cost = _Cost(
+    cost = _NegativeLogPosterior(
         torch.tensor(rng.random((20, 4))), choices @ choices.T, np.array([0, 1, 1, 2]), outcomes
     )
     logs = rng.normal(size=6)
