@@ -66,7 +66,30 @@ def select_batch(
     t: int = 1,
     generator: torch.Generator | None = None,
 ) -> Tensor:
-    """n distinct arms [n], each the best once the `pending` and earlier ones count as measured."""
+    """A batch of distinct arms to measure together, chosen greedily by the kriging believer.
+
+    Each arm is the best once the pending and earlier ones count as measured at their posterior
+    means. That lowers the variance near them, and so spreads the batch out.
+
+    Args:
+        posterior: An unbatched `GaussianProcess` or `BayesianLinear`, which is left unchanged.
+        acquisition: Scores the arms, such as `ExpectedImprovement()` or `UCB(2.0)`.
+        n: How many arms to choose.
+        pending: [M], arms whose outcomes are still awaited. They are not chosen again.
+        available: [L], true for the arms that may be chosen. By default all.
+        maximize: Whether high outcomes are sought, or low ones.
+        t: The round, for an acquisition that depends on it.
+        generator: For an acquisition that draws. By default the draws are not repeatable.
+
+    Returns:
+        The arms [n], in the order in which they were chosen.
+
+    Example:
+        >>> covariance = [[1.0, 0.99, 0.0], [0.99, 1.0, 0.0], [0.0, 0.0, 1.0]]
+        >>> posterior = bb.GaussianProcess.from_covariance([0.2, 0.1, 0.0], covariance, 0.1)
+        >>> bb.select_batch(posterior, bb.UCB(2.0), 2)  # arm 1 would nearly repeat arm 0
+        tensor([0, 2])
+    """
 
     def acquisition_value(belief: GaussianPosterior) -> Tensor:
         scores = acquisition(belief, t=t, maximize=maximize, generator=generator)
@@ -78,13 +101,32 @@ def select_batch(
 def place_sensors(
     posterior: GaussianPosterior, k: int, *, available: ArrayLike | None = None
 ) -> tuple[Tensor, Tensor]:
-    """k distinct arms [k] chosen greedily for information, and the gain in nats after each, [k].
+    """Sensor placement: k distinct arms, chosen greedily for their information gain.
 
-    The gain is at least 1 - 1/e of the most that any k arms give.
+    Each is the arm of the greatest variance, given the earlier ones, and gains
+    ln(1 + variance / noise_std^2) / 2. The total is at least 1 - 1/e of the most that k arms give.
+
+    Args:
+        posterior: An unbatched `GaussianProcess` or `BayesianLinear`, which is left unchanged.
+        k: How many arms to choose.
+        available: [L], true for the arms that may be chosen. By default all.
+
+    Returns:
+        The arms [k], and the total gain in nats after each, [k].
     """
     return _greedy(posterior, as_count(k, "k"), available=available)
 
 
 def information_bound(posterior: GaussianPosterior, rounds: int) -> Tensor:
-    """Bounds [rounds] on gamma_t, the most that t = 1, 2, ... observations can tell."""
+    """Upper bounds on the maximum information gain gamma_t of GP-UCB (Srinivas et al. 2010).
+
+    Each is the gain of t greedy observations, which may repeat an arm, divided by 1 - 1/e.
+
+    Args:
+        posterior: An unbatched `GaussianProcess` or `BayesianLinear`, which is left unchanged.
+        rounds: The last t.
+
+    Returns:
+        [rounds], in nats, for t = 1, 2, ...
+    """
     return _greedy(posterior, as_count(rounds, "rounds"), distinct=False)[1] / (1 - 1 / math.e)

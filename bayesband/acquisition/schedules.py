@@ -23,15 +23,42 @@ class _Schedule(Frozen):
 
 
 class FinitePool(_Schedule):
-    """For a function drawn from the prior, on the posterior's L arms."""
+    """GP-UCB's beta for a function drawn from the prior on L arms (Srinivas et al. 2010).
+
+    beta = 2 ln(L t^2 pi^2 / (6 delta)).
+
+    Args:
+        delta: The probability with which the regret bound may fail.
+        scale: Multiplies beta. The paper's experiments use 0.2.
+
+    Example:
+        >>> bb.UCB(bb.schedules.FinitePool(scale=0.2))
+        UCB(...FinitePool(delta=0.1, scale=0.2)...)
+    """
 
     def __call__(self, t: int, posterior: Any) -> float:
+        """This round's beta.
+
+        Args:
+            t: The round, from 1.
+            posterior: Its `num_arms` is L.
+        """
         return self.scale * 2 * math.log(posterior.num_arms * (t * math.pi) ** 2 / (6 * self.delta))
 
 
 class CompactDomain(_Schedule):
-    """For a function drawn from the prior on a convex part of [0, side]^dimensions, whose partial
-    derivatives each exceed z with probability at most a exp(-(z / b)^2)."""
+    """GP-UCB's beta for a function drawn from the prior on a convex set (Srinivas et al. 2010).
+
+    beta = 2 ln(2 pi^2 t^2 / (3 delta)) + 2 d ln(t^2 d b side sqrt(ln(4 d a / delta))), where the
+    last term is at least 0.
+
+    Args:
+        dimensions: d, the number of inputs.
+        side: The set lies within [0, side]^d.
+        a, b: Each partial derivative exceeds z with probability at most a exp(-(z / b)^2).
+        delta: The probability with which the regret bound may fail.
+        scale: Multiplies beta. The paper's experiments use 0.2.
+    """
 
     def __init__(
         self,
@@ -47,6 +74,12 @@ class CompactDomain(_Schedule):
         self.a, self.b = as_scalar(a, "a", low=1), as_scale(b, "b")
 
     def __call__(self, t: int, posterior: Any) -> float:
+        """This round's beta.
+
+        Args:
+            t: The round, from 1.
+            posterior: Not used.
+        """
         d = self.dimensions
         cells = t * t * d * self.b * self.side * math.sqrt(math.log(4 * d * self.a / self.delta))
         union = math.log(2 * (math.pi * t) ** 2 / (3 * self.delta))
@@ -54,10 +87,16 @@ class CompactDomain(_Schedule):
 
 
 class BoundedNorm(_Schedule):
-    """For any function whose squared RKHS norm is at most `squared_norm`.
+    """GP-UCB's beta for any function of bounded RKHS norm (Srinivas et al. 2010).
 
-    `information_gain` bounds gamma_t: a function of t, or one number for all rounds, such as the
-    last of `information_bound`.
+    beta = 2 squared_norm + 300 gamma_t ln(t / delta)^3.
+
+    Args:
+        squared_norm: A bound on the square of the function's RKHS norm.
+        information_gain: A bound on gamma_t: a function of t, or one number for all rounds, such as
+            the last of `information_bound`.
+        delta: The probability with which the regret bound may fail.
+        scale: Multiplies beta. The paper's experiments use 0.2.
     """
 
     def __init__(
@@ -72,6 +111,12 @@ class BoundedNorm(_Schedule):
         self.information_gain = information_gain
 
     def __call__(self, t: int, posterior: Any) -> float:
+        """This round's beta.
+
+        Args:
+            t: The round, from 1.
+            posterior: Not used.
+        """
         gain = self.information_gain
         gain = as_scalar(gain(t) if callable(gain) else gain, "information_gain", low=0)
         return self.scale * (2 * self.squared_norm + 300 * gain * math.log(t / self.delta) ** 3)

@@ -17,21 +17,27 @@ _NUMBERS_PER_CHUNK = 1 << 21
 
 
 def max_observed_relevance(graph: Graph, probabilities: ArrayLike | str, k: int = 1) -> float:
-    """The greatest sqrt(sum over edges of N^2 P), over all sets of k seeds (Wen et al. 2017).
+    """The maximum observed relevance C* of a forest, from IMLinUCB's bound (Wen et al. 2017).
 
-    N counts the nodes that a seed reaches through the edge without passing another seed, and P is
-    the chance that the edge's start is influenced. Without its directions, the graph must be a
-    forest; a link may have an edge each way.
+    It is the greatest sqrt(sum over edges of N^2 P), over all sets of k seeds. N counts the nodes
+    that a seed reaches through the edge without passing another seed, and P is the probability that
+    the edge's start is influenced.
+
+    Args:
+        graph: A `Graph` that is a forest without its directions. A link may have an edge each way.
+        probabilities: Each edge's probability: [E], one number for all, "1/in-degree",
+            or a name in `graph.edge_data`.
+        k: The number of seeds. Every set is tried, so sets times nodes may be at most 10^9.
     """
-    chances, size = checked_probabilities(as_graph(graph), probabilities), graph.num_nodes
-    if chances.ndim != 1:
-        raise ValueError(f"probabilities must be [E], but has shape {chances.shape}")
+    probs, size = checked_probabilities(as_graph(graph), probabilities), graph.num_nodes
+    if probs.ndim != 1:
+        raise ValueError(f"probabilities must be [E], but has shape {probs.shape}")
     if as_count(k, "k") > size:
         raise ValueError(f"k={k} is above the number of nodes, {size}")
     if math.comb(size, min(k, size - k, 30)) * size > MOST_WORK:
         raise ValueError(f"sets of {k} times {size:,} nodes are above the limit of {MOST_WORK:,}")
     tails, heads, edges = graph.arcs()
-    arcs = dict(zip(zip(tails.tolist(), heads.tolist(), strict=True), chances[edges], strict=True))
+    arcs = dict(zip(zip(tails.tolist(), heads.tolist(), strict=True), probs[edges], strict=True))
     links = {frozenset(arc) for arc in arcs}
     if len(arcs) < len(edges) or len(links) != size - graph.count_components("weak"):
         raise ValueError("the graph must be a forest, with no loops or parallel edges")

@@ -38,18 +38,33 @@ def _standard_error(regret: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Results(ByValue):
+    """The regret of each policy in a study, as `simulate` gives it. Printing it shows a summary.
+
+    Args:
+        rounds: The recorded rounds [R], ending with the last.
+        regret: By policy, the cumulative regret [runs, R], on the CPU.
+        comparator: What the regret is measured against, in words.
+        seconds: By policy, the time taken, added up over its workers. Compilation is left out.
+        cumulative: False where `regret` is simple regret, that of the best design so far.
+        spans: The rows of `regret` in turn, as (seed, first run, number of runs).
+        problem_digest: Identifies the problem, so that `join` can refuse another.
+        policy_digests: The same for each policy.
+
+    Example:
+        >>> problem = bb.problems.Bernoulli([0.2, 0.5, 0.8], bb.TopK(1))
+        >>> results = bb.simulate(problem, {"TS": bb.default_policy(problem)}, rounds=50, runs=4)
+        >>> results.regret["TS"].shape
+        torch.Size([4, 50])
+        >>> list(results.summary().columns)
+        ['regret', 'std_error', 'median', 'worst']
+    """
+
     rounds: Tensor
-    """The recorded rounds [R], ending with the last."""
     regret: dict[str, Tensor]
-    """Each policy's cumulative regret [runs, R], on the CPU."""
     comparator: str
-    """What the regret is measured against."""
     seconds: dict[str, float]
-    """The time that each policy took, added up over its workers. Compilation is left out."""
     cumulative: bool = True
-    """False where `regret` is that of the best design so far, and not a sum over the rounds."""
     spans: tuple[Span, ...] = ()
-    """The rows of `regret` in turn, as (seed, first run, number of runs)."""
     problem_digest: str = ""
     policy_digests: dict[str, str] = field(default_factory=dict)
 
@@ -57,8 +72,11 @@ class Results(ByValue):
         """The results of separate jobs as one: `a.join(b)`, or `Results.join([a, b, c])`.
 
         Jobs may differ in `first_run`, in `seed` or in their policies, but in the end every policy
-        must have the same runs, once each. With `strict=False` the problem, and the policy under
-        a name, may differ between jobs.
+        must have the same runs, once each.
+
+        Args:
+            *others: The other jobs' results, which recorded the same rounds.
+            strict: Whether to refuse another problem, or another policy under the same name.
         """
         parts: list[Any] = [*(self if isinstance(self, Iterable) else [self]), *others]
         if not parts or not all(isinstance(part, Results) for part in parts):
@@ -93,9 +111,10 @@ class Results(ByValue):
         )
 
     def summary(self) -> pd.DataFrame:
-        """Final regret by policy: the mean over runs, its standard error, the median and worst.
+        """Final regret, as a DataFrame with a row for each policy.
 
-        Regret that is not cumulative is first averaged over the rounds.
+        Its columns are the mean over runs (`regret`), its `std_error`, the `median` and the
+        `worst`. Regret that is not cumulative is first averaged over the rounds.
         """
         import pandas as pd
 
@@ -110,7 +129,7 @@ class Results(ByValue):
         return pd.DataFrame(rows, index, columns=["regret", "std_error", "median", "worst"])
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each policy, run and recorded round."""
+        """All the regret as a long DataFrame, with the columns policy, run, round and regret."""
         import pandas as pd
 
         regret = np.stack([values.numpy() for values in self.regret.values()])
@@ -121,9 +140,15 @@ class Results(ByValue):
     def plot(
         self, ax: Axes | None = None, *, bounds: Mapping[str, ArrayLike] | None = None
     ) -> Axes:
-        """Mean regret against rounds, with bands of two standard errors.
+        """Draw mean regret against rounds, with bands of two standard errors.
 
-        `bounds` are drawn dashed, each from its values at `self.rounds` or from a function of them.
+        Args:
+            ax: The Matplotlib axes to draw on. By default those of a new figure.
+            bounds: Curves to draw dashed, by name: values [R] at `self.rounds`, or a function of
+                those rounds, such as one from `bayesband.bounds`.
+
+        Returns:
+            The axes.
         """
         overlays = {
             name: broadcast(
@@ -159,7 +184,11 @@ class Results(ByValue):
         return ax
 
     def save(self, path: PathLike) -> None:
-        """Write one file, which `load` opens."""
+        """Write one file, which `load` opens.
+
+        Args:
+            path: Where to write. A file that is there is replaced.
+        """
         Encoder().encode(list(self.regret))  # refuses a name that a file cannot hold
         save(self, path)
 

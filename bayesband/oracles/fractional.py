@@ -102,7 +102,18 @@ class FractionalOracle(Oracle):
 
 
 class UnitBall(FractionalOracle):
-    """The vector of length 1 that points along the scores. The arms are its coordinates."""
+    """The action set of a linear bandit on the unit ball: the action is scores / |scores|.
+
+    The arms are the coordinates, and an action is a vector [..., L] of length 1. An unavailable
+    coordinate gets 0.
+
+    Args:
+        dimension: L, the number of coordinates.
+
+    Example:
+        >>> bb.UnitBall(2)([3.0, 4.0]).tolist()
+        [0.6, 0.8]
+    """
 
     _radius = 1 + 1e-6  # room for a solver that works in float32
 
@@ -123,10 +134,19 @@ class UnitBall(FractionalOracle):
 
 
 class Polytope(FractionalOracle, HostOracle):
-    """The best x with A x <= b and x >= 0, from SciPy's HiGHS. An unavailable arm gets 0.
+    """A linear program: the best scores . x with A x <= b and x >= 0, from SciPy's HiGHS.
 
-    `A` is [M, L] and `b` is [M]. Write an equality as two inequalities. Each row and each arm may
-    have any unit.
+    An action is x, an amount of every arm, [..., L]. An unavailable arm gets 0. Write an equality
+    as two inequalities. Each row and each arm may have any unit.
+
+    Args:
+        A: [M, L], a row for each constraint.
+        b: [M], the constraints' limits.
+        maximize: Whether the greatest scores . x is best, or the least.
+
+    Example:
+        >>> bb.Polytope([[1, 1], [1, 0]], [3, 2])([2.0, 1.0]).tolist()
+        [2.0, 1.0]
     """
 
     _argument_by_arm = "A", 1
@@ -143,7 +163,7 @@ class Polytope(FractionalOracle, HostOracle):
         self.solve(np.zeros(shapes[0][1]), np.ones(shapes[0][1], dtype=bool))
 
     def most_arms(self, num_arms: int) -> int:
-        """A vertex has no more positive amounts than there are constraints."""
+        # A vertex has no more positive amounts than there are constraints.
         return min(self._A.shape)
 
     def solve(self, scores: np.ndarray, available: np.ndarray) -> ArrayLike:

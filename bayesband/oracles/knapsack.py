@@ -147,11 +147,19 @@ def _fits_budget(run: int, action: Array, costs: Array, budget: float, feasible:
 
 
 class Knapsack(Oracle):
-    """The arms with the greatest total score whose `costs` [L] fit the `budget`. It is exact.
+    """The 0/1 knapsack, solved exactly: the arms with the greatest total score within a budget.
 
-    An arm whose score is not positive is left out, so the action can be empty. An input that needs
-    more than `MOST_SETS` partial sets raises an error; whole-number costs with L * budget up to a
-    million never do.
+    Arms come in the order of their numbers. One whose score is not positive is left out, so the
+    action can be empty. An input that needs more than 2^23 partial sets raises an error;
+    whole-number costs with L * budget up to a million never do.
+
+    Args:
+        costs: [L], each at least 0. They need not be whole numbers.
+        budget: The most that an action's costs may add up to.
+
+    Example:
+        >>> bb.Knapsack(costs=[3, 2, 2], budget=4)([5.0, 3.0, 3.0])
+        tensor([1, 2])
     """
 
     _argument_by_arm = "costs", 0

@@ -123,9 +123,21 @@ def _assign(
 
 
 class Matching(Oracle):
-    """Cells that share no row or column, in the order of their rows; arm = row * columns + column.
+    """Weighted bipartite matching (the assignment problem), by shortest augmenting paths.
 
-    The matching is as large as the available cells allow, and the best of that size.
+    The arms are the cells of a table: arm = row * columns + column. An action holds cells that
+    share no row or column, in the order of their rows. It is as large as the available cells
+    allow, and the best of that size.
+
+    Args:
+        rows: The number of nodes on one side.
+        columns: The number on the other, which may differ.
+        maximize: Whether the greatest total score is best, or the least.
+
+    Example:
+        >>> scores = np.array([[0.9, 0.8], [0.7, 0.1]])
+        >>> bb.Matching(2, 2)(scores.ravel())
+        tensor([1, 2])
     """
 
     takes_most_arms = True

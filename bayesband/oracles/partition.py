@@ -46,10 +46,20 @@ def _best_of_each(
 
 
 class PartitionMatroid(Oracle):
-    """From each group, as many of its best arms as its capacity allows, group by group.
+    """From each group, as many of its best arms as its capacity allows.
 
-    `groups` [L] holds each arm's group: 0, 1, ... with `capacities` as a list, or any labels with
-    `capacities` as a dict or as one number for all.
+    An action lists the groups in sorted order, and each group's arms best first.
+
+    Args:
+        groups: [L], each arm's group: 0, 1, ... if `capacities` is a list, and otherwise any
+            labels.
+        capacities: How many arms to take from each group: one number for all, a dict or Series by
+            label, or a list [G].
+        maximize: Whether the highest scores are best, or the lowest.
+
+    Example:
+        >>> bb.PartitionMatroid(["a", "a", "b", "b"], 1)([0.1, 0.7, 0.4, 0.2])
+        tensor([1, 2])
     """
 
     adds_scores = False

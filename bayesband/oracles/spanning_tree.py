@@ -101,9 +101,19 @@ def _is_forest(
 
 
 class SpanningTree(Oracle):
-    """The edges of the cheapest tree, or of a forest where the graph is disconnected.
+    """The edges of a minimum or maximum spanning tree, by Borůvka's algorithm.
 
-    The direction of the edges is ignored.
+    The direction of the edges is ignored. Where the available edges leave the graph disconnected,
+    the action is a spanning forest.
+
+    Args:
+        graph: A `Graph`, whose edges are the arms.
+        maximize: Whether the greatest total score is best. By default scores are costs.
+
+    Example:
+        >>> triangle = bb.Graph([("a", "b"), ("b", "c"), ("a", "c")], directed=False)
+        >>> sorted(bb.SpanningTree(triangle)([1.0, 5.0, 2.0]).tolist())
+        [0, 2]
     """
 
     adds_scores = False

@@ -66,8 +66,19 @@ def _top_k(
 class TopK(Oracle):
     """The k arms with the best scores, or all that are available if those are fewer.
 
-    They come best first. `order="worst_first"` reverses that, and a permutation of range(k) puts
-    the i-th best arm at position `order[i]`.
+    This is the oracle of multiple-play bandits and of ranked lists: a uniform matroid.
+
+    Args:
+        k: How many arms an action has.
+        maximize: Whether the highest scores are best, or the lowest.
+        order: "best_first", "worst_first", or a permutation of range(k) that puts the i-th best
+            arm at position `order[i]`.
+
+    Example:
+        >>> bb.TopK(2)([0.1, 0.7, 0.4])
+        tensor([1, 2])
+        >>> bb.TopK(2)([0.1, 0.7, 0.4], available=[True, False, True])
+        tensor([2, 0])
     """
 
     adds_scores = False

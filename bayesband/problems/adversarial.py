@@ -37,11 +37,17 @@ def _settle(
 
 
 class Adversarial(Problem):
-    """Every arm's outcome in [0, 1] is chosen in advance, or in answer to the policy's play.
+    """An adversarial semi-bandit: every arm's loss in [0, 1] is chosen by an opponent.
 
-    `losses` is a table [T, L], played in order and then repeated, or a function
-    `losses(t, previous)` of the round and of the previous actions [runs, K] (`None` in round 1)
-    that gives [L] or [runs, L]. Under a maximising oracle the numbers are gains.
+    Regret is against the best fixed action in hindsight. Under a maximising oracle the numbers are
+    gains.
+
+    Args:
+        losses: For an oblivious adversary, a table [T, L], played in order and then repeated. For
+            an adaptive one, a function `losses(t, previous)` of the round and of the previous
+            actions [runs, K] (`None` in round 1), which gives [L] or [runs, L].
+        oracle: The feasible actions, such as a `ShortestPath`.
+        num_arms: L, needed only for a function under an oracle that takes any number of arms.
     """
 
     comparator = "the best fixed action in hindsight"

@@ -21,16 +21,23 @@ from bayesband.validation.arrays import ArrayLike, as_count, as_finite, as_scala
 
 
 def grid_graph(m: int) -> Graph:
-    """(m + 1)^2 nodes, labelled (row, column), with edges that point down or right."""
+    """A directed grid of (m + 1)^2 nodes, labelled (row, column), whose edges point down or right.
+
+    Args:
+        m: The number of edges along each side.
+    """
     check_size((as_count(m, "m") + 1, m + 1, 64), CPU)
     down = [((i, j), (i + 1, j)) for i in range(m) for j in range(m + 1)]
     return Graph(down + [((i, j), (i, j + 1)) for i in range(m + 1) for j in range(m)])
 
 
 def grid(m: int, gap: float) -> Bernoulli:
-    """The heaviest path across a grid (Kveton, Wen, Ashkan and Szepesvari 2015).
+    """The longest path across a grid of Bernoulli edges (Kveton, Wen, Ashkan and Szepesvári 2015).
 
-    Edges on the left column and the bottom row have the mean 0.5 + gap / 2; the rest 0.5 - gap / 2.
+    Args:
+        m: The number of edges along each side.
+        gap: Edges on the left column and the bottom row have the mean 0.5 + gap / 2, and the rest
+            0.5 - gap / 2.
     """
     graph, gap = grid_graph(m), as_scalar(gap, "gap", 0, 1)
     rows, columns = np.array(graph.nodes)[graph.heads].T
@@ -39,12 +46,22 @@ def grid(m: int, gap: float) -> Bernoulli:
 
 
 def star(nodes: int) -> Graph:
-    """Node 0 joined to every other, with an edge each way, as in the IMLinUCB paper."""
+    """A star graph: node 0 joined to every other, with an edge each way (Wen et al. 2017).
+
+    Args:
+        nodes: The number of nodes, node 0 included; at least 2.
+    """
     return _chains(nodes, as_count(nodes, "nodes", least=2) - 1)
 
 
 def ray(nodes: int) -> Graph:
-    """ceil(sqrt(nodes - 1)) nearly equal chains that leave node 0, with an edge each way."""
+    """A ray graph: ceil(sqrt(nodes - 1)) nearly equal chains that leave node 0 (Wen et al. 2017).
+
+    Each link has an edge each way.
+
+    Args:
+        nodes: The number of nodes, node 0 included; at least 2.
+    """
     return _chains(nodes, math.ceil(math.sqrt(as_count(nodes, "nodes", least=2) - 1)))
 
 
@@ -55,9 +72,15 @@ def _chains(nodes: int, count: int) -> Graph:
 
 
 def linear_grid(m: int, dimensions: int, *, runs: int = 1, seed: int = 0) -> Gaussian:
-    """The heaviest path across a grid with linear means (Wen, Kveton and Ashkan 2015).
+    """The longest path across a grid whose means are linear (Wen, Kveton and Ashkan 2015).
 
     Each run has its own N(0, 1) features and N(0, 10^2) coefficients. The noise is N(0, 1).
+
+    Args:
+        m: The number of edges along each side.
+        dimensions: The number of features of each edge.
+        runs: How many sets of features and coefficients to draw.
+        seed: The random seed for them.
     """
     graph, rng = grid_graph(m), np.random.default_rng(as_count(seed, "seed", least=0))
     shape = as_count(runs, "runs"), graph.num_edges, as_count(dimensions, "dimensions")
@@ -68,10 +91,12 @@ def linear_grid(m: int, dimensions: int, *, runs: int = 1, seed: int = 0) -> Gau
 
 
 def linear(theta: ArrayLike, actions: ArrayLike | None = None, noise_std: float = 1.0) -> Gaussian:
-    """An action vector a earns a . theta plus noise, and only that number is seen.
+    """A stochastic linear bandit: an action a earns a . theta plus noise, and only that is seen.
 
-    The actions are the rows of `actions` [L, d], or else the whole unit ball. `theta` is [d] or
-    [runs, d].
+    Args:
+        theta: The true coefficients, [d] or [runs, d].
+        actions: [L, d], a row for each action. By default the actions are the whole unit ball.
+        noise_std: The standard deviation of the Gaussian noise.
     """
     _, (actions, theta) = with_shared_axis(actions=actions, theta=theta)
     theta, noise_std = np.atleast_1d(as_finite(theta, "theta")), as_scalar(noise_std, "noise_std")
@@ -86,10 +111,13 @@ def linear(theta: ArrayLike, actions: ArrayLike | None = None, noise_std: float 
 
 
 def pricing(prices: ArrayLike, demand: ArrayLike) -> Bernoulli:
-    """Choose one of P prices for each product, and see whether each sold.
+    """Dynamic pricing: choose one of P prices for each product, and see whether each sold.
 
-    `demand` holds the chances of a sale, [P] or [products, P]; arm = product * P + price. Regret is
-    in revenue.
+    Arm = product * P + price, and regret is in revenue.
+
+    Args:
+        prices: [P] for all products, or [products, P].
+        demand: The probability of a sale at each price, [P] or [products, P].
     """
     _, (demand, prices) = with_shared_axis(demand=demand, prices=prices)
     prices = beside(prices, demand, "prices") if np.ndim(prices) == 2 else prices
@@ -105,15 +133,26 @@ def pricing(prices: ArrayLike, demand: ArrayLike) -> Bernoulli:
 def two_level_ranking(
     num_items: int, k: int, gap: float, attraction: float = 0.2, stop: ArrayLike | None = None
 ) -> Ranking:
-    """k items at `attraction` and the rest `gap` below: the lower-bound instance for clicks."""
+    """The lower-bound instance for cascading bandits (Kveton, Szepesvári, Wen and Ashkan 2015).
+
+    Args:
+        num_items: L, the number of items.
+        k: The length of a list, and the number of better items, which come first.
+        gap: How much less attractive the others are.
+        attraction: The better items' probability of a click.
+        stop: The probability of stopping after a click, [k] or one number; by default 1.
+    """
     is_worse = np.arange(as_count(num_items, "num_items")) >= as_count(k, "k")
     return Ranking(as_scalar(attraction, "attraction") - as_scalar(gap, "gap") * is_worse, k, stop)
 
 
 def disjoint_actions(means: ArrayLike, k: int, *, correlated: bool = False) -> Bernoulli:
-    """One action of k arms for each of `means`, which all its arms have.
+    """A semi-bandit whose actions share no arm: action i holds the arms i * k to i * k + k - 1.
 
-    With `correlated=True` the arms of an action always have the same outcome.
+    Args:
+        means: [actions], the Bernoulli mean of all the arms of each action.
+        k: The number of arms in an action.
+        correlated: Whether the arms of an action always have the same outcome.
     """
     means, k = np.ravel(as_finite(means, "means", 0, 1)), as_count(k, "k")
     check_size((len(means), k), CPU)
@@ -123,15 +162,27 @@ def disjoint_actions(means: ArrayLike, k: int, *, correlated: bool = False) -> B
 
 
 def disjoint_paths(num_arms: int, k: int, gap: float) -> Bernoulli:
-    """The lower-bound instance for semi-bandits: num_arms / k paths of k perfectly correlated
-    edges, one of which is worth `gap` more than the others."""
+    """The lower-bound instance for semi-bandits (Kveton, Wen, Ashkan and Szepesvári 2015).
+
+    There are num_arms / k paths, and all the edges of a path have the same outcome.
+
+    Args:
+        num_arms: L, the number of edges; a multiple of k.
+        k: The number of edges in a path.
+        gap: How much more the first path is worth than each other. Its edges have the mean 0.5.
+    """
     is_worse = np.arange(_groups(num_arms, k)) > 0
     return disjoint_actions(0.5 - as_scalar(gap, "gap") / k * is_worse, k, correlated=True)
 
 
 def one_per_group(num_arms: int, k: int, gap: float) -> Bernoulli:
-    """The lower-bound instance for matroids: k groups, each with one arm at 0.5 and the rest `gap`
-    below it."""
+    """The lower-bound instance for matroid bandits: take one arm from each of k equal groups.
+
+    Args:
+        num_arms: L, the number of arms; a multiple of k.
+        k: The number of groups.
+        gap: Each group's first arm has the Bernoulli mean 0.5, and the rest 0.5 - gap.
+    """
     size, arms = _groups(num_arms, k), np.arange(num_arms)
     means = 0.5 - as_scalar(gap, "gap") * (arms % size > 0)
     return Bernoulli(means, PartitionMatroid(arms // size, 1))

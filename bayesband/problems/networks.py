@@ -162,13 +162,22 @@ class _NodeProblem(Problem):
 
 
 class Influence(_NodeProblem):
-    """Each round, k seeds start an independent cascade. An edge is seen when its start is reached.
+    """Online influence maximization under the independent cascade model, with edge feedback.
 
-    `probabilities` is [E], [runs, E], one number, "1/in-degree" or a name in `graph.edge_data`.
-    With a the oracle's guarantee times its chance to hold, a round's `regret` is best - own
-    ("oracle"), a best - own ("approximation", as for CUCB) or best - own / a ("scaled", as for
-    IMLinUCB). Both spreads are estimated in the same fresh worlds, so the error averages out over
-    the rounds, and is 0 when the seeds are the same.
+    Each round, k seeds start a cascade, and an edge is seen when its start is reached (Wen, Kveton,
+    Valko and Vaswani 2017). The policy's spread and the best are estimated in the same fresh
+    worlds, so the error averages out over the rounds, and is 0 when the seeds are the same.
+
+    Args:
+        graph: A `Graph`, whose E edges are the arms.
+        probabilities: Each edge's probability: [E], [runs, E], one number for all, "1/in-degree",
+            or a name in `graph.edge_data`.
+        k: How many seeds a round has.
+        epsilon: That of the `InfluenceMaximization` oracle. The best seeds are found with a third.
+        features: What a policy may know about the edges in advance, [E, d] or [runs, E, d].
+        regret: With a the oracle's approximation ratio times the probability that it holds, a round
+            adds best - own ("oracle"), a * best - own ("approximation", as for CUCB) or
+            best - own / a ("scaled", as for IMLinUCB).
     """
 
     def __init__(
@@ -200,9 +209,19 @@ class Influence(_NodeProblem):
 
 
 class Coverage(_NodeProblem):
-    """Each round, k sources try all their edges, and earn the number of targets that they reach.
+    """Online probabilistic maximum coverage (Chen, Wang and Yuan 2013).
 
-    The arguments are as for `Influence`, and regret is exact.
+    Each round, k sources try all their edges, which are seen, and earn the number of targets that
+    they reach. Regret is exact, and against the greedy sources under the true probabilities.
+
+    Args:
+        graph: A `Graph` whose E edges, the arms, each run from a source to a target.
+        probabilities: Each edge's probability: [E], [runs, E], one number for all, "1/in-degree",
+            or a name in `graph.edge_data`.
+        k: How many sources a round has.
+        features: What a policy may know about the edges in advance, [E, d] or [runs, E, d].
+        regret: With a = 1 - 1/e, a round adds best - own ("oracle"), a * best - own
+            ("approximation") or best - own / a ("scaled").
     """
 
     oracle: coverage.Coverage

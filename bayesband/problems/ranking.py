@@ -39,10 +39,23 @@ def _browse(
 
 
 class Ranking(Problem):
-    """Lists of k items with independent `attraction`, [L] or [runs, L].
+    """Learning to rank under the cascade model, or the dependent click model (DCM).
 
-    After a click at position i the user stops, satisfied, with probability `stop[i]`; by default
-    always. A list is worth the probability of that.
+    A user reads k items from the top and clicks each that attracts them. After a click at position
+    i they stop, satisfied, with probability `stop[i]`. A list is worth the probability of that,
+    1 - prod(1 - stop[i] * attraction[item i]) (Kveton, Szepesvári, Wen and Ashkan 2015; Katariya
+    et al. 2016).
+
+    Args:
+        attraction: Each item's probability of a click when it is read, [L] or [runs, L].
+        k: The length of a list.
+        stop: [k], or one number for all positions. The default, 1, is the cascade model.
+        features: What a policy may know about the items in advance, [L, d] or [runs, L, d].
+
+    Example:
+        >>> problem = bb.problems.Ranking([0.3, 0.2, 0.05, 0.05], k=2)
+        >>> problem.oracle, problem.feedback
+        (TopK(2), Cascade())
     """
 
     comparator = "the best list under the true attractions"

@@ -18,16 +18,16 @@ _LARGEST_DENSE_SVD = 2_000_000
 
 
 class Ratings(Replay):
-    """Ranks k of the `items` most liked items for users who click the first item that they like.
+    """A cascading bandit from real ratings, as in Zong et al. (2016).
 
-    A random half of the users gives `features` [L, dimensions] through an SVD, and the other half
-    are replayed.
+    Users click the first item of a list that they like. A random half of them gives `features`
+    [L, dimensions] through an SVD, and up to 20,000 of the others are replayed.
 
     Args:
         ratings: A DataFrame with `user`, `item` and `rating`. Of a user's ratings of one item, the
             last counts.
         k: The length of a list.
-        items: How many items to keep, at most.
+        items: How many of the most liked items to keep, at most.
         dimensions: The number of features of each item.
         liked: The least rating that is a like. By default that is 60% of the way from the lowest
             rating to the highest; among counts, such as plays, it is any above 0.

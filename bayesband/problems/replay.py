@@ -64,10 +64,23 @@ def _show_list(
 
 
 class Replay(Problem):
-    """Each round is a row of `matrix` [rows, L], drawn at random: a user, or a time step.
+    """Recorded outcomes: each round is a row of a table, drawn at random with replacement.
 
-    An action is worth its average over the rows. Under `Cascade()` the entries are 0/1, the user
-    clicks the first item with a 1, and a list is worth the share of rows in which it has one.
+    A row is a user, or a time step. An action is worth its average over the rows, and regret is
+    against the best fixed action.
+
+    Args:
+        matrix: [rows, L], every arm's outcome in every row.
+        oracle: The feasible actions, such as `TopK(k)`.
+        feedback: What a policy sees; by default `SemiBandit()`. Under `Cascade()` the entries must
+            be 0 or 1 and the oracle `TopK(k)`: the user clicks the first item with a 1, and a list
+            is worth the fraction of rows in which it has one.
+        features: What a policy may know about the arms in advance, [L, d].
+
+    Example:
+        >>> likes = [[1, 0, 0], [1, 1, 0], [0, 0, 1]]
+        >>> bb.problems.Replay(likes, bb.TopK(2), bb.Cascade()).num_rows
+        3
     """
 
     def __init__(

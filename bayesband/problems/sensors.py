@@ -17,7 +17,9 @@ _NOISE_FRACTION = 0.05
 
 
 class Sensors(Gaussian):
-    """Each run freezes the readings of one time, and each round reads one sensor with noise.
+    """A Gaussian-process bandit from a sensor network's readings, as in Srinivas et al. (2010).
+
+    Each run freezes the readings of one time, and each round reads one sensor with noise.
 
     Args:
         earlier: [T, L] readings, with NaN for gaps. Their mean and covariance make the `prior`,

@@ -93,10 +93,21 @@ def _covered(
 
 
 class Coverage(NodeOracle):
-    """The k sources that reach the most targets in expectation, chosen greedily, best first.
+    """Probabilistic maximum coverage: the k sources that reach the most targets in expectation.
 
-    An edge runs from a source to a target, and reaches it with the edge's probability. The value is
-    at least 1 - 1/e of the best. A label may name both a source and a target.
+    The scores are the edges' probabilities p, and sources S are worth the sum over targets v of
+    1 - prod(1 - p[u, v] for u in S) (Chen, Wang and Yuan 2013). Lazy greedy chooses them, best
+    first, and reaches at least 1 - 1/e of the best value. Actions and `available` name nodes.
+
+    Args:
+        graph: A `Graph` whose edges, the arms, each run from a source to a target. A label may
+            name both a source and a target.
+        k: How many sources to choose.
+
+    Example:
+        >>> audiences = bb.Graph([("news", 1), ("news", 2), ("sport", 2), ("film", 3)])
+        >>> bb.Coverage(audiences, k=2)([0.9, 0.9, 0.8, 0.5])
+        ['news', 'film']
     """
 
     guarantee = GREEDY_RATIO

@@ -15,11 +15,18 @@ _TOLERANCE = 0.02
 
 
 def edge_features(graph: Graph, dimensions: int = 10) -> Tensor:
-    """Features [E, dimensions] from the graph's structure alone. The longest row has the norm 1.
+    """Features of a graph's edges from its structure alone, by a spectral embedding.
 
     The first is a constant and the second 1 / the head's in-degree. Each other is the product of
     the two ends' places along one leading eigenvector of the normalised adjacency, which is large
     for the edges inside one community.
+
+    Args:
+        graph: A `Graph` with E edges.
+        dimensions: How many features each edge gets.
+
+    Returns:
+        [E, dimensions], scaled so that the longest row has the norm 1.
     """
     size, dimensions = as_graph(graph).num_nodes, as_count(dimensions, "dimensions")
     check_size((max(graph.num_edges, 3 * size), dimensions), CPU)

@@ -47,23 +47,44 @@ _SPARE_SETS, _WHOLE_SETS_PER_WORKER = 4096, 8
 
 
 class Seeds(NamedTuple):
-    """Seeds with their certificate. Each number has the batch's shape."""
+    """What `InfluenceMaximization.solve` gives: seeds, and the bounds that certify them.
+
+    The bounds hold together with probability at least 1 - 1 / max(nodes, 1000).
+
+    Args:
+        nodes: The seeds by label, best first, [..., k]. They are a tensor if all labels are whole
+            numbers from 0 up, and otherwise a list.
+        ratio: [...], the fraction of the best possible spread that the seeds reach at least.
+        least_spread: [...], a lower bound on their spread.
+        most_possible: [...], an upper bound on the spread of any k seeds.
+    """
 
     nodes: Any
     ratio: Tensor
-    """The seeds reach at least this share of the best possible spread."""
     least_spread: Tensor
-    """Their spread is at least this."""
     most_possible: Tensor
-    """No k seeds spread further than this."""
 
 
 class InfluenceMaximization(NodeOracle):
-    """k seeds whose spread is at least 1 - 1/e - epsilon of the best, best first.
+    """The k seeds from which an independent cascade reaches the most nodes, best first.
 
-    That fails with a chance of at most 1 / max(nodes, 1000). A smaller `epsilon` also samples more
-    than the guarantee needs, and so gives slightly better seeds. The same input and `seed` give the
-    same answer. An undirected edge works both ways, with one probability.
+    The scores are the edges' probabilities. Seeds are chosen greedily from reverse-reachable sets
+    (SUBSIM; Guo, Wang, Wei and Chen 2020), which are drawn until the seeds' spread is certified to
+    be at least 1 - 1/e - epsilon of the best (OPIM-C; Tang, Tang, Xiao and Yuan 2018). That fails
+    with probability at most 1 / max(nodes, 1000).
+
+    Args:
+        graph: A `Graph`, whose edges are the arms. An undirected edge works both ways, with one
+            probability.
+        k: How many seeds to choose.
+        epsilon: The slack in the guarantee, from 0.001 to 0.6. Time grows as 1 / epsilon^2, and a
+            smaller one gives slightly better seeds.
+        seed: The random seed. With the same one, the same input gives the same answer.
+
+    Example:
+        >>> graph = bb.Graph([("Ann", "Bo"), ("Ann", "Cy"), ("Ann", "Dee"), ("Eve", "Flo")])
+        >>> bb.InfluenceMaximization(graph, k=2)(0.9)
+        ['Ann', 'Eve']
     """
 
     passes_on = True
@@ -77,11 +98,30 @@ class InfluenceMaximization(NodeOracle):
         self._roots = np.random.default_rng(seed).permutation(graph.num_nodes).astype(np.uint32)
 
     def __call__(self, scores: ArrayLike, available: ArrayLike | None = None) -> Any:
-        """The seeds for the edges' probabilities [..., E], by label."""
+        """The seeds by label, [..., k]: the `nodes` of `solve`.
+
+        Args:
+            scores: Each edge's probability: [..., E], one number for all, "1/in-degree",
+                or a name in `graph.edge_data`.
+            available: The nodes that may be seeds: their labels, or a mask in the order of
+                `graph.nodes`. By default all.
+        """
         return self.solve(scores, available).nodes
 
     def solve(self, probabilities: ArrayLike | str, available: ArrayLike | None = None) -> Seeds:
-        """The seeds, with the ratio that was certified for them."""
+        """The seeds, with the approximation ratio that was certified for them.
+
+        It warns if the memory for samples fills before the ratio reaches the guarantee.
+
+        Args:
+            probabilities: Each edge's probability: [..., E], one number for all, "1/in-degree",
+                or a name in `graph.edge_data`.
+            available: The nodes that may be seeds: their labels, or a mask in the order of
+                `graph.nodes`. By default all.
+
+        Returns:
+            `nodes`, `ratio`, and the bounds behind that, `least_spread` and `most_possible`.
+        """
         with self._plans.lock:
             program, action = self._run(probabilities, available)
             bounds = self._certificate(program).clone().view(*action.tensor.shape[:-1], 2)
@@ -203,10 +243,26 @@ def _plan_estimate(
 def expected_spread(
     graph: Graph, probabilities: ArrayLike | str, seeds: Any, samples: int = 1000, *, seed: int = 0
 ) -> Tensor:
-    """How many nodes an independent cascade reaches, the seeds included, averaged over `samples`.
+    """How many nodes an independent cascade reaches, the seeds included, by Monte Carlo.
 
-    `probabilities` is [..., E], one number, "1/in-degree" or a name in `graph.edge_data`. `seeds`
-    is a list of nodes, or nested lists for a batch. The result has the batch's shape, [...].
+    All entries of a batch use the same random numbers, so their differences are more exact than
+    their values.
+
+    Args:
+        graph: A `Graph` with E edges.
+        probabilities: Each edge's probability: [..., E], one number for all, "1/in-degree",
+            or a name in `graph.edge_data`.
+        seeds: A list of nodes by label, or nested lists [..., K] for a batch.
+        samples: How many cascades to average.
+        seed: The random seed.
+
+    Returns:
+        The spread [...], with the batch's shape.
+
+    Example:
+        >>> chain = bb.Graph([("a", "b"), ("b", "c")])
+        >>> bb.expected_spread(chain, 1.0, [["a"], ["c"]]).tolist()
+        [3.0, 1.0]
     """
     device = device_of(probabilities)
     probs = checked_probabilities(as_graph(graph), probabilities)

@@ -63,13 +63,24 @@ class NodeOracle(Oracle):
             raise ValueError(f"k={k} is above the number of {called}, {candidates}")
 
     def value(self, action: ArrayLike, means: ArrayLike | str) -> Tensor:
+        """The expected number of nodes that an action reaches, [...].
+
+        `Coverage` computes it exactly, and `InfluenceMaximization` averages 4,000 cascades.
+
+        Args:
+            action: Nodes by label, [..., K].
+            means: Each edge's probability: [..., E], one number for all, "1/in-degree",
+                or a name in `graph.edge_data`.
+        """
         probs = as_tensor(checked_probabilities(self.graph, means))
         return super().value(action, probs.to(device_of(means, action)))
 
     def could_show(self, edges: np.ndarray, fired: np.ndarray) -> bool:
-        """Whether a round can have shown just these `edges` [M], of which the marked ones `fired`.
+        """Whether one round can have shown just these edges. A reached node shows all its own.
 
-        A reached node shows all its edges.
+        Args:
+            edges: [M], the numbers of the edges that were seen.
+            fired: [M], true for those that fired.
         """
         graph = self.graph
         is_two_way = self.passes_on and not graph.directed

@@ -91,7 +91,18 @@ class _PathOracle(Oracle):
 class ShortestPath(_PathOracle):
     """The edges of the cheapest route, in travel order. It never crosses one of the graph's zones.
 
-    Scores must be at least 0 unless the graph is directed and acyclic.
+    Scores are costs. A directed acyclic graph takes any, in one pass of dynamic programming. On
+    any other they must be at least 0, for bidirectional Dijkstra.
+
+    Args:
+        graph: A `Graph`, whose edges are the arms.
+        source: The label of the node where every route starts.
+        target: The label of the node where it ends.
+
+    Example:
+        >>> roads = bb.Graph([("home", "bridge"), ("bridge", "work"), ("home", "work")])
+        >>> bb.ShortestPath(roads, "home", "work")([4.0, 5.0, 12.0])
+        tensor([0, 1])
     """
 
     def __init__(self, graph: Graph, source: Hashable, target: Hashable) -> None:
@@ -99,7 +110,18 @@ class ShortestPath(_PathOracle):
 
 
 class LongestPath(_PathOracle):
-    """The edges of the route with the greatest total score, in travel order."""
+    """The edges of the route with the greatest total score, in travel order.
+
+    Args:
+        dag: A directed acyclic `Graph`, whose edges are the arms.
+        source: The label of the node where every route starts.
+        target: The label of the node where it ends.
+
+    Example:
+        >>> dag = bb.Graph([("a", "b"), ("b", "c"), ("a", "c")])
+        >>> bb.LongestPath(dag, "a", "c")([0.2, 0.3, 0.9])
+        tensor([2])
+    """
 
     def __init__(self, dag: Graph, source: Hashable, target: Hashable) -> None:
         super().__init__(dag, source, target, maximize=True)

@@ -77,9 +77,14 @@ def _follow_coverage(
 
 
 class CoverageGain(Gain):
-    """An item gains the weight of the elements that it covers and that no found item does.
+    """The marginal gain of weighted coverage, for `AdaptiveSubmodular`.
 
-    `covers` [L, M] is 1 where an item covers an element. `weights` [M] are 1 by default.
+    An item gains the weight of the elements that it covers and that no found item does. An item is
+    found when it has been picked and its state is 1.
+
+    Args:
+        covers: [L, M], 1 where an item covers an element and otherwise 0.
+        weights: [M], each element's worth, at least 0. By default all are 1.
     """
 
     _argument_by_arm = "covers", 0

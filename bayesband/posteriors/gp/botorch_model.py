@@ -18,7 +18,11 @@ _JITTER = 1e-10
 
 
 class PosteriorModel(Model):
-    """See `to_botorch`."""
+    """The BoTorch model that `to_botorch` gives, with one output and no batch shape.
+
+    Args:
+        belief: The posterior that it follows, which is not copied.
+    """
 
     num_outputs = 1
     batch_shape = torch.Size()
@@ -34,7 +38,18 @@ class PosteriorModel(Model):
         observation_noise: bool | Tensor = False,
         posterior_transform: Any = None,
     ) -> Any:
-        """The joint belief at `X` [..., q, d], differentiable in X."""
+        """The joint normal distribution at some points, differentiable in them.
+
+        Args:
+            X: [..., q, d], for q points that are taken jointly.
+            output_indices: Not used, since there is one output.
+            observation_noise: Whether to add the noise's variance, or the variances to add,
+                [..., q, 1].
+            posterior_transform: A BoTorch transform to apply to the result.
+
+        Returns:
+            A `GPyTorchPosterior`, whose mean is [..., q, 1].
+        """
         process = self.belief.process()
         if X.dim() < 2 or X.shape[-1] != process.dimensions:
             raise ValueError(f"X must be [..., q, {process.dimensions}], but is {tuple(X.shape)}")
@@ -57,10 +72,17 @@ class PosteriorModel(Model):
 
 
 def to_botorch(posterior: GaussianPosterior) -> Model:
-    """A BoTorch model that follows `posterior` as it is updated.
+    """A BoTorch model that follows a posterior as it is updated, for BoTorch's acquisitions.
 
-    Its inputs are a `GaussianProcess`'s points or a `BayesianLinear`'s features, anywhere and not
-    only at the arms; after `from_covariance` they are arm numbers, [..., q, 1].
+    It serves analytic and Monte Carlo acquisitions, but not those that need `fantasize`.
+
+    Args:
+        posterior: An unbatched `GaussianProcess` or `BayesianLinear`.
+
+    Returns:
+        A model whose inputs [..., q, d] are the process's points or the linear model's features,
+        anywhere and not only at the arms. After `from_covariance` they are arm numbers,
+        [..., q, 1].
     """
     if not isinstance(posterior, GaussianPosterior):
         raise ValueError(

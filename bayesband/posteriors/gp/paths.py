@@ -22,7 +22,25 @@ _MOST_ERROR = 0.01
 
 
 class SamplePaths(ByValue):
-    """n functions drawn from a posterior. Later updates do not change them."""
+    """Functions drawn from a posterior by pathwise conditioning (Matheron's rule).
+
+    `posterior.sample_paths(n)` builds them, and later updates do not change them. A kernel's prior
+    is drawn from 2,048 Fourier features; a linear model's paths are exact.
+
+    Args:
+        process: The posterior as a function of points.
+        candidates: [L, d], the points at which to evaluate by default.
+        n: How many functions to draw.
+        generator: The source of the draws; `None` takes the system's entropy.
+        dtype: That of the features and products. float32 is used only where its rounding stays far
+            below the noise; the attribute `dtype` says which it was.
+        columns: The inputs' names, with which a DataFrame of points is matched.
+
+    Example:
+        >>> paths = bb.GaussianProcess(np.linspace(0, 1, 50)).sample_paths(3)
+        >>> paths([[0.25], [0.75]]).shape
+        torch.Size([3, 2])
+    """
 
     def __init__(
         self,
@@ -52,7 +70,11 @@ class SamplePaths(ByValue):
         )
 
     def __call__(self, points: ArrayLike | None = None) -> Tensor:
-        """The values [n, M] at `points` [M, d], by default the candidates."""
+        """Every function's values, [n, M], in float64.
+
+        Args:
+            points: [M, d]. By default the candidates.
+        """
         points = self._points(points)
         values = allocate((self.n, len(points)), points.device)
         for part in self._chunks(points):
@@ -62,7 +84,16 @@ class SamplePaths(ByValue):
     def top_k(
         self, k: int, points: ArrayLike | None = None, *, maximize: bool = True
     ) -> tuple[Tensor, Tensor]:
-        """Each path's k best values and their row numbers, both [n, k], in bounded memory."""
+        """Each function's k best points, found a chunk at a time, in bounded memory.
+
+        Args:
+            k: How many points to keep for each function.
+            points: [M, d]. By default the candidates.
+            maximize: Whether the highest values are best, or the lowest.
+
+        Returns:
+            The values and their row numbers in `points`, both [n, k] and best first.
+        """
         points = self._points(points)
         if as_count(k, "k") > len(points):
             raise ValueError(f"k={k} is above the number of points, {len(points)}")

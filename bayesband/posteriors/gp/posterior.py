@@ -33,10 +33,24 @@ def _as_pool(candidates: ArrayLike) -> Tensor:
 
 
 class GaussianProcess(PoolBelief):
-    """The arms' means are a Gaussian process at `candidates`, [L, d] or [L].
+    """Exact Gaussian process regression over a finite pool of candidates, which are the arms.
 
-    A GPyTorch `kernel` is copied and stays as given, and the prior mean is then 0. With `None`, a
-    Matérn 5/2 kernel and a constant mean are learned, in any unit. So is `noise_std`.
+    An observation costs O(L n) for n distinct points so far. What is left as `None` is learned, by
+    its most probable value, each time that the data have grown by a fifth.
+
+    Args:
+        candidates: The arms' inputs, [L, d] or [L]. A DataFrame's labels are remembered.
+        kernel: A GPyTorch kernel, which is copied and stays as given; the prior mean is then 0. By
+            default a constant mean and a Matérn 5/2 kernel with a lengthscale for each input (ARD)
+            are learned, in any unit.
+        noise_std: The standard deviation of one observation's noise.
+
+    Example:
+        >>> x = np.linspace(0, 1, 21)
+        >>> posterior = bb.GaussianProcess(x)
+        >>> posterior.update(range(0, 21, 4), np.sin(np.pi * x[::4]))
+        >>> int(posterior.mean.argmax())  # an arm that was never observed
+        10
     """
 
     _by_arm = ("_counts",)
@@ -59,7 +73,13 @@ class GaussianProcess(PoolBelief):
     def from_covariance(
         cls, mean: ArrayLike, covariance: ArrayLike, noise_std: float | None = None
     ) -> Self:
-        """From a prior `mean` [L] and `covariance` [L, L], which may be singular."""
+        """A multivariate normal prior over the arms, with no kernel. It takes no new arms.
+
+        Args:
+            mean: [L], or one number for all arms.
+            covariance: [L, L], symmetric and positive semi-definite. It may be singular.
+            noise_std: The standard deviation of one observation's noise. By default it is learned.
+        """
         names, (mean, covariance) = with_shared_axis(mean=mean, covariance=covariance)
         covariance = by_rows(covariance, names, "covariance")
         process = TabulatedProcess(mean, covariance, device_of(covariance, mean))
@@ -71,8 +91,16 @@ class GaussianProcess(PoolBelief):
     def from_botorch(
         cls, model: Any, candidates: ArrayLike, noise_std: float | None = None
     ) -> Self:
-        """A single-output exact GP's posterior, with its data, mean and transforms, in the user's
-        units. Its hyperparameters stay fixed; later outcomes have its noise unless one is given."""
+        """A BoTorch model's posterior as the prior, with its data, mean and transforms.
+
+        Its hyperparameters stay fixed, and inputs and outcomes are in the user's units.
+
+        Args:
+            model: An exact GP with one output and no batch shape, such as a `SingleTaskGP`. It is
+                copied. The only outcome transform allowed is `Standardize`.
+            candidates: The arms' inputs, [L, d] or [L].
+            noise_std: The standard deviation of later observations' noise. By default the model's.
+        """
         points = _as_pool(candidates)
         process, noise = process_of_botorch(model, points[:_PROBES])
         noise = noise if noise_std is None else as_scale(noise_std, "noise_std")
@@ -85,7 +113,11 @@ class GaussianProcess(PoolBelief):
         return copy.deepcopy(getattr(self._prior, "kernel", None))
 
     def add_arms(self, candidates: ArrayLike) -> None:
-        """Add an arm for each of `candidates` [N, d]. What has been learned applies to them."""
+        """Add arms after the present ones, in O(L n^2). What has been learned applies to them.
+
+        Args:
+            candidates: The new arms' inputs, [N, d].
+        """
         if self._prior.points_are_arms:
             raise ValueError("a process from a covariance matrix has no prior for new arms")
         names = Axis.of_rows(candidates)

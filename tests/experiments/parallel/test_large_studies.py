@@ -144,7 +144,7 @@ def test_any_split_gives_the_same_runs(device):
             assert_same(bb.simulate(*study, **SETTINGS, device=device, share_size=size), whole)
 
 
-def test_each_share_gets_its_own_rows_of_features():
+def test_each_shard_gets_its_own_rows_of_features():
     problem, policies = whole_batches()
     both = (bb.simulate(problem, policies["linear"], **SETTINGS, share_size=n) for n in (1, RUNS))
     assert_same(*both)
