@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import torch
 from helpers import matern, seeded
+from own_parts import GammaPoisson, Greedy, PositionBased, moss, noisy
 
 import bayesband as bb
 from bayesband import algorithms, problems
@@ -89,6 +90,12 @@ def grown_paths(device):
     posterior.add_arms(FEATURES[3:])
     posterior.forget(0.5)
     return [posterior.counts, *posterior.sample_paths(2, seeded()).top_k(1, uniform(64, 3))]
+
+
+def forgotten_log(device):
+    policy = bb.Policy(bb.NormalGamma(5), bb.Thompson(), TOP, half_life=2).to(device)
+    policy.tell([[0, 1], [1, 2]], uniform(2, 2))
+    return [policy.posterior.mean]
 
 
 MEANS, FEATURES, TOP = uniform(5), uniform(5, 3), bb.TopK(2)
@@ -187,6 +194,18 @@ SCENARIOS = {
     "InfluenceMaximization": lambda device: [
         *bb.InfluenceMaximization(TANGLE, 1, 0.22).solve(torch.tensor(CHANCES, device=device))
     ],
+    "own indices": played(BERNOULLI, on_beta(moss), on_beta(noisy)),
+    "own index of costs": lambda device: [
+        moss(bb.BetaBernoulli(3).to(device), maximize=False).clamp(-9, 9)
+    ],
+    "own family": queried(lambda: bb.Conjugate(GammaPoisson, 4, shape=[0.5, 1, 2, 2000])),
+    "own rounds": played(
+        BERNOULLI,
+        Greedy(MEANS, 2),
+        bb.Policy(bb.Conjugate(GammaPoisson, 5), bb.Thompson(), TOP, PositionBased()),
+        rounds=3,
+    ),
+    "a forgotten log": forgotten_log,
     "TopK": solved(TOP, 9),
     "PartitionMatroid": solved(bb.PartitionMatroid([0, 0, 0, 1, 1], [2, 1])),
     "SpanningTree": solved(bb.SpanningTree(STREETS)),

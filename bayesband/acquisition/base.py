@@ -135,13 +135,17 @@ class Acquisition(Frozen):
         self, program: Program, posterior: Posterior, now: Round, accepted: Range
     ) -> Tensor:
         """As `plan` for `posterior` and `now`, but weighed, within `accepted` and free of ties."""
-        scores, bad = self.plan(program, posterior, now), program.buffer(3)
+        scores, bad, first = (
+            self.plan(program, posterior, now),
+            program.buffer(3),
+            program.first_run,
+        )
 
         def error() -> ValueError:
             t, arm, score, run = min((*row, run) for run, row in enumerate(bad.tolist()) if row[0])
             bad.zero_()
             name = int(arm) if now.labels is None else now.labels[int(arm)]
-            where = f" of run {program.first_run + run}" * (len(now.t) > 1 or program.first_run > 0)
+            where = f" of run {first + run}" * (len(now.t) > 1 or first > 0)
             return ValueError(
                 f"{self!r} gave arm {name!r} the score {score:g} in round {int(t)}{where}; "
                 "no score may be NaN, infinite or above 1e100"
@@ -243,7 +247,7 @@ class FromFunction(Acquisition):
 def as_acquisition(acquisition: Acquisition | Callable[..., Any], posterior: object) -> Acquisition:
     """A learner's rule, once both it and the posterior are checked."""
     rule = acquisition if isinstance(acquisition, Acquisition) else FromFunction(acquisition)
-    as_posterior(posterior).require(rule.requires, repr(rule))
+    as_posterior(posterior).require(rule.requires, repr(rule).partition("(")[0])
     if rule.chooses_action:
         return rule
     if overrides(rule, "__call__"):

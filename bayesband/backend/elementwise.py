@@ -11,6 +11,7 @@ import inspect
 import math
 from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,8 @@ def parameters_of(function: Function) -> Mapping[str, inspect.Parameter]:
         raise ValueError(f"a plain Python function is needed, not {function!r}")
     if any(step.opname == "RAISE_VARARGS" for step in dis.get_instructions(function)):
         raise ValueError(f"compiled code cannot raise; let {function.__name__} return math.nan")
+    if function.__code__.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+        raise ValueError(f"{function.__name__} must name each of its parameters")
     return inspect.signature(function).parameters
 
 
@@ -108,17 +111,17 @@ def plan_elementwise(
 @lru_cache(256)
 def _generate(function: Function, then: Function | None, kinds: tuple[str, ...]) -> Function:
     reads = [f"x{i} = {_READS[kind][0].format(i=i)}" for i, kind in enumerate(kinds)]
-    uses, names = (
+    uses, count = (
         [_READS[kind][1].format(i=i) for i, kind in enumerate(kinds)],
-        parameters_of(function),
+        len(parameters_of(function)),
     )
-    call = f"function({', '.join(map('{}={}'.format, names, uses))})"
+    call = f"function({', '.join(uses[:count])})"
     source = _SOURCE.format(
         reads="; ".join(reads),
         seeding=f"{uses[-1]}[0] = np.int64(lane_state(inputs[-1], run, start + arm))"
         if "rng" in kinds
         else "",
-        call=f"then(*{call}, {', '.join(uses[len(names) :])})" if then else call,
+        call=f"then(*{call}, {', '.join(uses[count:])})" if then else call,
     )
     # Under the function's module, since only our own routines are trusted never to change.
     scope: dict[str, Any] = {
@@ -129,3 +132,10 @@ def _generate(function: Function, then: Function | None, kinds: tuple[str, ...])
     scope |= {"math": math, "np": np, "row_of": row_of, "lane_state": lane_state}
     exec(compile(source, GENERATED, "exec"), scope)
     return routine(scope["each_arm"])
+
+
+def _positional(function: Any) -> Function:
+    """With no keyword-only parameters, which not every target can call."""
+    code = function.__code__
+    code = code.replace(co_argcount=code.co_argcount + code.co_kwonlyargcount, co_kwonlyargcount=0)
+    return routine(FunctionType(code, function.__globals__, closure=function.__closure__))

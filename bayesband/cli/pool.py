@@ -25,7 +25,7 @@ _STRATEGIES = {"Random": None, "Greedy": "greedy", "UCB": "ucb", "Default": "ei"
 
 
 class _Replays(NamedTuple):
-    """Plays shares of one run each, which are too short to need a snapshot."""
+    """Plays shards of one run each, which are too short to need a snapshot."""
 
     designs: pd.DataFrame
     values: np.ndarray
@@ -34,7 +34,7 @@ class _Replays(NamedTuple):
     batch: int
     seed: int
 
-    def legs(
+    def segments(
         self, runs: range, start: Progress | None, shortest: float, advance: Advance
     ) -> Iterator[Progress]:
         began = work_clock()
@@ -60,8 +60,8 @@ def compare(
         name: _Replays(designs, values, rounds, acquisition, batch, settings.seed)
         for name, acquisition in _STRATEGIES.items()
     }
-    shares = [range(run, run + 1) for run in range(settings.runs)]
-    study = Dispatch(players, [shares] * len(players), regret, rounds)
+    shards = [range(run, run + 1) for run in range(settings.runs)]
+    study = Dispatch(players, [shards] * len(players), regret, rounds)
     if settings.checkpoint is not None:
         counts = {"rounds": rounds, "runs": settings.runs, "seed": settings.seed, "batch": batch}
         study.keep_in(settings.checkpoint, {**counts, "the table": fingerprint((designs, values))})

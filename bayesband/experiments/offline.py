@@ -116,7 +116,7 @@ def replay(
         raise ValueError(f"a log has arms, but {policy.oracle!r} chooses nodes and sees edges")
     if policy.feedback.reveals_all or hasattr(policy.feedback, "observe"):
         raise ValueError(
-            f"a row of a log has one item's reward, but {policy.feedback!r} needs more"
+            f"a row of a log has one item's reward, but {policy.feedback!r} needs all of a round"
         )
     level = as_scalar(level, "level")
     if not 0 < level < 1:

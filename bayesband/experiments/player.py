@@ -1,4 +1,4 @@
-"""Plays one policy on one problem, for any share of the runs and from any snapshot."""
+"""Plays one policy on one problem, for any shard of the runs and from any snapshot."""
 
 from __future__ import annotations
 
@@ -28,16 +28,16 @@ from bayesband.saving.writer import Writer
 
 # How long a call into compiled code may keep Ctrl-C and the progress bar waiting.
 _SECONDS_PER_BURST = 0.25
-# Snapshots come after a tenth of the time so far, within these multiples of the shortest leg, and
+# Snapshots come after a tenth of the time so far, within these multiples of the shortest segment, and
 # never so often that they take over a twentieth of the time.
-_LONGEST_LEG, _PLAY_PER_PAUSE = 60, 20
+_LONGEST_SEGMENT, _PLAY_PER_PAUSE = 60, 20
 
 Advance = Callable[[Any], object]
 """Takes a number of rounds."""
 
 
 class Progress(NamedTuple):
-    """How far a share has come."""
+    """How far a shard has come."""
 
     played: int
     regret: np.ndarray  # [runs, records]; 0 where not yet recorded
@@ -47,7 +47,7 @@ class Progress(NamedTuple):
 
 
 class Plays(Protocol):
-    def legs(
+    def segments(
         self, runs: range, start: Progress | None, shortest: float, advance: Advance
     ) -> Iterator[Progress]:
         """Play on from `start`, pausing after `shortest` seconds or more, and at the end.
@@ -83,7 +83,7 @@ class Player:
     def plan(self, learner: Learner, runs: range) -> tuple[Program, Tensor]:
         return plan_step(self.problem, learner, len(runs), ShardSeed(self.seed, runs.start))
 
-    def legs(
+    def segments(
         self, runs: range, start: Progress | None, shortest: float, advance: Advance
     ) -> Iterator[Progress]:
         began = work_clock()
@@ -159,7 +159,7 @@ def _parts_of(learner: Learner) -> dict[str, Any]:
 
 
 def _next_pause(paused_at: float, seconds_so_far: float, shortest: float) -> float:
-    now, usual = work_clock(), min(max(seconds_so_far / 10, shortest), _LONGEST_LEG * shortest)
+    now, usual = work_clock(), min(max(seconds_so_far / 10, shortest), _LONGEST_SEGMENT * shortest)
     return now + max(usual, _PLAY_PER_PAUSE * (now - paused_at) * min(shortest, 1.0))
 
 

@@ -99,8 +99,8 @@ def simulate(
         for name, it in named.items()
     }
     digest, digests = fingerprint(problem), {name: _digest(it, dtype) for name, it in named.items()}
-    shares = [split(player, own, executor is not None, share_size) for player in players.values()]
-    study = Dispatch(players, shares, regret, rounds)
+    shards = [split(player, own, executor is not None, share_size) for player in players.values()]
+    study = Dispatch(players, shards, regret, rounds)
     if checkpoint is not None:
         counts = {"rounds": rounds, "runs": runs, "seed": seed, "records": records}
         others = {"first_run": own.start, "share_size": share_size, "device": device.type}

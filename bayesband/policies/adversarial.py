@@ -20,7 +20,7 @@ from bayesband.parts.batched import BatchedState
 from bayesband.parts.observations import Played
 from bayesband.policies.inputs import as_told
 from bayesband.policies.learner import NO_REQUEST, Learner
-from bayesband.policies.path_weights import draw_route, spread_chances, weigh_turns
+from bayesband.policies.path_weights import draw_route, spread_probabilities, weigh_turns
 from bayesband.validation.arrays import UNIT, ArrayLike, as_count, as_scalar, check_arms
 
 
@@ -46,7 +46,7 @@ def _refresh(
     network, floors = graph[0], graph[1]
     gains, turns, probabilities, nodes = state
     weigh_turns(network, gains[run], rate, nodes[run], turns[run])
-    spread_chances(network, turns[run], floors, gamma, nodes[run], probabilities[run])
+    spread_probabilities(network, turns[run], floors, gamma, nodes[run], probabilities[run])
 
 
 @routine

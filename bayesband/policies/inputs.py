@@ -124,6 +124,7 @@ def as_told(
             if width
             else "one value for each arm of the action"
         )
+        takes = "one value for every arm, chosen or not" if width == state.num_arms > 1 else takes
         raise ValueError(
             f"action has shape {action.shape}, but outcome has shape {given.shape}; "
             f"{learner.feedback!r} takes {takes}"

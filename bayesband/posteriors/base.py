@@ -44,7 +44,7 @@ _LACKS = {
         "has a fixed number of arms",
         "BetaBernoulli, NormalGamma or a model with features",
     ),
-    "sums": ("cannot learn from Total()", "BayesianLinear, or GaussianProcess with a given kernel"),
+    "sums": ("cannot learn from totals", "BayesianLinear, or GaussianProcess with a given kernel"),
     "features": ("takes no features or context", "BayesianLinear or BayesianLogistic"),
     "points": ("has no features for its arms", "BayesianLinear or GaussianProcess"),
     "gaussian": ("is no Gaussian posterior", "BayesianLinear or GaussianProcess"),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
@@ -40,7 +42,9 @@ def _note_correlation(run: int, arms: Array, values: Array, means: Array, out: A
 class IndependentPosterior(Posterior):
     supports = Posterior.supports | {"sample_means"}
     _per_run: tuple[str, ...] = ("_correlation",)
-    _not_saved = ("_correlation",)  # a policy saves it, as the memory of its acquisition
+    _not_saved: ClassVar[tuple[str, ...]] = (
+        "_correlation",
+    )  # a policy saves it, as the memory of its acquisition
     _sums: Tensor
 
     def __init__(self, num_arms: int, batch_shape: tuple[int, ...], device: torch.device) -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -16,12 +14,12 @@ from bayesband.graph import Graph
 from bayesband.oracles.base import pad_from
 from bayesband.oracles.influence import coverage
 from bayesband.oracles.influence.cascades import (
-    forget,
     plan_scratch,
     plan_spread,
     plan_weighted,
     reach,
     reach_all,
+    unmark,
 )
 from bayesband.oracles.influence.maximization import InfluenceMaximization
 from bayesband.oracles.influence.nodes import NodeOracle, checked_probabilities
@@ -36,15 +34,15 @@ _FEWEST_WORLDS, _MOST_WORLDS, _EDGES_PER_ROUND = 8, 64, 1 << 20
 
 
 @routine
-def _fires(run: int, edge: int, keys: Array, chances: Array) -> bool:
+def _fires(run: int, edge: int, keys: Array, probs: Array) -> bool:
     """An edge's coin is its own, so policies that set off the same edge see the same."""
-    return next_uniform(lane_state(keys, run, edge))[0] < chances[row_of(chances, run), edge]
+    return next_uniform(lane_state(keys, run, edge))[0] < probs[row_of(probs, run), edge]
 
 
 @routine
-def _toss(run: int, slot: int, edges: Array, keys: Array, chances: Array, out: Array) -> None:
+def _toss(run: int, slot: int, edges: Array, keys: Array, probs: Array, out: Array) -> None:
     if edges[run, slot] >= 0:
-        out[run, slot] = _fires(run, edges[run, slot], keys, chances)
+        out[run, slot] = _fires(run, edges[run, slot], keys, probs)
 
 
 @routine
@@ -58,7 +56,7 @@ def _set_off(
     seen_edges: Array,
 ) -> None:
     """List the edges that start at a chosen node, or if it `passes_on`, at an influenced one."""
-    (starts, neighbours, edges), (keys, chances) = network, world
+    (starts, neighbours, edges), (keys, probs) = network, world
     queue, seen, listed = scratch[0][run, 0], scratch[1][run, 0], scratch[2][run]
     size, done, count = reach_all(action[run], queue, seen), 0, 0
     while done < np.int64(size):
@@ -67,10 +65,10 @@ def _set_off(
             if not listed[edge]:  # an undirected edge has two slots
                 seen_edges[run, count], listed[edge], count = edge, True, count + 1
             if passes_on:
-                size = reach(neighbours[slot], _fires(run, edge, keys, chances), queue, seen, size)
+                size = reach(neighbours[slot], _fires(run, edge, keys, probs), queue, seen, size)
         done += 1
-    forget(queue, seen, size)
-    forget(seen_edges[run], listed, count)
+    unmark(queue, seen, size)
+    unmark(seen_edges[run], listed, count)
     pad_from(seen_edges, run, count)
 
 
@@ -115,23 +113,23 @@ class _NodeProblem(Problem):
     ) -> None:
         if regret not in _MEASURES:
             raise ValueError(f"regret must be one of {', '.join(_MEASURES)}, not {regret!r}")
-        chances = checked_probabilities(oracle.graph, probabilities)
+        probs = checked_probabilities(oracle.graph, probabilities)
         names = (
             oracle.graph.axis_for(row_names(features))
             or by_oracle(probabilities, oracle, "probabilities")[0]
         )
-        super().__init__(chances.shape, oracle, None, BINARY, features, names)
-        self.graph, self.k, self.probabilities = oracle.graph, oracle.k, owned(chances, CPU)
-        self._table = as_table(chances)
+        super().__init__(probs.shape, oracle, None, BINARY, features, names)
+        self.graph, self.k, self.probabilities = oracle.graph, oracle.k, owned(probs, CPU)
+        self._table = as_table(probs)
         self._best = owned(
             np.stack([comparator.as_action(comparator(p), 0) for p in self._table]), CPU
         )
-        share = oracle.guarantee * (1 - oracle.failure_chance)
+        ratio = oracle.guarantee * (1 - oracle.failure_chance)
         answer = "the oracle's answer on the true probabilities"
         self._factors, self.comparator = {
             "oracle": ((1.0, 1.0), answer),
-            "approximation": ((share, 1.0), f"{share:.3g} of {answer}"),
-            "scaled": ((1.0, 1 / share), f"{answer}, with rewards divided by {share:.3g}"),
+            "approximation": ((ratio, 1.0), f"{ratio:.3g} of {answer}"),
+            "scaled": ((1.0, 1 / ratio), f"{answer}, with rewards divided by {ratio:.3g}"),
         }[regret]
 
     def plan_arms(self, program: Program, action: Tensor, keys: Tensor) -> Tensor:
@@ -145,31 +143,41 @@ class _NodeProblem(Problem):
         return edges[:, None]
 
     def plan_round(self, program: Program, turn: Turn) -> Tensor:
-        chances = program.rows(self._table)
+        probs = program.rows(self._table)
         best = program.buffer(self.k, dtype=torch.int64).copy_(program.rows(self._best))
-        values = self._plan_values(program, best, turn, chances)
+        values = self._plan_values(program, best, turn, probs)
         program.launch(_add_regret, *values, self._factors, turn.regret)
-        return program.map(_toss, turn.arms.shape[1], turn.arms, turn.keys, chances)
+        return program.map(_toss, turn.arms.shape[1], turn.arms, turn.keys, probs)
 
-    @abstractmethod
     def _adjacency(self) -> tuple[tuple[np.ndarray, ...], int]:
         """The edges by their start, and how many of them one round can set off."""
+        return self.graph.outgoing, self.num_arms
 
-    @abstractmethod
     def _plan_values(
-        self, program: Program, best: Tensor, turn: Turn, chances: Tensor
+        self, program: Program, best: Tensor, turn: Turn, probs: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The values [runs] of the comparator and of the policy's action."""
+        value = self.oracle.plan_value
+        return value(program, best, probs), value(program, turn.action, probs)
 
 
 class Influence(_NodeProblem):
-    """Each round, k seeds start an independent cascade. An edge is seen when its start is reached.
+    """Online influence maximization under the independent cascade model, with edge feedback.
 
-    `probabilities` is [E], [runs, E], one number, "1/in-degree" or a name in `graph.edge_data`.
-    With a the oracle's guarantee times its chance to hold, a round's `regret` is best - own
-    ("oracle"), a best - own ("approximation", as for CUCB) or best - own / a ("scaled", as for
-    IMLinUCB). Both spreads are estimated in the same fresh worlds, so the error averages out over
-    the rounds, and is 0 when the seeds are the same.
+    Each round, k seeds start a cascade, and an edge is seen when its start is reached (Wen, Kveton,
+    Valko and Vaswani 2017). The policy's spread and the best are estimated in the same fresh
+    worlds, so the error averages out over the rounds, and is 0 when the seeds are the same.
+
+    Args:
+        graph: A `Graph`, whose E edges are the arms.
+        probabilities: Each edge's probability: [E], [runs, E], one number for all, "1/in-degree",
+            or a name in `graph.edge_data`.
+        k: How many seeds a round has.
+        epsilon: That of the `InfluenceMaximization` oracle. The best seeds are found with a third.
+        features: What a policy may know about the edges in advance, [E, d] or [runs, E, d].
+        regret: With a the oracle's approximation ratio times the probability that it holds, a round
+            adds best - own ("oracle"), a * best - own ("approximation", as for CUCB) or
+            best - own / a ("scaled", as for IMLinUCB).
     """
 
     def __init__(
@@ -186,17 +194,14 @@ class Influence(_NodeProblem):
         finer = InfluenceMaximization(graph, k, max(oracle.epsilon / _FINER_COMPARATOR, 0.001))
         super().__init__(oracle, finer, probabilities, features, regret)
 
-    def _adjacency(self) -> tuple[tuple[np.ndarray, ...], int]:
-        return self.graph.outgoing, self.num_arms
-
     def _plan_values(
-        self, program: Program, best: Tensor, turn: Turn, chances: Tensor
+        self, program: Program, best: Tensor, turn: Turn, probs: Tensor
     ) -> tuple[Tensor, Tensor]:
         worlds = min(max(_EDGES_PER_ROUND // self.num_arms, _FEWEST_WORLDS), _MOST_WORLDS)
         counts, keys = (program.buffer(dtype=torch.int64) for _ in range(2))
         always = self._factors != (1.0, 1.0)
         program.launch(_worlds_needed, turn.action, best, worlds, always, turn.keys, counts, keys)
-        weighted = plan_weighted(program, self.graph.outgoing, chances, are_fixed=True)
+        weighted = plan_weighted(program, self.graph.outgoing, probs, are_fixed=True)
         return (
             plan_spread(program, weighted, best, keys, counts, worlds),
             plan_spread(program, weighted, turn.action, keys, counts, worlds),
@@ -204,9 +209,19 @@ class Influence(_NodeProblem):
 
 
 class Coverage(_NodeProblem):
-    """Each round, k sources try all their edges, and earn the number of targets that they reach.
+    """Online probabilistic maximum coverage (Chen, Wang and Yuan 2013).
 
-    The arguments are as for `Influence`, and regret is exact.
+    Each round, k sources try all their edges, which are seen, and earn the number of targets that
+    they reach. Regret is exact, and against the greedy sources under the true probabilities.
+
+    Args:
+        graph: A `Graph` whose E edges, the arms, each run from a source to a target.
+        probabilities: Each edge's probability: [E], [runs, E], one number for all, "1/in-degree",
+            or a name in `graph.edge_data`.
+        k: How many sources a round has.
+        features: What a policy may know about the edges in advance, [E, d] or [runs, E, d].
+        regret: With a = 1 - 1/e, a round adds best - own ("oracle"), a * best - own
+            ("approximation") or best - own / a ("scaled").
     """
 
     oracle: coverage.Coverage
@@ -226,9 +241,3 @@ class Coverage(_NodeProblem):
     def _adjacency(self) -> tuple[tuple[np.ndarray, ...], int]:
         network = self.oracle.network
         return network, int(np.sort(np.diff(network.starts))[-self.k :].sum())
-
-    def _plan_values(
-        self, program: Program, best: Tensor, turn: Turn, chances: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        value = self.oracle.plan_value
-        return value(program, best, chances), value(program, turn.action, chances)

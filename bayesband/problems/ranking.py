@@ -29,20 +29,33 @@ def _browse(
     reading, unsatisfied = True, 1.0
     for slot in range(action.shape[1]):
         item = action[run, slot]
-        chance = attraction[row_of(attraction, run), item] if item >= 0 else 0.0
-        # One draw settles both: below `chance` is a click, and the lowest part of that a last one.
+        prob = attraction[row_of(attraction, run), item] if item >= 0 else 0.0
+        # One draw settles both: below `prob` is a click, and the lowest part of that a last one.
         draw = next_uniform(lane_state(keys, run, item))[0]
-        clicks[run, slot] = reading & (draw < chance)
-        reading &= draw >= chance * stop[slot]
-        unsatisfied *= 1.0 - chance * stop[slot]
+        clicks[run, slot] = reading & (draw < prob)
+        reading &= draw >= prob * stop[slot]
+        unsatisfied *= 1.0 - prob * stop[slot]
     value[run] = 1.0 - unsatisfied
 
 
 class Ranking(Problem):
-    """Lists of k items with independent `attraction`, [L] or [runs, L].
+    """Learning to rank under the cascade model, or the dependent click model (DCM).
 
-    After a click at position i the user stops, satisfied, with the chance `stop[i]`; by default
-    always. A list is worth the chance of that.
+    A user reads k items from the top and clicks each that attracts them. After a click at position
+    i they stop, satisfied, with probability `stop[i]`. A list is worth the probability of that,
+    1 - prod(1 - stop[i] * attraction[item i]) (Kveton, Szepesvári, Wen and Ashkan 2015; Katariya
+    et al. 2016).
+
+    Args:
+        attraction: Each item's probability of a click when it is read, [L] or [runs, L].
+        k: The length of a list.
+        stop: [k], or one number for all positions. The default, 1, is the cascade model.
+        features: What a policy may know about the items in advance, [L, d] or [runs, L, d].
+
+    Example:
+        >>> problem = bb.problems.Ranking([0.3, 0.2, 0.05, 0.05], k=2)
+        >>> problem.oracle, problem.feedback
+        (TopK(2), Cascade())
     """
 
     comparator = "the best list under the true attractions"

@@ -47,7 +47,7 @@ class Savable(ByValue):
 
     def __init_subclass__(cls, **settings: Any) -> None:
         super().__init_subclass__(**settings)
-        for field in ("_per_run", "_also_saved"):
+        for field in ("_per_run", "_also_saved", "_not_saved"):
             declared = (vars(kind).get(field, ()) for kind in reversed(cls.__mro__))
             every = tuple(dict.fromkeys(name for own in declared for name in own))
             if set(every) != set(getattr(cls, field)):

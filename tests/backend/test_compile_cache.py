@@ -91,7 +91,7 @@ def test_a_file_that_cannot_be_removed_is_done_without(folder):
 
 
 def test_a_faulty_function_still_raises(folder):
-    with pytest.raises(numba.TypingError):
+    with pytest.raises(ValueError, match='test_compile_cache.py", line .*\n +return 2 . x'):
         compile_cached(doubled, partial(numba.njit, "int64(none)"))
 
 

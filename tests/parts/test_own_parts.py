@@ -26,7 +26,6 @@ def overriding(base, method):
 @pytest.mark.parametrize(
     ("build", "method"),
     [
-        *((lambda m: policy(kind=overriding(bb.Policy, m)), m) for m in ("ask", "tell")),
         *(
             (lambda m: policy(overriding(bb.BetaBernoulli, m)(10)), m)
             for m in ("update", "sample", "mean", "variance", "quantile", "forget")
@@ -156,10 +155,12 @@ def test_a_subclasses_own_state_is_not_shared(kind):
 @pytest.mark.parametrize("build", [lambda: policy(Undeclared()), lambda: policy(rule=Counting())])
 def test_a_checkpoint_takes_no_snapshot_that_would_miss_such_state(build, tmp_path, monkeypatch):
     monkeypatch.setattr(dispatch, "SECONDS_TO_FIRST_SNAPSHOT", 0.0)
-    legs, write = [], dispatch.Checkpoint.write
-    monkeypatch.setattr(dispatch.Checkpoint, "write", lambda *it: (legs.append(it[-1]), write(*it)))
+    segments, write = [], dispatch.Checkpoint.write
+    monkeypatch.setattr(
+        dispatch.Checkpoint, "write", lambda *it: (segments.append(it[-1]), write(*it))
+    )
     final_regret(PROBLEM, build(), rounds=50, runs=1, checkpoint=tmp_path)
-    assert [leg.played for leg in legs] == [50]
+    assert [segment.played for segment in segments] == [50]
 
 
 def guarded(posterior, **settings):

@@ -6,6 +6,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
+from own_parts import GammaPoisson, moss
 
 import bayesband as bb
 from bayesband import problems, schedules
@@ -39,6 +40,7 @@ EXAMPLES = {
     bb.BayesianLinear: ((FEATURES,), "num_features=3"),
     bb.BayesianLogistic: ((FEATURES,), "num_features=3"),
     bb.BetaBernoulli: ((SIZE, np.ones((2, SIZE))), "batch_shape=(2,)"),
+    bb.Conjugate: ((GammaPoisson, SIZE), "GammaPoisson, num_arms=300"),
     bb.Coverage: ((LINE, 2), "k=2"),
     bb.CoverageGain: ((COVERS,), "300 items"),
     bb.Enumerated: (([[arm] for arm in range(SIZE)],), "300 actions"),
@@ -87,7 +89,9 @@ EXAMPLES = {
 def public_classes():
     found = [getattr(module, name) for module in (bb, problems) for name in module.__all__]
     found += [schedules.FinitePool, schedules.CompactDomain, schedules.BoundedNorm]
-    return [kind for kind in found if inspect.isclass(kind) and kind not in BASES | RESULTS]
+    return [
+        kind for kind in found if inspect.isclass(kind) and kind not in BASES | RESULTS | {bb.Index}
+    ]
 
 
 @pytest.mark.parametrize("kind", public_classes(), ids=lambda kind: kind.__name__)
@@ -96,6 +100,10 @@ def test_every_public_class_shows_one_short_line(kind):
     text = repr(kind(*arguments))
     assert text.startswith(f"{kind.__name__}(") and fact in text
     assert len(text) <= 160 and not any(noise in text for noise in ("\n", " at 0x", "tensor("))
+
+
+def test_an_index_shows_its_function_and_settings():
+    assert repr(moss(c=2)) == "moss(c=2)"
 
 
 def test_a_policy_shows_the_options_that_are_set():

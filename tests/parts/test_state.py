@@ -155,7 +155,7 @@ def test_a_fit_that_fails_forgets_nothing(monkeypatch):
     learner = policy(bb.HierarchicalBernoulli(4), half_life=2)
     learner.tell([0] * 15, [1] * 15)
     before = state_of(learner)
-    monkeypatch.setattr(hierarchical.schedule, "fit_generator", lambda *_: 1 / 0)
+    monkeypatch.setattr(hierarchical.HierarchicalBernoulli, "_fit_generator", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         learner.tell([0, 1], [1, 0])
     assert all(map(torch.equal, state_of(learner), before))

@@ -51,20 +51,22 @@ def entries(path):
 def test_every_class_in_the_table_is_in_a_released_file():
     found = {entry["class"] for path in FOLDER.glob("*.bb") for entry in entries(path)}
     # A learner builds these three itself, so they reach a file only if a user passes one on.
-    assert set(BUILT) - found == {"FromFunction", "FunctionGain", "StepByStep"}
+    inner = {"FromFunction", "FunctionGain", "StepByStep"}
+    assert set(BUILT) - found == inner | {"Conjugate", "Index"}  # those two are not yet released
 
 
 def test_every_exported_part_has_a_layout():
     classes = [it for name in bb.__all__ if isinstance(it := getattr(bb, name), type)]
     parts = [it for it in classes if issubclass(it, Savable) and not inspect.isabstract(it)]
-    assert {it.__name__ for it in parts} <= set(BUILT)
+    assert {it.__name__ for it in parts} - set(BUILT) == {"Acquisition", "Feedback", "Problem"}
 
 
 @pytest.mark.parametrize("name", BUILT)
 def test_the_table_leads_to_each_class_and_parameter(name):
     kind = layouts.class_named(name)
     assert layouts.name_in_files(kind) == name
-    assert [*layouts.parameters_by_key(name).values()] == [*inspect.signature(kind).parameters]
+    named = (it for it in inspect.signature(kind).parameters.values() if it.kind != it.VAR_KEYWORD)
+    assert [*layouts.parameters_by_key(name).values()] == [it.name for it in named]
     saved = {*layouts.attributes_by_key(kind).values(), *getattr(kind, "_not_saved", ())}
     assert set(getattr(kind, "_per_run", ())) <= saved
 

@@ -14,7 +14,6 @@ from torch import Tensor
 from bayesband.backend.arrays import MOST_NUMBERS, device_of
 from bayesband.backend.program import Port, Program
 from bayesband.backend.random import Stream
-from bayesband.backend.routine import Array, routine
 from bayesband.graph import Graph, as_graph
 from bayesband.oracles.base import evaluate_pairs
 from bayesband.oracles.influence import reverse_sets, seed_search
@@ -25,7 +24,7 @@ from bayesband.oracles.influence.cascades import (
     plan_weighted,
 )
 from bayesband.oracles.influence.nodes import (
-    GREEDY_SHARE,
+    GREEDY_RATIO,
     NO_NODE_AVAILABLE,
     NodeOracle,
     checked_probabilities,
@@ -48,47 +47,81 @@ _SPARE_SETS, _WHOLE_SETS_PER_WORKER = 4096, 8
 
 
 class Seeds(NamedTuple):
-    """Seeds with their certificate. Each number has the batch's shape."""
+    """What `InfluenceMaximization.solve` gives: seeds, and the bounds that certify them.
+
+    The bounds hold together with probability at least 1 - 1 / max(nodes, 1000).
+
+    Args:
+        nodes: The seeds by label, best first, [..., k]. They are a tensor if all labels are whole
+            numbers from 0 up, and otherwise a list.
+        ratio: [...], the fraction of the best possible spread that the seeds reach at least.
+        least_spread: [...], a lower bound on their spread.
+        most_possible: [...], an upper bound on the spread of any k seeds.
+    """
 
     nodes: Any
     ratio: Tensor
-    """The seeds reach at least this share of the best possible spread."""
     least_spread: Tensor
-    """Their spread is at least this."""
     most_possible: Tensor
-    """No k seeds spread further than this."""
-
-
-@routine
-def _require_a_seed(run: int, action: Array, flag: Array) -> None:
-    if action[run, 0] < 0:
-        flag[0] = 1
 
 
 class InfluenceMaximization(NodeOracle):
-    """k seeds whose spread is at least 1 - 1/e - epsilon of the best, best first.
+    """The k seeds from which an independent cascade reaches the most nodes, best first.
 
-    That fails with a chance of at most 1 / max(nodes, 1000). A smaller `epsilon` also samples more
-    than the guarantee needs, and so gives slightly better seeds. The same input and `seed` give the
-    same answer. An undirected edge works both ways, with one probability.
+    The scores are the edges' probabilities. Seeds are chosen greedily from reverse-reachable sets
+    (SUBSIM; Guo, Wang, Wei and Chen 2020), which are drawn until the seeds' spread is certified to
+    be at least 1 - 1/e - epsilon of the best (OPIM-C; Tang, Tang, Xiao and Yuan 2018). That fails
+    with probability at most 1 / max(nodes, 1000).
+
+    Args:
+        graph: A `Graph`, whose edges are the arms. An undirected edge works both ways, with one
+            probability.
+        k: How many seeds to choose.
+        epsilon: The slack in the guarantee, from 0.001 to 0.6. Time grows as 1 / epsilon^2, and a
+            smaller one gives slightly better seeds.
+        seed: The random seed. With the same one, the same input gives the same answer.
+
+    Example:
+        >>> graph = bb.Graph([("Ann", "Bo"), ("Ann", "Cy"), ("Ann", "Dee"), ("Eve", "Flo")])
+        >>> bb.InfluenceMaximization(graph, k=2)(0.9)
+        ['Ann', 'Eve']
     """
 
     passes_on = True
 
     def __init__(self, graph: Graph, k: int, epsilon: float = 0.1, *, seed: int = 0) -> None:
-        super().__init__(graph, k)
+        super().__init__(graph, k, as_graph(graph).num_nodes, "nodes")
         self.epsilon = as_scalar(epsilon, "epsilon", 0.001, 0.6)
         self.seed = as_count(seed, "seed", least=0)
-        self.guarantee = GREEDY_SHARE - self.epsilon
+        self.guarantee = GREEDY_RATIO - self.epsilon
         self.failure_chance = 1 / max(graph.num_nodes, 1000)
         self._roots = np.random.default_rng(seed).permutation(graph.num_nodes).astype(np.uint32)
 
     def __call__(self, scores: ArrayLike, available: ArrayLike | None = None) -> Any:
-        """The seeds for the edges' probabilities [..., E], by label."""
+        """The seeds by label, [..., k]: the `nodes` of `solve`.
+
+        Args:
+            scores: Each edge's probability: [..., E], one number for all, "1/in-degree",
+                or a name in `graph.edge_data`.
+            available: The nodes that may be seeds: their labels, or a mask in the order of
+                `graph.nodes`. By default all.
+        """
         return self.solve(scores, available).nodes
 
     def solve(self, probabilities: ArrayLike | str, available: ArrayLike | None = None) -> Seeds:
-        """The seeds, with the ratio that was certified for them."""
+        """The seeds, with the approximation ratio that was certified for them.
+
+        It warns if the memory for samples fills before the ratio reaches the guarantee.
+
+        Args:
+            probabilities: Each edge's probability: [..., E], one number for all, "1/in-degree",
+                or a name in `graph.edge_data`.
+            available: The nodes that may be seeds: their labels, or a mask in the order of
+                `graph.nodes`. By default all.
+
+        Returns:
+            `nodes`, `ratio`, and the bounds behind that, `least_spread` and `most_possible`.
+        """
         with self._plans.lock:
             program, action = self._run(probabilities, available)
             bounds = self._certificate(program).clone().view(*action.tensor.shape[:-1], 2)
@@ -104,24 +137,24 @@ class InfluenceMaximization(NodeOracle):
         return seeds
 
     def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
-        return self._plan_search(program, scores, available, self._goal(0), 1)
+        return self._plan_search(program, scores, available, more_work=0, room=1)
 
     def plan_value(self, program: Program, action: Tensor, means: Tensor) -> Tensor:
-        return _plan_estimate(program, self.graph, means, action, _SAMPLES_FOR_A_VALUE, self.seed)
+        return _plan_estimate(self.graph, _SAMPLES_FOR_A_VALUE, self.seed, program, action, means)
 
     def _plan_call(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
         more_work = min(_MORE_WORK_IN_A_CALL * self.graph.num_edges, _MOST_MORE_WORK)
-        return self._plan_search(program, scores, available, self._goal(more_work), _ROOM_IN_A_CALL)
+        return self._plan_search(program, scores, available, more_work, _ROOM_IN_A_CALL)
 
     def _plan_search(
         self,
         program: Program,
         scores: Tensor,
         available: Tensor,
-        goal: tuple[float, ...],
+        more_work: int,
         room: int,
     ) -> Tensor:
-        size = self.graph.num_nodes
+        size, goal = self.graph.num_nodes, self._goal(more_work)
         weighted = plan_weighted(program, self.graph.incoming, scores, are_fixed=False)
         pools = self._plan_pools(program, goal, room)
         workers = pools[0].shape[1]
@@ -132,7 +165,7 @@ class InfluenceMaximization(NodeOracle):
         heap = program.buffer(size), program.buffer(size, dtype=torch.int64)
         action, is_seed = self.new_action(program, size), program.buffer(size, dtype=torch.bool)
         sample, answer = (gains, pools, tallies), (action, is_seed, self._certificate(program))
-        roots = program.constant(self._roots)
+        roots, flag = program.constant(self._roots), program.flag(NO_NODE_AVAILABLE)
         stop = program.stop_flag(_MOST_WORK_OVER_GOAL * goal[-1])
         by_worker = partial(program.launch, lanes=workers, coarse=workers > 1)
 
@@ -145,8 +178,7 @@ class InfluenceMaximization(NodeOracle):
             by_worker(seed_search.add_totals, search, pools[1], gains)
             program.launch(seed_search.choose, stage, goal, available, sample, heap, search, answer)
             by_worker(reverse_sets.check_seeds, weighted, is_seed, search, scratch, tallies, stop)
-            program.launch(seed_search.judge, goal, tallies, search, answer)
-        program.launch(_require_a_seed, action, program.flag(NO_NODE_AVAILABLE))
+            program.launch(seed_search.judge, goal, tallies, search, answer, flag)
         return action
 
     def _build_call(
@@ -199,32 +231,43 @@ class InfluenceMaximization(NodeOracle):
 
 
 def _plan_estimate(
-    program: Program, graph: Graph, chances: Tensor, seeds: Tensor, samples: int, seed: int
+    graph: Graph, samples: int, seed: int, program: Program, seeds: Tensor, probs: Tensor
 ) -> Tensor:
     """All runs meet the same worlds, so their differences are more exact than their values."""
     keys = Stream(seed, 1, program.device).counters.repeat(program.runs)
     counts = program.buffer(dtype=torch.int64, fill=samples)
-    weighted = plan_weighted(program, graph.outgoing, chances, are_fixed=True)
+    weighted = plan_weighted(program, graph.outgoing, probs, are_fixed=True)
     return plan_spread(program, weighted, seeds, keys, counts, samples)
 
 
 def expected_spread(
     graph: Graph, probabilities: ArrayLike | str, seeds: Any, samples: int = 1000, *, seed: int = 0
 ) -> Tensor:
-    """How many nodes an independent cascade reaches, the seeds included, averaged over `samples`.
+    """How many nodes an independent cascade reaches, the seeds included, by Monte Carlo.
 
-    `probabilities` is [..., E], one number, "1/in-degree" or a name in `graph.edge_data`. `seeds`
-    is a list of nodes, or nested lists for a batch. The result has the batch's shape, [...].
+    All entries of a batch use the same random numbers, so their differences are more exact than
+    their values.
+
+    Args:
+        graph: A `Graph` with E edges.
+        probabilities: Each edge's probability: [..., E], one number for all, "1/in-degree",
+            or a name in `graph.edge_data`.
+        seeds: A list of nodes by label, or nested lists [..., K] for a batch.
+        samples: How many cascades to average.
+        seed: The random seed.
+
+    Returns:
+        The spread [...], with the batch's shape.
+
+    Example:
+        >>> chain = bb.Graph([("a", "b"), ("b", "c")])
+        >>> bb.expected_spread(chain, 1.0, [["a"], ["c"]]).tolist()
+        [3.0, 1.0]
     """
-    device, chances = (
-        device_of(probabilities),
-        checked_probabilities(as_graph(graph), probabilities),
-    )
+    device = device_of(probabilities)
+    probs = checked_probabilities(as_graph(graph), probabilities)
     seed = as_count(seed, "seed", least=0)
     if as_count(samples, "samples") > MOST_SAMPLES:
         raise ValueError(f"samples must be at most {MOST_SAMPLES:,}, but got {samples:,}")
-
-    def plan(program: Program, nodes: Tensor, table: Tensor) -> Tensor:
-        return _plan_estimate(program, graph, table, nodes, samples, seed)
-
-    return evaluate_pairs(graph.labels.indices(seeds), chances, device, plan)
+    plan = partial(_plan_estimate, graph, samples, seed)
+    return evaluate_pairs(graph.labels.indices(seeds), probs, device, plan)

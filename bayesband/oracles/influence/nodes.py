@@ -12,12 +12,12 @@ from torch import Tensor
 
 from bayesband.backend.arrays import as_tensor, device_of
 from bayesband.backend.program import Port, Program
-from bayesband.graph import Graph, as_graph
+from bayesband.graph import Graph
 from bayesband.oracles.base import Oracle
 from bayesband.validation.alignment import by_last
 from bayesband.validation.arrays import UNIT, ArrayLike, as_count, as_finite
 
-GREEDY_SHARE = 1 - 1 / math.e
+GREEDY_RATIO = 1 - 1 / math.e
 BY_IN_DEGREE = "1/in-degree"
 NO_NODE_AVAILABLE = "nothing is feasible: no node is available"
 
@@ -39,10 +39,10 @@ def as_probabilities(graph: Graph, probabilities: ArrayLike | str) -> ArrayLike:
 
 
 def checked_probabilities(graph: Graph, probabilities: ArrayLike | str) -> np.ndarray:
-    chances = as_finite(as_probabilities(graph, probabilities), "probabilities", 0, 1)
-    if chances.shape[-1:] != (graph.num_edges,) or chances.size == 0:
-        raise ValueError(f"probabilities has shape {chances.shape}, for {graph.num_edges} edges")
-    return chances
+    probs = as_finite(as_probabilities(graph, probabilities), "probabilities", 0, 1)
+    if probs.shape[-1:] != (graph.num_edges,) or probs.size == 0:
+        raise ValueError(f"probabilities has shape {probs.shape}, for {graph.num_edges} edges")
+    return probs
 
 
 class NodeOracle(Oracle):
@@ -50,27 +50,37 @@ class NodeOracle(Oracle):
 
     chooses_nodes = True
     guarantee: float
-    """The share of the best possible value that an answer reaches."""
+    """The approximation ratio: the fraction of the best possible value that an answer reaches."""
     failure_chance: float = 0.0
-    """The chance that it does not."""
+    """The probability that it does not."""
     passes_on: ClassVar[bool] = False
     """Whether a node that an edge reaches tries its own edges."""
-    _chosen_from: ClassVar[str] = "nodes"
 
-    def __init__(self, graph: Graph, k: int) -> None:
-        super().__init__(True, as_graph(graph).num_edges, UNIT)
+    def __init__(self, graph: Graph, k: int, candidates: int, called: str) -> None:
+        super().__init__(True, graph.num_edges, UNIT)
         self.graph, self.k = graph, as_count(k, "k")
-        if self.k > (count := self._count_candidates()):
-            raise ValueError(f"k={k} is above the number of {self._chosen_from}, {count}")
+        if self.k > candidates:
+            raise ValueError(f"k={k} is above the number of {called}, {candidates}")
 
     def value(self, action: ArrayLike, means: ArrayLike | str) -> Tensor:
-        chances = as_tensor(checked_probabilities(self.graph, means))
-        return super().value(action, chances.to(device_of(means, action)))
+        """The expected number of nodes that an action reaches, [...].
+
+        `Coverage` computes it exactly, and `InfluenceMaximization` averages 4,000 cascades.
+
+        Args:
+            action: Nodes by label, [..., K].
+            means: Each edge's probability: [..., E], one number for all, "1/in-degree",
+                or a name in `graph.edge_data`.
+        """
+        probs = as_tensor(checked_probabilities(self.graph, means))
+        return super().value(action, probs.to(device_of(means, action)))
 
     def could_show(self, edges: np.ndarray, fired: np.ndarray) -> bool:
-        """Whether a round can have shown just these `edges` [M], of which the marked ones `fired`.
+        """Whether one round can have shown just these edges. A reached node shows all its own.
 
-        A reached node shows all its edges.
+        Args:
+            edges: [M], the numbers of the edges that were seen.
+            fired: [M], true for those that fired.
         """
         graph = self.graph
         is_two_way = self.passes_on and not graph.directed
@@ -108,9 +118,6 @@ class NodeOracle(Oracle):
 
     def _most_choices(self, num_arms: int) -> int:
         return self.k
-
-    def _count_candidates(self) -> int:
-        return self.graph.num_nodes
 
     def _run(self, scores: ArrayLike, available: ArrayLike | None) -> tuple[Program, Port]:
         return super()._run(as_probabilities(self.graph, scores), available)

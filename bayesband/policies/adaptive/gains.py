@@ -77,9 +77,14 @@ def _follow_coverage(
 
 
 class CoverageGain(Gain):
-    """An item gains the weight of the elements that it covers and that no found item does.
+    """The marginal gain of weighted coverage, for `AdaptiveSubmodular`.
 
-    `covers` [L, M] is 1 where an item covers an element. `weights` [M] are 1 by default.
+    An item gains the weight of the elements that it covers and that no found item does. An item is
+    found when it has been picked and its state is 1.
+
+    Args:
+        covers: [L, M], 1 where an item covers an element and otherwise 0.
+        weights: [M], each element's worth, at least 0. By default all are 1.
     """
 
     _argument_by_arm = "covers", 0
@@ -106,10 +111,8 @@ class CoverageGain(Gain):
         # On this grid all sums are exact, so a gain falls to exactly 0 in any order of finds.
         unit = 2 * np.spacing(weights.sum())
         weights = np.round(weights / unit) * unit
-        starts, elements = _by_row(covers)
-        owner = np.repeat(np.arange(self.num_items), np.diff(starts))
-        totals = np.bincount(owner, weights[elements], self.num_items).astype(np.float64)
-        self._cover = starts, elements, *_by_row(covers.T), weights, totals
+        totals = np.einsum("ij,j", covers, weights)  # unlike @, with no copy of `covers` as floats
+        self._cover = *_by_row(covers), *_by_row(covers.T), weights, totals
 
     def plan(self, program: Program, picks: Picks) -> Tensor:
         cover = program.once(self, lambda: tuple(map(program.constant, self._cover)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -16,11 +18,29 @@ from bayesband.validation.arrays import ArrayLike, as_count
 
 _GROUP = 32
 _MOST_ERROR = 0.01
-"""In float32, as a share of the noise's standard deviation."""
+"""In float32, as a fraction of the noise's standard deviation."""
 
 
 class SamplePaths(ByValue):
-    """n functions drawn from a posterior. Later updates do not change them."""
+    """Functions drawn from a posterior by pathwise conditioning (Matheron's rule).
+
+    `posterior.sample_paths(n)` builds them, and later updates do not change them. A kernel's prior
+    is drawn from 2,048 Fourier features; a linear model's paths are exact.
+
+    Args:
+        process: The posterior as a function of points.
+        candidates: [L, d], the points at which to evaluate by default.
+        n: How many functions to draw.
+        generator: The source of the draws; `None` takes the system's entropy.
+        dtype: That of the features and products. float32 is used only where its rounding stays far
+            below the noise; the attribute `dtype` says which it was.
+        columns: The inputs' names, with which a DataFrame of points is matched.
+
+    Example:
+        >>> paths = bb.GaussianProcess(np.linspace(0, 1, 50)).sample_paths(3)
+        >>> paths([[0.25], [0.75]]).shape
+        torch.Size([3, 2])
+    """
 
     def __init__(
         self,
@@ -38,7 +58,7 @@ class SamplePaths(ByValue):
         stream.restart(generator)
         program.run()
         normals, probe = normals.view(self.n, process.num_normals), process.encode(candidates[:1])
-        process.deviations(normals[:1], probe)  # raises if there are no paths
+        process.prior_samples(normals[:1], probe)  # raises if there are no paths
         # Solved once for each path, so that a point costs only its features and its kernel row.
         paths = process.unrolled(Expansion(process, normals, probe[:0], normals[:, :0]))
         self.dtype = (
@@ -50,7 +70,11 @@ class SamplePaths(ByValue):
         )
 
     def __call__(self, points: ArrayLike | None = None) -> Tensor:
-        """The values [n, M] at `points` [M, d], by default the candidates."""
+        """Every function's values, [n, M], in float64.
+
+        Args:
+            points: [M, d]. By default the candidates.
+        """
         points = self._points(points)
         values = allocate((self.n, len(points)), points.device)
         for part in self._chunks(points):
@@ -60,7 +84,16 @@ class SamplePaths(ByValue):
     def top_k(
         self, k: int, points: ArrayLike | None = None, *, maximize: bool = True
     ) -> tuple[Tensor, Tensor]:
-        """Each path's k best values and their row numbers, both [n, k], in bounded memory."""
+        """Each function's k best points, found a chunk at a time, in bounded memory.
+
+        Args:
+            k: How many points to keep for each function.
+            points: [M, d]. By default the candidates.
+            maximize: Whether the highest values are best, or the lowest.
+
+        Returns:
+            The values and their row numbers in `points`, both [n, k] and best first.
+        """
         points = self._points(points)
         if as_count(k, "k") > len(points):
             raise ValueError(f"k={k} is above the number of points, {len(points)}")
@@ -77,16 +110,15 @@ class SamplePaths(ByValue):
             self._candidates if points is None else self._process.as_points(points, self._columns)
         )
 
-    def _chunks(self, points: Tensor) -> list[slice]:
+    def _chunks(self, points: Tensor) -> Iterator[slice]:
         prior, normals, sites, *_ = self._paths
         numbers = prior.width + len(sites) + normals.shape[1] + self.n
-        step = next(chunks(1 << 62, numbers, points.device, least=2048)).stop // _GROUP * _GROUP
-        return [slice(i, min(i + step, len(points))) for i in range(0, len(points), step)]
+        return chunks(len(points), numbers, points.device, least=2048, multiple=_GROUP)
 
     def _at(self, points: Tensor) -> Tensor:
         prior, normals, sites, weights, _ = self._paths
         encoded = prior.encode(points)
-        values = prior.deviations(normals, encoded)
+        values = prior.prior_samples(normals, encoded)
         if len(sites):
             multiply(weights, prior.covariance(sites, encoded).to(self.dtype), add_to=values)
         return values.double().add_(prior.mean(encoded))
@@ -109,8 +141,7 @@ def _best_of(values: Tensor, k: int, maximize: bool) -> tuple[Tensor, Tensor]:
     """As `topk` along [n, M], in one pass: the k best lie in the k groups with the best leaders."""
     count, left_over = divmod(values.shape[1], _GROUP)
     if left_over or count < 2 * k:
-        best, places = values.topk(min(k, values.shape[1]), largest=maximize)
-        return best, places
+        return values.topk(min(k, values.shape[1]), largest=maximize)
     groups = values.unflatten(1, (_GROUP, count))
     chosen = (groups.amax(1) if maximize else groups.amin(1)).topk(k, largest=maximize).indices
     members = torch.arange(0, values.shape[1], count, device=values.device)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -32,10 +33,24 @@ def _as_pool(candidates: ArrayLike) -> Tensor:
 
 
 class GaussianProcess(PoolBelief):
-    """The arms' means are a Gaussian process at `candidates`, [L, d] or [L].
+    """Exact Gaussian process regression over a finite pool of candidates, which are the arms.
 
-    A GPyTorch `kernel` is copied and stays as given, and the prior mean is then 0. With `None`, a
-    Matérn 5/2 kernel and a constant mean are learned, in any unit. So is `noise_std`.
+    An observation costs O(L n) for n distinct points so far. What is left as `None` is learned, by
+    its most probable value, each time that the data have grown by a fifth.
+
+    Args:
+        candidates: The arms' inputs, [L, d] or [L]. A DataFrame's labels are remembered.
+        kernel: A GPyTorch kernel, which is copied and stays as given; the prior mean is then 0. By
+            default a constant mean and a Matérn 5/2 kernel with a lengthscale for each input (ARD)
+            are learned, in any unit.
+        noise_std: The standard deviation of one observation's noise.
+
+    Example:
+        >>> x = np.linspace(0, 1, 21)
+        >>> posterior = bb.GaussianProcess(x)
+        >>> posterior.update(range(0, 21, 4), np.sin(np.pi * x[::4]))
+        >>> int(posterior.mean.argmax())  # an arm that was never observed
+        10
     """
 
     _by_arm = ("_counts",)
@@ -43,22 +58,30 @@ class GaussianProcess(PoolBelief):
     def __init__(
         self, candidates: ArrayLike, kernel: Any = None, noise_std: float | None = None
     ) -> None:
-        self._take_names(candidates)
+        self._arm_names = Axis.of_rows(candidates)
+        if getattr(candidates, "ndim", 2) == 2:
+            self._feature_names = Axis.of_last(candidates)
         points = _as_pool(by_column(candidates, self._feature_names, "candidates"))
         if kernel is None:
             kernel = MaternProcess(Inputs.spanning(points))
         elif not isinstance(kernel, Process):
             kernel = KernelProcess(kernel, points.shape[1], points.device)
-        learns = noise_std is None or isinstance(kernel, MaternProcess)
+        learns = noise_std is None or kernel.fits_kernel
         super().__init__(points, kernel, noise_std, learns)
-        if isinstance(kernel, MaternProcess):  # a kernel cannot be learned from totals
+        if kernel.fits_kernel:  # a kernel cannot be learned from totals
             self.supports = self.supports - {"sums"}
 
     @classmethod
     def from_covariance(
         cls, mean: ArrayLike, covariance: ArrayLike, noise_std: float | None = None
     ) -> Self:
-        """From a prior `mean` [L] and `covariance` [L, L], which may be singular."""
+        """A multivariate normal prior over the arms, with no kernel. It takes no new arms.
+
+        Args:
+            mean: [L], or one number for all arms.
+            covariance: [L, L], symmetric and positive semi-definite. It may be singular.
+            noise_std: The standard deviation of one observation's noise. By default it is learned.
+        """
         names, (mean, covariance) = with_shared_axis(mean=mean, covariance=covariance)
         covariance = by_rows(covariance, names, "covariance")
         process = TabulatedProcess(mean, covariance, device_of(covariance, mean))
@@ -70,8 +93,16 @@ class GaussianProcess(PoolBelief):
     def from_botorch(
         cls, model: Any, candidates: ArrayLike, noise_std: float | None = None
     ) -> Self:
-        """A single-output exact GP's posterior, with its data, mean and transforms, in the user's
-        units. Its hyperparameters stay fixed; later outcomes have its noise unless one is given."""
+        """A BoTorch model's posterior as the prior, with its data, mean and transforms.
+
+        Its hyperparameters stay fixed, and inputs and outcomes are in the user's units.
+
+        Args:
+            model: An exact GP with one output and no batch shape, such as a `SingleTaskGP`. It is
+                copied. The only outcome transform allowed is `Standardize`.
+            candidates: The arms' inputs, [L, d] or [L].
+            noise_std: The standard deviation of later observations' noise. By default the model's.
+        """
         points = _as_pool(candidates)
         process, noise = process_of_botorch(model, points[:_PROBES])
         noise = noise if noise_std is None else as_scale(noise_std, "noise_std")
@@ -81,11 +112,15 @@ class GaussianProcess(PoolBelief):
     def kernel(self) -> Any:
         """A copy of the GPyTorch kernel, as given or as learned so far; `None` for other priors."""
         self._require_one_run()
-        return copy.deepcopy(getattr(self._priors[0].process, "kernel", None))
+        return copy.deepcopy(getattr(self._prior, "kernel", None))
 
     def add_arms(self, candidates: ArrayLike) -> None:
-        """Add an arm for each of `candidates` [N, d]. What has been learned applies to them."""
-        if isinstance(self._priors[0].process, TabulatedProcess):
+        """Add arms after the present ones, in O(L n^2). What has been learned applies to them.
+
+        Args:
+            candidates: The new arms' inputs, [N, d].
+        """
+        if self._prior.points_are_arms:
             raise ValueError("a process from a covariance matrix has no prior for new arms")
         names = Axis.of_rows(candidates)
         candidates = by_column(candidates, self._feature_names, "candidates")
@@ -96,12 +131,10 @@ class GaussianProcess(PoolBelief):
         with self.plans.lock, Change(self):
             self._append(len(new), names, _mean=0.0, _variance=0.0, _counts=0.0)
             self._candidates = points = torch.cat([self._candidates, new.to(self.device)])
-            processes = [prior.process for prior in self._priors]
             if self._learns:
-                processes = [
-                    p.spanning(points) if isinstance(p, MaternProcess) else p for p in processes
-                ]
-            self._priors = [PoolPrior(process, points) for process in processes]
+                self._set_priors(prior.process.spanning(points) for prior in self._priors)
+            else:
+                self._set_priors(prior.process for prior in self._priors)
             self._recompute(self._data)
 
     def numbers_per_run(self, rounds: int) -> int:
@@ -115,33 +148,32 @@ class GaussianProcess(PoolBelief):
         return 4 * self.num_arms + (1 << 17) * self._learns_kernel
 
     @property
-    def _learns_kernel(self) -> bool:
-        return self._learns and isinstance(self._priors[0].process, MaternProcess)
+    def _prior(self) -> Process:
+        """The first run's. The others differ only in what they have fitted."""
+        return self._priors[0].process
 
-    def _take_names(self, candidates: ArrayLike) -> None:
-        self._arm_names = Axis.of_rows(candidates)
-        if getattr(candidates, "ndim", 2) == 2:
-            self._feature_names = Axis.of_last(candidates)
+    @property
+    def _learns_kernel(self) -> bool:
+        return self._learns and self._prior.fits_kernel
+
+    def _set_priors(self, processes: Iterable[Process]) -> None:
+        self._priors = [PoolPrior(process, self._candidates) for process in processes]
 
     def _reorder(self, order: list[int]) -> None:
         super()._reorder(order)
-        processes = [prior.process for prior in self._priors]
-        if isinstance(processes[0], TabulatedProcess):  # its points are the arms' numbers
-            processes = [processes[0].reordered(order)]
-        else:
+        if not self._prior.points_are_arms:
             self._candidates = self._candidates[order]
-        self._priors = [PoolPrior(process, self._candidates) for process in processes]
+        self._set_priors(prior.process.reordered(order) for prior in self._priors)
         self._recompute(self._data._replace(arms=np.argsort(order)[self._data.arms]))
 
     def _saved_arguments(self) -> dict[str, Any]:
-        return {**super()._saved_arguments(), "kernel": self._priors[0].process}
+        return {**super()._saved_arguments(), "kernel": self._prior}
 
     def _saved_state(self) -> dict[str, Any]:
-        fits = [p.process for p in self._priors if isinstance(p.process, MaternProcess)]
         return super()._saved_state() | {
             **self._factors.saved(self._data.size),
             "data": self._data,
-            "fits": [(fit.logs, fit.centre, fit.scale) for fit in fits],
+            "fits": [prior.process.fit for prior in self._priors if prior.process.fits_kernel],
             "reads": [prior.reads for prior in self._priors],
         }
 
@@ -150,9 +182,8 @@ class GaussianProcess(PoolBelief):
         as_scalar(self._pending, "pending", 0.5, 1)
         self._data = Dataset.checked(state["data"], self.runs, self.num_arms)
         self._factors = Factors.restored(state, self._data.size, self._mean)
-        if isinstance(first := self._priors[0].process, MaternProcess):
-            fits = (MaternProcess(first.inputs, *fit) for fit in state["fits"])
-            self._priors = [PoolPrior(process, self._candidates) for process in fits]
+        if self._prior.fits_kernel:
+            self._set_priors(self._prior.with_fit(*fit) for fit in state["fits"])
         if len(self._priors) not in (1, self.runs):
             raise ValueError("the process's kernels do not fit its runs")
         for prior, reads in zip(self._priors, state["reads"], strict=True):

@@ -13,9 +13,13 @@ from torch import Tensor
 from bayesband.backend.arrays import owned
 from bayesband.backend.locks import Guard
 from bayesband.backend.precision import multiply
-from bayesband.posteriors.gp import stationary
-from bayesband.posteriors.gp.fourier import NUM_FEATURES, fourier_paths
 from bayesband.posteriors.gp.process import Conditioned, Process
+from bayesband.posteriors.gp.stationary import (
+    NUM_FEATURES,
+    fast_covariance,
+    fourier_paths,
+    is_plain,
+)
 from bayesband.validation.arrays import ArrayLike, as_finite, broadcast
 
 # A covariance that was rounded to float32 or to a few digits is off by about this much.
@@ -79,20 +83,18 @@ class KernelProcess(Process):
             raise ValueError(f"the kernel does not fit points of shape {shape}: {error}") from None
 
     def covariance(self, left: Tensor, right: Tensor) -> Tensor:
-        if self.num_normals and stationary.is_plain(left, right):
+        if self.num_normals and is_plain(left, right):
             if self._active is not None:
                 left, right = left[:, self._active], right[:, self._active]
-            return stationary.covariance(
-                left, right, self._nu, self._amplitude**2, self._lengthscales
-            )
+            return fast_covariance(left, right, self._nu, self._amplitude**2, self._lengthscales)
         import gpytorch
 
         with _SETTINGS.lock, gpytorch.settings.lazily_evaluate_kernels(False):
             return self._scale**2 * self.kernel(left, right).to_dense()
 
-    def deviations(self, normals: Tensor, encoded: Tensor) -> Tensor:
+    def prior_samples(self, normals: Tensor, encoded: Tensor) -> Tensor:
         if not self.num_normals:
-            return super().deviations(normals, encoded)
+            return super().prior_samples(normals, encoded)
         if self._active is not None:
             encoded = encoded[:, self._active]
         return fourier_paths(normals, encoded / self._lengthscales, self._nu, self._amplitude)
@@ -102,6 +104,7 @@ class TabulatedProcess(Process):
     """A mean [L] and a covariance [L, L]. A point is an arm's number."""
 
     dimensions = 1
+    points_are_arms = True
 
     def __init__(self, mean: ArrayLike, covariance: ArrayLike, device: torch.device) -> None:
         matrix = as_finite(covariance, "covariance")
@@ -161,7 +164,7 @@ class LinearProcess(Process):
     def covariance(self, left: Tensor, right: Tensor) -> Tensor:
         return (left @ self._factor) @ (right @ self._factor).mT
 
-    def deviations(self, normals: Tensor, encoded: Tensor) -> Tensor:
+    def prior_samples(self, normals: Tensor, encoded: Tensor) -> Tensor:
         return multiply(normals, (encoded @ self._factor).T.to(normals.dtype))
 
 

@@ -6,13 +6,14 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import as_tensor
 from bayesband.backend.precision import multiply
+from bayesband.posteriors.gp.data import Outcomes
 from bayesband.saving.savable import Savable
 from bayesband.validation.alignment import Axis, by_last
 from bayesband.validation.arrays import ArrayLike, as_finite
@@ -20,12 +21,16 @@ from bayesband.validation.arrays import ArrayLike, as_finite
 # Kernels make many temporaries; on the CPU these are several times quicker if they fit the cache.
 _NUMBERS_PER_CHUNK = {"cpu": 1 << 18, "cuda": 1 << 26}
 LEAST_NOISE = 1e-12
-"""As a share of the prior variance. Below it, rounding would decide between close points."""
+"""As a fraction of the prior variance. Below it, rounding would decide between close points."""
 
 
-def chunks(count: int, numbers_each: int, device: torch.device, least: int = 64) -> Iterator[slice]:
+def chunks(
+    count: int, numbers_each: int, device: torch.device, least: int = 64, multiple: int = 1
+) -> Iterator[slice]:
     """Slices of range(count), for work that takes `numbers_each` numbers for each index."""
-    step = max(_NUMBERS_PER_CHUNK[device.type] // max(numbers_each, 1), least)
+    step = (
+        max(_NUMBERS_PER_CHUNK[device.type] // max(numbers_each, 1), least) // multiple * multiple
+    )
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
@@ -48,7 +53,8 @@ def factorise(gram: Tensor, noise: Tensor) -> Tensor:
 
 
 class Expansion(NamedTuple):
-    """n paths: the process's own, plus `weights` [n, m] times its covariance with `sites`."""
+    """n paths, by pathwise conditioning: the process's own, plus `weights` [n, m] times its
+    covariance with `sites`."""
 
     process: Process
     normals: Tensor
@@ -65,6 +71,14 @@ class Process(Savable, ABC):
     device: torch.device
     num_normals = 0
     """How many standard normal numbers make one sample path; 0 if there are no sample paths."""
+    points_are_arms = False
+    """Whether a point is an arm's number, so that there is no prior for new arms."""
+    fits_kernel = False
+    """Whether it learns from data. It then has `fitted`, `with_fit`, `fit` and `noise_variance`."""
+    fit: tuple[Any, ...]
+    """The hyperparameters as plain data, which a file holds for each run."""
+    noise_variance: float
+    """The noise that was fitted along with them."""
 
     def encode(self, points: Tensor) -> Tensor:
         return points
@@ -81,13 +95,29 @@ class Process(Savable, ABC):
     def covariance(self, left: Tensor, right: Tensor) -> Tensor:
         """[..., M, N], in new memory."""
 
-    def deviations(self, normals: Tensor, encoded: Tensor) -> Tensor:
-        """Paths less the mean, [n, M], linear in `normals` [n, num_normals] and of their type."""
+    def prior_samples(self, normals: Tensor, encoded: Tensor) -> Tensor:
+        """Zero-mean samples [n, M], linear in `normals` [n, num_normals] and of their type."""
         raise ValueError("sample paths need an RBF or Matérn kernel, which may be scaled")
 
     def unrolled(self, paths: Expansion) -> Expansion:
         """Paths of this process, in terms of one that holds no data."""
         return paths
+
+    def fitted(self, points: Tensor, outcomes: Outcomes, noise_variance: float | None) -> Process:
+        """With hyperparameters fitted to distinct `points` [n, d], and the noise too if `None`."""
+        return self
+
+    def with_fit(self, *fit: Any) -> Process:
+        """With the hyperparameters of a saved `fit`."""
+        return self
+
+    def spanning(self, points: Tensor) -> Process:
+        """Made ready for later fits over a pool that has grown to `points` [L, d]."""
+        return self
+
+    def reordered(self, order: list[int]) -> Process:
+        """The same prior once arm `order[i]` has become arm i."""
+        return self
 
     def as_points(self, points: ArrayLike, columns: Axis | None) -> Tensor:
         """A caller's points, checked, as [M, d]. A table's are matched with the `columns`."""
@@ -174,10 +204,10 @@ class Conditioned(Process):
         (left, left_known), (right, right_known) = self._parts(left), self._parts(right)
         return self._prior.covariance(left, right) - left_known @ right_known.mT
 
-    def deviations(self, normals: Tensor, encoded: Tensor) -> Tensor:
+    def prior_samples(self, normals: Tensor, encoded: Tensor) -> Tensor:
         """Matheron's rule: a prior path, moved by what it would have observed."""
         (shared, seen), (base, known) = self._observed_by(normals), self._parts(encoded)
-        paths = self._prior.deviations(shared, base)
+        paths = self._prior.prior_samples(shared, base)
         return multiply(-seen, known.mT.to(paths.dtype), add_to=paths)
 
     def unrolled(self, paths: Expansion) -> Expansion:
@@ -189,16 +219,16 @@ class Conditioned(Process):
         sites = torch.cat([sites, self._sites])
         return self._prior.unrolled(Expansion(self._prior, shared, sites, weights, noise))
 
-    def left_out(self) -> tuple[Tensor, Tensor]:
-        """How far each value lies above what the others predict, and the variance of that, [n]."""
+    def leave_one_out(self) -> tuple[Tensor, Tensor]:
+        """Each value's residual from what the others predict, and the variance of that, [n]."""
         inverse = self._whitened(torch.eye(len(self._noise), out=self._cholesky.new_empty(0)))
         variances = 1 / inverse.square().sum(1)
         return (inverse @ self._weights) * variances, variances
 
     def _observed_by(self, normals: Tensor) -> tuple[Tensor, Tensor]:
-        """The prior's share of the normals, and what its paths would have observed, whitened."""
+        """The prior's part of the normals, and what its paths would have observed, whitened."""
         shared, errors = normals.tensor_split([self._prior.num_normals], dim=1)
-        seen = self._summed(self._prior.deviations(shared.double(), self._sites))
+        seen = self._summed(self._prior.prior_samples(shared.double(), self._sites))
         return shared, self._whitened(seen + errors * self._noise.sqrt())
 
     def _parts(self, encoded: Tensor) -> tuple[Tensor, Tensor]:

@@ -112,8 +112,7 @@ class HierarchicalBernoulli(BetaBernoulli, Refitted):
         return allocate((self.runs, *guide_shape(int(numbers.max()) + 1)), self.device)
 
     def _saved_arguments(self) -> dict[str, Any]:
-        given = super()._saved_arguments()
-        return {name: value for name, value in given.items() if name not in ("alpha", "beta")}
+        return {}  # its prior is state
 
     def _admit(self, arrivals: Arrivals) -> None:
         import_pyro()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -25,6 +25,7 @@ class Refitted(Posterior):
     """A fit comes before any change, so that its failure changes nothing."""
 
     _per_run: tuple[str, ...] = ("_told", "_refit_due")
+    _not_saved: ClassVar[tuple[str, ...]] = ("_refit_due",)
 
     def _start_schedule(self, refit_growth: float | None, first: float, seed: int) -> None:
         self.refit_growth, self.seed = as_growth(refit_growth), as_count(seed, "seed", least=0)
@@ -53,11 +54,10 @@ class Refitted(Posterior):
         return torch.Generator().manual_seed(int(state[0]))
 
     def _saved_state(self) -> dict[str, Any]:
-        # A file has both counters in one table, in the place of the first.
-        state, clock = super()._saved_state(), torch.stack(self._schedule, 1)
-        del state["refit_due"]
-        return state | {"clock": clock}
+        # A file has both counters in one table.
+        return super()._saved_state() | {"clock": torch.stack(self._schedule, 1)}
 
     def _restore(self, state: dict[str, Any]) -> None:
         told, due = state["clock"].unbind(1)
-        super()._restore(state | {"clock": told, "refit_due": due})
+        super()._restore(state | {"clock": told})
+        self._refit_due.copy_(due)

@@ -12,6 +12,7 @@ from saved_examples import play
 import bayesband as bb
 from bayesband.backend.program import Program
 from bayesband.experiments.player import Player
+from bayesband.parts.observations import Observations, Played
 from bayesband.posteriors.gp import belief, factors
 from bayesband.posteriors.gp.paths import _best_of
 from bayesband.posteriors.gp.priors import KernelProcess
@@ -29,10 +30,10 @@ def weighted(arms, values, weights, noise_std=0.2):
 def drift(posterior, keep, arms, values, weights=None):
     """One round, as a policy with a half-life plays it."""
     program, device = Program(posterior.runs, posterior.device), posterior.device
-    told = (torch.tensor(x, device=device).view(posterior.runs, -1) for x in (arms, values))
+    arms, values = (torch.tensor(x, device=device).view(posterior.runs, -1) for x in (arms, values))
     posterior.plan_forget(program, keep)
-    weights = None if weights is None else torch.tensor(weights, device=device)
-    posterior.plan_weighted_update(program, *told, weights)
+    weights = None if weights is None else torch.tensor(weights, device=device)[None]
+    posterior.plan_update(program, Observations.of(program, Played(arms), values, weights))
     program.run()
 
 
