@@ -50,7 +50,7 @@ class PositionBased(bb.Feedback):
 
 
 class Greedy:
-    """A plain learner that does just what `Greedy()` over a `BetaBernoulli` with this prior does."""
+    """A plain learner that does what `Greedy()` over a `BetaBernoulli` with this prior does."""
 
     def __init__(self, alpha, k):
         self.hits, self.trials, self.k = np.array(alpha, float), np.array(alpha) + 1.0, k

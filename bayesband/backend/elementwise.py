@@ -124,12 +124,8 @@ def _generate(function: Function, then: Function | None, kinds: tuple[str, ...])
         call=f"then(*{call}, {', '.join(uses[count:])})" if then else call,
     )
     # Under the function's module, since only our own routines are trusted never to change.
-    scope: dict[str, Any] = {
-        "__name__": function.__module__,
-        "function": function,
-        "then": then,
-    }
-    scope |= {"math": math, "np": np, "row_of": row_of, "lane_state": lane_state}
+    scope: dict[str, Any] = {"__name__": function.__module__, "function": _positional(function)}
+    scope |= {"then": then, "math": math, "np": np, "row_of": row_of, "lane_state": lane_state}
     exec(compile(source, GENERATED, "exec"), scope)
     return routine(scope["each_arm"])
 

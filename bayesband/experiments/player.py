@@ -28,8 +28,8 @@ from bayesband.saving.writer import Writer
 
 # How long a call into compiled code may keep Ctrl-C and the progress bar waiting.
 _SECONDS_PER_BURST = 0.25
-# Snapshots come after a tenth of the time so far, within these multiples of the shortest segment, and
-# never so often that they take over a twentieth of the time.
+# Snapshots come after a tenth of the time so far, within these multiples of the shortest segment,
+# and never so often that they take over a twentieth of the time.
 _LONGEST_SEGMENT, _PLAY_PER_PAUSE = 60, 20
 
 Advance = Callable[[Any], object]

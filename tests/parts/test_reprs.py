@@ -17,7 +17,7 @@ FEATURES = np.vander(RATES, 3)
 LINE = bb.Graph([(node, node + 1) for node in range(SIZE)])
 ROUTE, TOP = (LINE, 0, SIZE), bb.TopK(2)
 COVERS = np.eye(SIZE, dtype=bool)
-BASES = {bb.Oracle, bb.Posterior, problems.Problem}
+BASES = {bb.Acquisition, bb.Feedback, bb.Oracle, bb.Posterior, problems.Problem}
 # Only functions make these two, and test_simulate.py and test_offline.py read what they show.
 RESULTS = {bb.Results, bb.ReplayResult}
 
