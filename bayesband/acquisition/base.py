@@ -29,25 +29,35 @@ _BEYOND_ALL = 1e80
 
 
 @routine
+def _weighed(score: float, weight: float, infinity: float) -> float:
+    return (math.copysign(infinity, score) if abs(score) == math.inf else score) * weight
+
+
+@routine
+def _note_bad_score(run: int, given: tuple[Any, ...], t: Array, flag: Array, bad: Array) -> None:
+    """Keep the round, the arm and the value of a run's first. It would slow the loop below."""
+    scores, weights, infinity = given
+    for arm in range(scores.shape[1] if flag[0] else 0):
+        score = _weighed(scores[run, arm], weights[arm], infinity)
+        if bad[run, 0] == 0.0 and not abs(score) <= LARGEST:
+            bad[run, 0], bad[run, 1], bad[run, 2] = t[run], arm, score
+
+
+@routine
 def _prepare_score(
     run: int,
     arm: int,
-    scores: Array,
-    weights: Array,
-    limits: tuple[float, float, float],
+    given: tuple[Any, ...],
+    low: float,
+    high: float,
     keys: Array,
-    t: Array,
-    bad: Array,
     flag: Array,
     out: Array,
 ) -> None:
     """Weigh a score, clip it to what the oracle accepts, and break its ties at random."""
-    (low, high, infinity), score = limits, scores[run, arm]
-    score = (math.copysign(infinity, score) if abs(score) == math.inf else score) * weights[arm]
+    score = _weighed(given[0][run, arm], given[1][arm], given[2])
     if not abs(score) <= LARGEST:
-        if bad[run, 0] == 0.0:
-            bad[run, 0], bad[run, 1], bad[run, 2], flag[0] = t[run], arm, score, 1
-        score = 0.0
+        flag[0], score = 1, 0.0
     clipped = min(max(score, low), high)
     size = abs(clipped if clipped != 0.0 else score) + _SIZE_OF_ZERO
     noise = _TIE_NOISE * size * next_uniform(lane_state(keys, run, arm))[0]
@@ -153,8 +163,12 @@ class Acquisition(Frozen):
 
         size, infinity = posterior.num_arms, _BEYOND_ALL if self.allows_infinity else math.inf
         weights = program.constant(np.ones(size) if now.weights is None else now.weights)
-        given = scores, weights, (*accepted[:2], infinity), now.stream.plan_keys(program), now.t
-        return program.map(_prepare_score, size, *given, bad, program.flag(error))
+        given, flag = (scores, weights, infinity), program.flag(error)
+        out = program.map(
+            _prepare_score, size, given, *accepted[:2], now.stream.plan_keys(program), flag
+        )
+        program.launch(_note_bad_score, given, now.t, flag, bad)
+        return out
 
     def plan_action(
         self, program: Program, posterior: Posterior, oracle: Oracle, now: Round, available: Tensor

@@ -270,5 +270,5 @@ class Port:
     def read(self, length: int | None = None) -> Tensor:
         """A copy of the contents, or of the first `length` entries."""
         if self._array is None:
-            return self.tensor[:length].clone()
+            return self.tensor[:length].clone(memory_format=torch.contiguous_format)
         return torch.from_numpy(self._array[:length].copy())

@@ -133,13 +133,15 @@ class Stream(ByValue):
     def restart(self, generator: torch.Generator | None) -> None:
         """Start again from a caller's generator, which advances, or from the system's entropy."""
         if generator is None:
-            starts = torch.from_numpy(_starts(None, len(self.counters)))
-        elif isinstance(generator, torch.Generator):
-            starts = torch.empty_like(self.counters, device=generator.device)
-            starts.random_(-(2**63), None, generator=generator)
-        else:
+            self.counters.copy_(torch.from_numpy(_starts(None, len(self.counters))))
+        elif not isinstance(generator, torch.Generator):
             raise ValueError(f"generator must be a torch.Generator, not {type(generator).__name__}")
-        self.counters.copy_(starts)
+        elif (
+            starts := self.counters.to(generator.device).random_(
+                -(2**63), None, generator=generator
+            )
+        ) is not self.counters:
+            self.counters.copy_(starts)
 
 
 # The ziggurat of Marsaglia and Tsang (2000) with 256 layers of equal area.

@@ -46,11 +46,11 @@ def plan_rounds_on_host(
 
 def with_padding(answers: Sequence[Any], arms: np.ndarray, who: str) -> np.ndarray:
     """A table like `arms` [n, K] from n answers, each with a number for each arm that is not -1."""
-    is_arm, table = arms >= 0, np.zeros(arms.shape)
     with suppress(ValueError):
-        if (given := as_numbers(list(answers), who)).shape[1:] == (arms.shape[1],) and is_arm.all():
-            return given.astype(np.float64, copy=False)
-    for row, kept, answer in zip(table, is_arm, answers, strict=True):
+        if (given := as_numbers(list(answers), who)).ndim < 3 and arms.min() >= 0:
+            return given.reshape(arms.shape)
+    table = np.zeros(arms.shape)
+    for row, kept, answer in zip(table, arms >= 0, answers, strict=True):
         numbers, count = as_numbers(answer, f"what {who} gives"), np.count_nonzero(kept)
         if numbers.ndim > 1 or numbers.size != count:
             raise ValueError(

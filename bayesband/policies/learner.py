@@ -288,10 +288,10 @@ class _PlannedAsk:
         learner, action = self._learner, self.action.tensor
         out = Port(allocate((users, len(action)), action.device, action.dtype))
         if not learner.takes_features:
-            rows: Any = out.on_host() if action.is_cpu else out.tensor
+            rows, own = (it.on_host() if action.is_cpu else it.tensor for it in (out, self.action))
             for user in range(users):
-                own = self(request, slice(user, user + 1))
-                rows[user] = own.on_host() if action.is_cpu else own.tensor
+                self.program.run() if request.mask is None else self(request, slice(user, user + 1))
+                rows[user] = own  # type: ignore[assignment]
             return out
         first, most = 0, self._group(1).most_users()
         starts = owned(self.stream.take_starts(users), action.device)

@@ -125,8 +125,7 @@ class Posterior(BatchedState, ABC):
             program, stream, draws = self.plans.get(("sample", n), self._build_sample, n, size=size)
             stream.restart(generator)
             program.run()
-            draws = draws.transpose(0, 1).clone(memory_format=torch.contiguous_format)
-        return draws.view(n, *self.batch_shape, -1)
+            return draws.read()
 
     def update(self, arms: ArrayLike, values: ArrayLike, mask: ArrayLike | None = None) -> None:
         """Condition on observations. If this raises, nothing has changed.
@@ -309,10 +308,14 @@ class Posterior(BatchedState, ABC):
         levels = program.buffer()
         return program, Port(levels), Port(self._shaped(self.plan_quantile(program, levels)))
 
-    def _build_sample(self, n: int) -> tuple[Program, Stream, Tensor]:
+    def _build_sample(self, n: int) -> tuple[Program, Stream, Port]:
         program = Program(self.runs, self.device)
         stream = Stream(0, self.runs, self.device)
-        return program, stream, self.plan_draws(program, stream, n)
+        return (
+            program,
+            stream,
+            Port(self._shaped(self.plan_draws(program, stream, n)).movedim(-2, 0)),
+        )
 
     @staticmethod
     def _pair(arms: np.ndarray, values: np.ndarray) -> np.ndarray:

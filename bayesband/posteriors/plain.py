@@ -114,11 +114,11 @@ class PlainPosterior(IndependentPosterior):
         return self._plan_each(program, "quantile", quantiles)
 
     def plan_draws(self, program: Program, stream: Stream, n: int) -> Tensor:
-        rngs = plan_generators(program, stream.plan_keys(program))
+        rngs, each = plan_generators(program, stream.plan_keys(program)), (None,) * n
 
         def draws() -> list[ArrayLike]:
             pairs = zip(self.models, rngs(), strict=True)
-            return [model.sample(rng) for model, rng in pairs for _ in range(n)]
+            return [model.sample(rng) for model, rng in pairs for _ in each]
 
         return self._plan_each(program, "sample", draws, n).view(-1, n, self.num_arms)
 

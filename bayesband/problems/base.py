@@ -219,12 +219,14 @@ class Problem(Named):
         def step_each() -> None:
             table = action.on_host()
             actions = table.copy() if is_fractional else without_padding(table, table)[0]
-            answers = [it.step(*given) for it, *given in zip(copies, actions, rngs(), strict=True)]
-            if not all(type(answer) is tuple and len(answer) == 2 for answer in answers):
+            answers = [
+                it.step(arms, rng) for it, arms, rng in zip(copies, actions, rngs(), strict=True)
+            ]
+            if set(map(type, answers)) != {tuple} or set(map(len, answers)) != {2}:
                 raise ValueError(f"{who} must give a pair, (outcome, regret)")
             outcomes, regrets = zip(*answers, strict=True)
             out.write(as_outcomes(outcomes, table, width, self.outcome_range, who))
-            shortfall.write(as_outcomes(regrets, table, 1, REAL, f"{who}, as regret,")[:, 0])
+            shortfall.write(as_finite(regrets, "regret").reshape(len(table)))
 
         program.host(step_each, run_by_run=True)
         program.launch(add_shortfall, shortfall.tensor, program.buffer(), 1.0, turn.regret)

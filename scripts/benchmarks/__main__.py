@@ -17,6 +17,7 @@ from benchmarks import (
     influence,
     linear,
     oracles,
+    own_parts,
     precision,
     refitted,
     serving,
@@ -33,6 +34,7 @@ GROUPS = {
     "optimizer": gaussian_processes.with_fitting,
     "influence": influence.rows,
     "oracles": oracles.rows,
+    "own": own_parts.rows,
     "algorithms": algorithms.rows,
     "pyro": refitted.rows,
     "studies": studies.rows,
@@ -68,7 +70,7 @@ def main() -> None:
                 ratio = peer[0] / ours
                 cells[3:5] = duration(peer[0]), f"{ratio:.1f}x"
                 if row.target:
-                    cells[5] = f"{row.target:g}x" + (" MISSED" if ratio < row.target else "")
+                    cells[5] = f"{row.target:.2g}x" + (" MISSED" if ratio < row.target else "")
             print(f"| {' | '.join(cells)} |", flush=True)
 
 
