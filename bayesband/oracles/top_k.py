@@ -16,6 +16,30 @@ from bayesband.oracles.base import NOTHING_AVAILABLE, Oracle, is_available
 from bayesband.validation.arrays import ArrayLike, as_count, as_indices
 
 _BLOCK, _SCANNED_ONE_BY_ONE = 32, 32
+_FEW, _LAST = 128, 2**63 - 1
+
+
+@routine
+def _pick_from_few(
+    scores: Array, sign: float, keys: Array, positions: Array, action: Array
+) -> bool:
+    """Fill `action` by k vectorised passes, unless scores so nearly tie that the heap must decide.
+
+    A key is a whole number in the order of its score, with the arm in its last bits.
+    """
+    for arm in range(len(scores)):
+        bits = np.float64(sign * scores[arm] + 0.0).view(np.int64)
+        keys[arm] = (bits ^ ((bits >> 63) & _LAST)) & -_FEW | arm
+    last = _LAST
+    for rank in range(len(action) + 1):
+        best = -_LAST
+        for arm in range(len(keys)):
+            best = max(best, keys[arm] if keys[arm] < last else -_LAST)
+        if (best ^ last) & -_FEW == 0:
+            return False
+        if rank < len(action):
+            action[positions[rank]], last = best & (_FEW - 1), best
+    return True
 
 
 @routine
@@ -26,9 +50,12 @@ def _top_k(
     sign: float,
     positions: Array,
     heap: tuple[Array, Array],
+    few: Array,
     action: Array,
     flag: Array,
 ) -> None:
+    if few.shape[1] and _pick_from_few(scores[run], sign, few[run], positions, action[run]):
+        return
     keys, arms, k = heap[0][run], heap[1][run], action.shape[1]
     size, to_beat = 0, -math.inf
     own, arm = scores[run], 0
@@ -113,8 +140,13 @@ class TopK(Oracle):
         positions = named[self.order] if isinstance(self.order, str) else np.array(self.order)
         heap = program.buffer(self.k), program.buffer(self.k, dtype=torch.int64)
         action, flag = self.new_action(program, scores.shape[1]), program.flag(NOTHING_AVAILABLE)
+        is_few = scores.shape[1] <= _FEW and 1 < self.k <= 16 and not available.numel()
+        is_few &= program.device.type == "cpu"  # a card has no vectors; these are 16 long
+        few = program.buffer(
+            is_few * -(-scores.shape[1] // 16) * 16, dtype=torch.int64, fill=-_LAST
+        )
         places = program.constant(positions.astype(np.int64))
-        program.launch(_top_k, scores, available, self.sign, places, heap, action, flag)
+        program.launch(_top_k, scores, available, self.sign, places, heap, few, action, flag)
         return action
 
     def _constraints(self) -> tuple[ArrayLike, ...]:
