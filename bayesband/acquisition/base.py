@@ -20,7 +20,7 @@ from bayesband.posteriors.base import Posterior, as_posterior
 from bayesband.validation.alignment import by_last, is_labelled
 from bayesband.validation.arrays import LARGEST, REAL, Range, as_numbers, as_scalar
 
-# Scores move by up to this share of their size: enough to survive the rounding of a long path's
+# Scores move by up to this fraction of their size: enough to survive the rounding of a long path's
 # sum, and far below any difference that data could establish.
 _TIE_NOISE = 2.0**-40
 _SIZE_OF_ZERO = 1e-150

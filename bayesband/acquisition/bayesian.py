@@ -53,7 +53,7 @@ class Thompson(Acquisition):
 
     Args:
         shared: Put every arm at the same random quantile instead. The arms of a large action then
-            look good together, which independent draws almost never do.
+            look good together, which independent draws almost never do (Jin et al. 2026).
 
     Example:
         >>> bb.Thompson()(bb.BetaBernoulli(4)).shape

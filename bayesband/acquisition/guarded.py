@@ -39,7 +39,7 @@ class GuardedThompson(Acquisition):
     """mean + spread (draw - mean) + lift std, with one random lift for all the arms.
 
     Narrowed draws waste fewer rounds. The lift makes a whole action look good at once, which
-    independent draws almost never do. It has two parts: a heavy-tailed one in a share
+    independent draws almost never do. It has two parts: a heavy-tailed one in a fraction
     guard / sqrt(t) of the rounds, and a normal one that grows with the correlation between the
     outcomes of one round, which an independent posterior keeps while this rule or a function of
     yours is its policy's acquisition.
@@ -47,6 +47,11 @@ class GuardedThompson(Acquisition):
     Args:
         spread: What a draw's deviation from the mean is multiplied by.
         guard: The probability of a heavy-tailed lift is this over sqrt(t).
+
+    Example:
+        >>> policy = bb.Policy(bb.BetaBernoulli(5), bb.GuardedThompson(), bb.TopK(2), seed=0)
+        >>> policy.ask().shape
+        torch.Size([2])
     """
 
     requires = frozenset({"sample", "variance"})

@@ -185,7 +185,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def _in_parallel(work: Callable[[int, int], None], count: int, threads: int) -> None:
-    """Call `work(first, last)` on even shares of `range(count)`."""
+    """Call `work(first, last)` on even parts of `range(count)`."""
     own, *others = pairwise(count * i // threads for i in range(threads + 1))
     futures = [_pool().submit(work, *share) for share in others]
     try:

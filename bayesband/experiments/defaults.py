@@ -32,10 +32,22 @@ _SPREAD_OF_LOG_ODDS = 2.0
 
 
 def default_policy(problem: Problem, *, seed: int | None = None) -> Learner:
-    """Our best policy for `problem`, from its structure and features and never its true values.
+    """The recommended policy for a problem, from its structure and never its true values.
 
-    It is `GuardedThompson` over a posterior that learns its own prior. For one arm at a time under
-    a Gaussian process it is `ExpectedImprovement`, and against an adversary `AdversarialPath`.
+    It is `GuardedThompson` over the problem's `prior`, or else over a posterior that suits its
+    features and outcomes. For one arm at a time under a Gaussian process it uses
+    `ExpectedImprovement`. For adaptive picks it is an `AdaptiveSubmodular`, and against an
+    adversary an `AdversarialPath`.
+
+    Args:
+        problem: Gives the oracle, the feedback model, and any features and weights.
+        seed: Starts the policy's random stream.
+
+    Example:
+        >>> problem = bb.problems.Bernoulli([0.1, 0.5, 0.9], bb.TopK(2))
+        >>> policy = bb.default_policy(problem, seed=0)
+        >>> type(policy.posterior).__name__, len(policy.ask())
+        ('BetaBernoulli', 2)
     """
     oracle = as_problem(problem).oracle
     if isinstance(problem, Adaptive):

@@ -25,22 +25,31 @@ _MOST_ROUNDS_PER_BURST = 4096
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ReplayResult(ByValue):
+    """The off-policy estimate that `replay` gives, beside the logging policy's own reward.
+
+    Args:
+        estimate: The policy's mean reward for each item that it showed.
+        interval: (low, high), for the true mean reward of the choices that it made in this replay.
+        level: The confidence level of both intervals.
+        rows: The matched rows [matched], counted from 0.
+        rewards: Their rewards [matched], in order.
+        logged_rate: The logging policy's mean reward, at the positions that the policy fills.
+        logged_interval: (low, high), for the true value of `logged_rate`.
+        logged_rows: The number of rows behind `logged_rate`.
+    """
+
     estimate: float
-    """The policy's mean reward for each item that it showed."""
     interval: tuple[float, float]
-    """For the true mean reward of the choices that the policy made in this replay."""
     level: float
     rows: Tensor
-    """The matched rows [matched], counted from 0."""
     rewards: Tensor
-    """Their rewards [matched], in order."""
     logged_rate: float
-    """The logging policy's own mean reward, at the positions that the policy fills."""
     logged_interval: tuple[float, float]
     logged_rows: int
 
     @property
     def matched(self) -> int:
+        """The number of rows that showed what the policy chose."""
         return len(self.rows)
 
     def __repr__(self) -> str:
@@ -99,12 +108,26 @@ def replay(
     seed: int = 0,
     device: str | torch.device = "cpu",
 ) -> ReplayResult:
-    """Estimate the reward of `policy`, as it learns, from a log of uniformly random choices.
+    """Off-policy evaluation by replay of a log of uniformly random choices (Li et al. 2011).
 
-    `log` is a file's path, or a DataFrame with the columns that `read_log` looks for, in the order
-    of time. A copy of the policy acts, and rows are skipped until one shows an item of its action,
-    at the same position if the log has positions. The copy learns that one reward and acts again.
-    On a uniform log this has the same distribution as asking anew for every row.
+    A copy of the policy acts, and rows are skipped until one shows an item of its action, at the
+    same position if the log has positions. The copy learns that one reward and acts again. On a
+    uniform log this has the same distribution as asking anew for every row.
+
+    Args:
+        policy: It is left as it is. Its labels, or else its arms' numbers, are the log's items.
+        log: A file's path, or a DataFrame with the columns that `read_log` looks for, in the order
+            of time. A log that is evidently not uniform is refused.
+        level: The confidence level of the intervals, strictly between 0 and 1.
+        seed: Starts the copy's random stream.
+        device: Where the copy runs.
+
+    Example:
+        >>> items = np.random.default_rng(0).integers(3, size=600)
+        >>> log = pd.DataFrame({"item": items, "reward": 1.0 * (items == 2)})
+        >>> result = bb.replay(bb.Policy(bb.BetaBernoulli(3), bb.Thompson(), bb.TopK(1)), log)
+        >>> result.estimate > 0.9 > result.logged_rate
+        True
     """
     if not isinstance(policy, Policy):
         raise ValueError(f"replay needs a Policy, not {type(policy).__name__}")

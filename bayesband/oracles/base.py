@@ -77,7 +77,15 @@ def _sum_means(run: int, action: Array, means: Array, out: Array) -> None:
 
 
 class Oracle(Named, ABC):
-    """Chooses the feasible set of arms with the greatest, or the least, total score."""
+    """A combinatorial oracle: it finds the feasible set with the greatest, or least, total score.
+
+    `Oracle.from_function` makes one from a plain solver. A subclass defines `plan`.
+
+    Args:
+        maximize: Whether the greatest total is best, or the least.
+        num_arms: L, or `None` where any number of arms will do.
+        score_range: The scores that it accepts. A policy clips its own to this range.
+    """
 
     adds_scores: ClassVar[bool] = True
     """False where only the order of the scores matters, or where a user's code decides."""
@@ -103,15 +111,27 @@ class Oracle(Named, ABC):
         return 1.0 if self.maximize else -1.0
 
     def __call__(self, scores: ArrayLike, available: ArrayLike | None = None) -> Any:
-        """The best action for `scores` [..., L], using only the arms that are `available`.
+        """The best action for these scores.
 
-        Returns int64 arms [..., K], padded with -1 in a batch and trimmed for a single input.
+        Args:
+            scores: [..., L], one for each arm.
+            available: A mask [..., L] of the arms that may be used; by default all. An oracle that
+                `chooses_nodes` takes a mask of nodes.
+
+        Returns:
+            int64 arms [..., K], padded with -1 in a batch and trimmed for a single input. An oracle
+            that `chooses_nodes` gives nodes by label, and a `fractional` one amounts [..., L].
         """
         with self._plans.lock:
             return self.read_action(self._run(scores, available)[1])
 
     def value(self, action: ArrayLike, means: ArrayLike) -> Tensor:
-        """The expected reward or cost [...] of `action` [..., K] under `means` [..., L]."""
+        """The expected reward or cost of an action, [...].
+
+        Args:
+            action: Arms [..., K], padded with -1; or for a `fractional` oracle, amounts [..., L].
+            means: [..., L], each arm's mean outcome.
+        """
         device = device_of(means, action)
         if is_labelled(means) or is_labelled(action):
             axis = self.axis_for(means)
@@ -123,7 +143,11 @@ class Oracle(Named, ABC):
         return evaluate_pairs(action, means, device, self.plan_value)
 
     def axis_for(self, values: Any) -> Axis | None:
-        """The order of the arms: that of its own table or graph, or else that of `values`."""
+        """The order of the arms: that of its own table or graph, or else that of `values`.
+
+        Args:
+            values: An `Axis`, or an array [..., L] that may have labels.
+        """
         given = values if isinstance(values, Axis) else Axis.of_last(values)
         graph = getattr(self, "graph", None)
         edges = graph.axis_for(given) if isinstance(graph, Graph) else None
@@ -131,34 +155,64 @@ class Oracle(Named, ABC):
         return shared_axis(self._arm_names, edges, fixed or None, given)
 
     def check_num_arms(self, num_arms: int) -> None:
-        """Raise unless this oracle can choose among `num_arms` arms."""
+        """Raise unless this oracle can choose among `num_arms` arms.
+
+        Args:
+            num_arms: L, the number of arms.
+        """
         if self.num_arms not in (None, num_arms):
             raise ValueError(f"{self!r} chooses among {self.num_arms} arms, not {num_arms}")
 
     def most_arms(self, num_arms: int) -> int:
-        """K: no action has more arms."""
+        """K: no action has more arms.
+
+        Args:
+            num_arms: L, the number of arms.
+        """
         return num_arms
 
     def combines(self, num_arms: int) -> bool:
-        """Whether an action's total can be anything but the value of one arm."""
+        """Whether an action's total can be anything but the value of one arm.
+
+        Args:
+            num_arms: L, the number of arms.
+        """
         return self.fractional or self.most_arms(num_arms) > 1
 
     def num_choices(self, num_arms: int) -> int:
-        """How many things an action is chosen from, and so the width of a mask."""
+        """How many things an action is chosen from, and so the width of a mask.
+
+        Args:
+            num_arms: L, the number of arms.
+        """
         return num_arms
 
     def as_available(self, available: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
-        """A caller's mask, checked, for scores of this `shape`."""
+        """A caller's mask, checked and broadcast.
+
+        Args:
+            available: The arms, or the nodes, that may be chosen.
+            shape: That of the scores, [..., L].
+        """
         return as_mask(available, "available", shape)
 
     def as_action(self, action: ArrayLike, num_arms: int) -> np.ndarray:
-        """A caller's action, checked."""
+        """A caller's action, checked.
+
+        Args:
+            action: Arms or nodes [..., K], or amounts [..., L].
+            num_arms: L, the number of arms.
+        """
         arms = np.atleast_1d(as_indices(action, "action")).astype(np.int64)
         check_arms(arms, num_arms)
         return arms
 
     def read_action(self, action: Port) -> Any:
-        """A planned action as callers get it."""
+        """A planned action as callers get it.
+
+        Args:
+            action: The port of its buffer, [..., K].
+        """
         if action.tensor.dim() > 1:
             return action.read()
         arms = action.on_host()
@@ -166,7 +220,11 @@ class Oracle(Named, ABC):
         return action.read(length)
 
     def same_choices(self, other: Oracle) -> bool:
-        """False if the two are known to choose from different sets, or in different directions."""
+        """False if the two are known to choose from different sets, or in different directions.
+
+        Args:
+            other: The oracle to compare with.
+        """
         if len({(it.maximize, it.fractional, it.chooses_nodes) for it in (self, other)}) > 1:
             return False
         mine, theirs = self._constraints(), other._constraints()
@@ -176,14 +234,22 @@ class Oracle(Named, ABC):
         return type(other) is type(self) and all(map(np.array_equal, mine, theirs))
 
     def vouches_for(self, other: Oracle) -> bool:
-        """True if all of `other`'s answers are known to be feasible here."""
+        """True if all of `other`'s answers are known to be feasible here.
+
+        Args:
+            other: The oracle to compare with.
+        """
         if other is self:
             return True
         is_alike = type(other) is type(self) and is_ours(type(self))
         return is_alike and bool(self._constraints()) and self.same_choices(other)
 
     def describe_action(self, action: list[Any]) -> str:
-        """A planned action [K], which may be malformed, for a message."""
+        """A planned action as text, for a message.
+
+        Args:
+            action: [K], which may be malformed.
+        """
         end = max((slot + 1 for slot, arm in enumerate(action) if arm != -1), default=0)
         return str(action[:end])
 
@@ -195,7 +261,7 @@ class Oracle(Named, ABC):
         """
 
     def plan_arms(self, program: Program, action: Tensor) -> Tensor:
-        """The arms [runs, N, K] that actions [runs, N, K] use, with -1 for none."""
+        """The arms [runs, N, K] that each `action` [runs, N, K] uses, with -1 for none."""
         return action
 
     def plan_value(self, program: Program, action: Tensor, means: Tensor) -> Tensor:
@@ -209,7 +275,8 @@ class Oracle(Named, ABC):
     ) -> Tensor:
         """Whether each `action` [runs, K], in any order, is one of this oracle's choices, [runs].
 
-        With `allow_fewer`, an oracle that `takes_most_arms` also accepts a part of an answer.
+        There are `num_arms` arms. With `allow_fewer`, an oracle that `takes_most_arms` also accepts
+        a part of an answer.
         """
         most = self._most_choices(num_arms)
         least = most if self.takes_most_arms and not allow_fewer else 0
@@ -272,7 +339,12 @@ class Oracle(Named, ABC):
         return rows[:, None] if rows.shape == (runs,) else rows
 
     def new_action(self, program: Program, num_arms: int) -> Tensor:
-        """An empty action [runs, K], to be filled."""
+        """An empty action [runs, K], to be filled.
+
+        Args:
+            program: The program that holds the buffer.
+            num_arms: L, the number of arms.
+        """
         return program.buffer(self.most_arms(num_arms), dtype=torch.int64, fill=-1)
 
     def _run(self, scores: ArrayLike, available: ArrayLike | None) -> tuple[Program, Port]:

@@ -20,7 +20,12 @@ from bayesband.validation.arrays import ArrayLike, Range, as_count
 class HostOracle(Oracle):
     @abstractmethod
     def solve(self, scores: np.ndarray, available: np.ndarray) -> ArrayLike:
-        """The action for `scores` [L] and the boolean mask `available` [L]."""
+        """The best action for one run.
+
+        Args:
+            scores: [L], one for each arm.
+            available: A boolean mask [L] of the arms that may be used.
+        """
 
     def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
         inputs, masks = Port(scores), Port(available)
@@ -78,18 +83,32 @@ def from_function(
     maximize: bool = True,
     score_range: tuple[float, float] = (-math.inf, math.inf),
 ) -> Oracle:
-    """An oracle from a plain solver that maps NumPy scores [L] to a list of arms.
+    """An oracle from a plain solver, which runs on the host, one input at a time.
 
-    If it has a parameter named `available`, it gets the mask; otherwise unavailable arms get a
-    prohibitive score. A policy clips its scores to `score_range`.
+    Args:
+        function: Maps NumPy scores [L] to a list of arms. If it has a parameter named `available`,
+            it gets the mask [L]; otherwise unavailable arms get a prohibitive score.
+        maximize: Whether the solver seeks the greatest total, or the least.
+        score_range: (low, high), the scores that it accepts. A policy clips its own to this range.
+
+    Example:
+        >>> best_two = bb.Oracle.from_function(lambda scores: np.argsort(-scores)[:2])
+        >>> best_two([0.1, 0.9, 0.5]).tolist()
+        [1, 2]
     """
     return FunctionOracle(function, maximize, score_range)
 
 
 class Matroid(HostOracle):
-    """The best basis, best arm first, by the greedy rule.
+    """The maximum-weight basis of a matroid, best arm first, by the greedy algorithm.
 
-    `is_independent(arms)` takes a list of arms. The answer is exact if it describes a matroid.
+    This is the oracle of OMM (Kveton et al. 2014).
+
+    Args:
+        num_arms: L, the size of the ground set.
+        is_independent: Says whether a list of arms is independent. The answer is exact if this
+            describes a matroid.
+        maximize: Whether the basis with the greatest total is best, or the least.
     """
 
     adds_scores = False

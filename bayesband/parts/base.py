@@ -46,8 +46,10 @@ class Named(Frozen):
     def order_for(self, arms: Axis, table: Axis | None = None) -> list[int] | None:
         """Where this part has each of `arms`, or `None` if it has them in that order.
 
-        `table` is the index of the column that held their labels. A part from the same table
-        goes with it by position.
+        Args:
+            arms: The L labels, in the order that is wanted.
+            table: The index of the column that held those labels. A part from the same table goes
+                with it by position.
         """
         own = self._arm_names
         if own is None or own.is_same(table):
@@ -55,12 +57,21 @@ class Named(Frozen):
         return arms.order_in(own, f"the table behind {type(self).__name__}")
 
     def names_under(self, arms: Axis) -> Axis | None:
-        """What its arms are called once they have been matched with `arms`."""
+        """What its arms are called once they have been matched with `arms`.
+
+        Args:
+            arms: The L labels.
+        """
         own = self._arm_names
         return arms if own and own.has_labels else own if arms.equals(own) else None
 
     def arranged(self, arms: Axis | None, table: Axis | None = None) -> Self:
-        """This part, or a copy that has its arms in the order of `arms`."""
+        """This part, or a copy that has its arms in the order of `arms`.
+
+        Args:
+            arms: The L labels, or `None` to keep the order.
+            table: As for `order_for`.
+        """
         if arms is None or self._arm_names is None or arms.equals(self._arm_names):
             return self
         order, (name, axis) = self.order_for(arms, table), self._argument_by_arm
@@ -74,6 +85,12 @@ class Named(Frozen):
         return twin
 
     def check_reordering(self, is_possible: bool, reason: str = "") -> None:
+        """Raise unless its arms can be reordered, which those of a user's subclass cannot.
+
+        Args:
+            is_possible: False to raise in any case.
+            reason: Added to the message.
+        """
         if not (is_possible and is_ours(type(self))):
             raise ValueError(
                 f"{type(self).__name__} has its arms in another order than the labels{reason}; "

@@ -42,6 +42,7 @@ class BatchedState(Named):
 
     @property
     def runs(self) -> int:
+        """The number of members of the batch; 1 if there is no batch."""
         return math.prod(self.batch_shape)
 
     def to(
@@ -49,7 +50,12 @@ class BatchedState(Named):
         device: str | torch.device | torch.dtype | None = None,
         dtype: torch.dtype | None = None,
     ) -> Self:
-        """Move to `device`, and keep any large tables in `dtype`, in place."""
+        """Move to a device, or change the precision of any large tables, in place.
+
+        Args:
+            device: Such as "cuda"; by default it stays. A dtype here is taken as `dtype`.
+            dtype: `torch.float32` or `torch.float64`. Results are float64 in either case.
+        """
         if isinstance(device, torch.dtype) and dtype is None:
             device, dtype = None, device
         target = None if device is None else as_device(cast(str, device))
@@ -62,7 +68,12 @@ class BatchedState(Named):
         return self
 
     def replicate(self, runs: int, device: torch.device) -> Self:
-        """An independent copy with the batch shape (runs,)."""
+        """An independent copy with the batch shape (runs,).
+
+        Args:
+            runs: The copy's batch size. The original has one member, or this many.
+            device: Where the copy lives.
+        """
         if self.batch_shape not in ((), (1,), (runs,)):
             raise ValueError(f"a batch of shape {self.batch_shape} cannot serve {runs} runs")
         check_size((runs, self.num_arms), device)
@@ -76,7 +87,11 @@ class BatchedState(Named):
         return twin
 
     def back_up(self, *tensors: Tensor) -> None:
-        """Call before overwriting `tensors` where something may still fail; see `Change`."""
+        """Keep copies, to be restored if the current `Change` fails.
+
+        Args:
+            *tensors: Those about to be overwritten.
+        """
         if (backups := self.plans.backups) is not None:
             backups += [(tensor, tensor.clone()) for tensor in tensors]
 
@@ -94,13 +109,22 @@ class BatchedState(Named):
         return self.runs == 1 or all(shape[:1] != (self.runs,) for shape in shapes)
 
     def rows_for(self, runs: int, seed: int) -> slice:
-        """The members of the batch that serve a shard of a study."""
+        """The members of the batch that serve a shard of a study.
+
+        Args:
+            runs: The number of runs in the shard.
+            seed: The shard's seed, which holds its first run. A plain integer selects all members.
+        """
         if not isinstance(seed, ShardSeed) or self.runs in (1, runs):
             return slice(None)
         return slice(seed.first_run, seed.first_run + runs)
 
     def select(self, rows: slice) -> Self:
-        """A view of some members of the batch, to be replicated."""
+        """A view of some members of the batch, to be replicated.
+
+        Args:
+            rows: A slice of the flattened batch.
+        """
         if rows == slice(None):
             return self
         view, names = shallow_copy(self), {*self._per_run, *self._by_member} & vars(self).keys()
@@ -114,7 +138,11 @@ class BatchedState(Named):
         return view
 
     def numbers_per_run(self, rounds: int) -> int:
-        """About how many numbers a run holds after `rounds` rounds."""
+        """About how many numbers a run holds.
+
+        Args:
+            rounds: How many more rounds it will have played.
+        """
         own = (vars(self).get(name) for name in self._per_run)
         return sum(table.numel() for table in own if isinstance(table, Tensor)) // self.runs
 

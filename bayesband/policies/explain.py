@@ -29,7 +29,7 @@ class Decision(NamedTuple):
 
 
 def inclusion(actions: Tensor, width: int) -> Tensor:
-    """The share [width] of `actions` [n, K] that hold each choice, or their mean amounts."""
+    """The fraction [width] of `actions` [n, K] that hold each choice, or their mean amounts."""
     if actions.is_floating_point():
         return actions.mean(0)
     return torch.bincount(actions[actions >= 0], minlength=width).double() / len(actions)

@@ -1,4 +1,4 @@
-"""Beliefs about the arms' means."""
+"""Posteriors over the arms' means."""
 
 from bayesband.posteriors.base import Posterior
 from bayesband.posteriors.plain import from_model

@@ -56,7 +56,7 @@ _LACKS = {
 
 
 class Posterior(BatchedState, ABC):
-    """A belief about the means of L arms, for each member of a batch of shape `...`.
+    """A posterior over the means of L arms, for each member of a batch of shape `...`.
 
     For one of your own, see `Conjugate` and `Posterior.from_model`.
 
@@ -202,9 +202,12 @@ class Posterior(BatchedState, ABC):
         return order
 
     def arrange(self, arms: Axis, order: list[int] | None, adopts_names: bool) -> None:
-        """Take on the `order` that `order_for(arms)` gave, in place.
+        """Reorder and name the arms, in place.
 
-        Unless it `adopts_names`, it is called by `arms` only if it had names of its own.
+        Args:
+            arms: The L labels.
+            order: What `order_for(arms)` gave.
+            adopts_names: Whether it takes the labels even if it had none of its own.
         """
         with self.plans.lock, Change(self):
             if order is not None:

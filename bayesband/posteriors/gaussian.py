@@ -94,7 +94,7 @@ class GaussianPosterior(Posterior):
 
     @abstractmethod
     def process(self) -> Process:
-        """The belief as it is now, over all points and not only the arms. It needs a single run."""
+        """The current posterior, over all points and not only the arms. It needs a single run."""
 
     @abstractmethod
     def freeze(self) -> None:

@@ -68,13 +68,19 @@ def _settle(run: int, greedy: Array, own: Array, regret: Array) -> None:
 
 
 class Adaptive(Problem):
-    """A round is an episode of k picks. An item earns its `gain` if its state is 1.
+    """Adaptive submodular maximization with unknown probabilities (Gabillon et al. 2013).
 
-    States are independent and drawn anew for each episode, with `probabilities` [L] or [runs, L].
-    `gain` is as `AdaptiveSubmodular` takes it; a function must depend only on its arguments.
+    A round is an episode of k picks, and an item earns its gain if its state is 1. States are
+    independent and drawn anew for each episode.
 
     The learner and adaptive greedy meet the same states, and each pick counts as its probability
     times its gain. That has the mean of the true reward, and equal play has no regret at all.
+
+    Args:
+        probabilities: [L] or [runs, L], each item's probability of the state 1.
+        gain: As `AdaptiveSubmodular` takes it. A function must depend only on its arguments.
+        k: The picks in an episode.
+        features: What a policy may know about the arms in advance, [L, d] or [runs, L, d].
     """
 
     comparator = "adaptive greedy on the true probabilities"
@@ -135,9 +141,15 @@ class Adaptive(Problem):
 
 
 class AdaptiveCoverage(Adaptive):
-    """An episode earns the weight of the elements that its items in the state 1 cover.
+    """Adaptive maximum coverage: an episode earns the weight that its items in the state 1 cover.
 
-    `covers` [L, M] and `weights` [M] are as in `CoverageGain`. `labels` name the items.
+    Args:
+        probabilities: [L] or [runs, L], each item's probability of the state 1.
+        covers: [L, M], 1 where an item covers an element and otherwise 0.
+        k: The picks in an episode.
+        weights: [M], each element's worth, at least 0. By default all are 1.
+        features: What a policy may know about the arms in advance, [L, d] or [runs, L, d].
+        labels: The names of the L items.
     """
 
     def __init__(
@@ -166,12 +178,18 @@ class AdaptiveCoverage(Adaptive):
     def from_ratings(
         cls, ratings: Any, movies: Any, k: int = 4, *, films: int = 500, favourites: int = 5
     ) -> Self:
-        """Find a user's taste in k questions, each of which asks about one genre.
+        """Preference elicitation: find a user's taste in k questions, each about one genre.
 
-        `ratings` has `user` and `item`, as from `read_ratings`. `movies` has the films' ids in its
-        first column, and `genres` such as "Comedy|Drama". A genre's probability is the share of
-        users who have it among their `favourites` most over-represented genres. An episode earns
-        the share of the `films` most rated films that are in a genre to which the user said yes.
+        A genre's probability is the fraction of users who have it among their favourites. An
+        episode earns the fraction of the films that are in a genre to which the user said yes.
+
+        Args:
+            ratings: A DataFrame with `user` and `item`, as from `read_ratings`.
+            movies: A DataFrame with the films' ids in its first column, and `genres` such as
+                "Comedy|Drama".
+            k: The questions in an episode.
+            films: How many of the most rated films are to be covered.
+            favourites: How many of a user's most over-represented genres count as favourites.
         """
         genres, probabilities, covers = genre_tastes(ratings, movies, films, favourites)
         size = covers.shape[1]

@@ -93,10 +93,18 @@ class _Changing(Problem):
 
 
 class Drifting(_Changing):
-    """The means go through the rows of `means` [P, L], `period` rounds each, and then start again.
+    """A non-stationary bandit, whose means go through P phases and then start again.
 
-    They jump from row to row, or with `gradual` move in a straight line. Outcomes are 0/1, or with
-    a `noise_std` Gaussian.
+    Regret is dynamic: it is against the oracle's answer on each round's means.
+
+    Args:
+        means: [P, L], a row for each phase.
+        oracle: The feasible actions, and their direction.
+        period: The rounds in a phase.
+        gradual: Move in a straight line from each row to the next, instead of jumping.
+        noise_std: Of Gaussian outcomes. By default outcomes are 0/1.
+        features: What a policy may know about the arms in advance, [L, d] or [runs, L, d].
+        feedback: What a policy observes; by default `SemiBandit()`. Click models are refused.
     """
 
     def __init__(
@@ -130,12 +138,18 @@ class Drifting(_Changing):
 
 
 class Contextual(_Changing):
-    """Each round brings features [L, d], and arm e has the mean features[e] . `theta`.
+    """A contextual bandit: each round brings features [L, d], and the means are features @ theta.
 
-    `contexts` is [T, L, d], of which each round draws one; or the number of arms, whose features
-    are then drawn from N(0, I / d). `theta` is [d] or [runs, d]. With `noise_std=None`, outcomes
-    are 0/1 and that product is their log-odds. Under a `Knapsack`, each round has that budget. A
-    policy sees the features if its posterior is linear or logistic, and otherwise plays blind.
+    A policy sees the features if its posterior is linear or logistic, and otherwise plays blind.
+
+    Args:
+        theta: [d] or [runs, d], the true coefficients.
+        oracle: The feasible actions. Under a `Knapsack`, each round has that budget.
+        contexts: [T, L, d], of which each round draws one; or the number of arms, whose features
+            are then drawn from N(0, I / d). By default it is the oracle's number of arms.
+        noise_std: Of Gaussian outcomes. With `None`, outcomes are 0/1 and features @ theta is their
+            log-odds.
+        feedback: What a policy observes; by default `SemiBandit()`. Click models are refused.
     """
 
     def __init__(

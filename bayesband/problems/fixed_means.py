@@ -97,10 +97,22 @@ class FixedMeans(Problem):
 
 
 class Bernoulli(FixedMeans):
-    """0/1 outcomes with `means` [L] or [runs, L].
+    """A stochastic combinatorial bandit with 0/1 outcomes. An action earns their sum.
 
-    They are independent, except that arms with the same number in `groups` [L] share one uniform
-    draw, which correlates them as strongly as their means allow.
+    Args:
+        means: [L] or [runs, L], each arm's probability of a 1.
+        oracle: The feasible actions, and their direction.
+        features: What a policy may know about the arms in advance, [L, d] or [runs, L, d].
+        weights: [L], known factors by which the arms' outcomes count in an action's value.
+        feedback: What a policy observes; by default `SemiBandit()`. Click models are refused.
+        groups: Integers [L]. Arms with the same one share a uniform draw, which correlates them as
+            strongly as their means allow. By default all are independent.
+
+    Example:
+        >>> problem = bb.problems.Bernoulli([0.1, 0.5, 0.9], bb.TopK(2))
+        >>> results = bb.simulate(problem, bb.default_policy(problem), rounds=100, runs=4)
+        >>> bool((results.regret["policy"][:, -1] < 20).all())
+        True
     """
 
     def __init__(
@@ -130,7 +142,17 @@ class Bernoulli(FixedMeans):
 
 
 class Gaussian(FixedMeans):
-    """`means` [L] or [runs, L] plus independent noise; `noise_std` is a number or one per arm."""
+    """A stochastic combinatorial bandit with independent normal outcomes, which an action sums.
+
+    Args:
+        means: [L] or [runs, L], each arm's mean.
+        oracle: The feasible actions, and their direction.
+        noise_std: The outcomes' standard deviation: a number, [L] or the shape of `means`.
+        features: What a policy may know about the arms in advance, [L, d] or [runs, L, d].
+        weights: [L], known factors by which the arms' outcomes count in an action's value.
+        feedback: What a policy observes; by default `SemiBandit()`. Click models are refused.
+        prior: A posterior over the L arms, from a copy of which `default_policy` starts.
+    """
 
     def __init__(
         self,
@@ -162,7 +184,16 @@ class Gaussian(FixedMeans):
 
 
 class Uniform(FixedMeans):
-    """Independent outcomes, uniform between `low` and `high`, both [L] or [runs, L]."""
+    """A stochastic combinatorial bandit with independent uniform outcomes, which an action sums.
+
+    Args:
+        low: [L] or [runs, L], each arm's least outcome.
+        high: Each arm's greatest outcome, broadcast to the shape of `low`.
+        oracle: The feasible actions, and their direction.
+        features: What a policy may know about the arms in advance, [L, d] or [runs, L, d].
+        weights: [L], known factors by which the arms' outcomes count in an action's value.
+        feedback: What a policy observes; by default `SemiBandit()`. Click models are refused.
+    """
 
     def __init__(
         self,
@@ -189,9 +220,16 @@ class Uniform(FixedMeans):
 
 
 class Sampled(FixedMeans):
-    """Any distribution: `sample(rng)` gives one round's outcomes [L] from a NumPy generator.
+    """A stochastic combinatorial bandit with any joint distribution of outcomes.
 
-    Their expectation must be `means` [L], and `outcome_range` says which posteriors can play.
+    Args:
+        means: [L], which must be the expectation of `sample`. Regret is measured from them.
+        oracle: The feasible actions, and their direction.
+        sample: `sample(rng)` gives one round's outcomes [L] from a NumPy generator.
+        outcome_range: (low, high), which says which posteriors can play.
+        features: What a policy may know about the arms in advance, [L, d].
+        weights: [L], known factors by which the arms' outcomes count in an action's value.
+        feedback: What a policy observes; by default `SemiBandit()`. Click models are refused.
     """
 
     def __init__(

@@ -39,10 +39,12 @@ def _belief(posterior: Posterior) -> list[Tensor]:
 
 
 def check_posterior(make: Callable[[], Posterior], *, order_tolerance: float = 1e-8) -> None:
-    """Check the unbatched posterior that `make()` builds, with 0/1 outcomes.
+    """Check a posterior's moments, draws, updates, batches and copies, with 0/1 outcomes.
 
-    `order_tolerance` is how far its moments may depend on how the data were split into calls, as
-    they do where scales are refitted on a schedule.
+    Args:
+        make: `make()` builds a new, unbatched posterior.
+        order_tolerance: How far its moments may depend on how the data were split into calls, as
+            they do where scales are refitted on a schedule.
     """
     rng, whole, stepwise = np.random.default_rng(0), make(), make()
     size = whole.num_arms
@@ -109,7 +111,19 @@ def check_oracle(
 ) -> None:
     """Check an exact oracle against brute force, with ties, zeros, negative scores and masks.
 
-    `feasible(available)` lists the actions that are allowed when only those arms are available.
+    Args:
+        oracle: One whose action is a list of arms, worth the sum of their scores.
+        num_arms: L, small enough for every action to be listed.
+        feasible: `feasible(available)` lists the actions that are allowed when only that set of
+            arms is available.
+        instances: How many random score vectors are tried.
+        seed: Decides the scores and masks.
+        device: Where the scores are put.
+
+    Example:
+        >>> def singletons(available):
+        ...     return [[arm] for arm in available]
+        >>> bb.testing.check_oracle(bb.TopK(1), 4, singletons, instances=5)
     """
     rng = np.random.default_rng(seed)
     shape = instances, num_arms
@@ -198,7 +212,12 @@ def check_learner(learner: Learner, answer: Callable[[Any, Any], tuple[Any, ...]
 
 
 def check_problem(problem: Problem, *, rounds: int = 200) -> None:
-    """Check that a problem is repeatable, and that its outcomes have the `means` that it states."""
+    """Check that a problem is repeatable, and that its outcomes have the `means` that it states.
+
+    Args:
+        problem: It is played by Thompson sampling over a `NormalGamma`.
+        rounds: The length of each run.
+    """
     size, feedback, runs = problem.num_arms, problem.feedback, problem.runs or 20
     means = getattr(problem, "means", None)
     if means is not None:

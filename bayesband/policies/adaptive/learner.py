@@ -40,6 +40,15 @@ class AdaptiveSubmodular(Learner):
             NumPy arrays, that gives what each item would add if its state were 1, [L].
         k: The picks in an episode.
         seed: Starts its random stream.
+
+    Example:
+        >>> gain = bb.CoverageGain([[1, 1, 1, 0], [1, 1, 0, 0], [0, 0, 0, 1]])
+        >>> learner = bb.AdaptiveSubmodular(bb.BetaBernoulli(3), bb.Greedy(), gain, k=2)
+        >>> int(learner.ask())
+        0
+        >>> learner.tell(0, 1)  # item 1 now adds nothing
+        >>> int(learner.ask())
+        2
     """
 
     _rule: Acquisition

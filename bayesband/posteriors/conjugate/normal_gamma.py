@@ -17,7 +17,7 @@ from bayesband.validation.arrays import ArrayLike, as_scale
 
 # The Gamma prior's shape: the least whole number at which an unseen arm has a variance.
 _PRIOR_SHAPE = 2.0
-# Differences below this share of the outcomes' size are rounding, not spread.
+# Differences below this fraction of the outcomes' size are rounding, not spread.
 _RESOLUTION = 1e-14
 
 

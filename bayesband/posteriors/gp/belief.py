@@ -25,7 +25,7 @@ from bayesband.posteriors.gp.process import LEAST_NOISE, Conditioned, Process, f
 from bayesband.posteriors.gp.refit import next_refit, refit
 from bayesband.posteriors.schedule import is_due
 
-# Forgetting costs O(L n^2), so it waits until the weights should have fallen to this share.
+# Forgetting costs O(L n^2), so it waits until the weights should have fallen to this fraction.
 _LEAST_PENDING = 0.95
 # A row is dropped once its weight, and its prior variance over its noise, are both below this.
 _NEGLIGIBLE = 1e-6

@@ -29,7 +29,7 @@ from bayesband.validation.alignment import by_last, by_rows, row_names, with_sha
 from bayesband.validation.arrays import ArrayLike, as_finite, broadcast
 
 OFFSET_PRIOR_WEIGHT = 1e-12
-"""It only keeps the belief proper while nothing has been told of the offset."""
+"""It only keeps the posterior proper while nothing has been told of the offset."""
 
 
 def as_features(features: ArrayLike) -> np.ndarray:
@@ -186,7 +186,7 @@ class CoefficientPosterior(Posterior):
 
     @abstractmethod
     def _refit(self, runs: list[int]) -> None:
-        """Rebuild these runs' beliefs from the statistics, drop the variances, and set
+        """Rebuild these runs' posteriors from the statistics, drop the variances, and set
         when they are due again."""
 
     def _plan_centres(self, program: Program) -> Tensor:

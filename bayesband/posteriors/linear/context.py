@@ -74,7 +74,7 @@ class Context:
     features: Tensor | None
     scales: Tensor
     is_shared: bool = False
-    """Whether all runs have the same belief."""
+    """Whether all runs have the same posterior."""
 
     def plan_products(
         self, program: Program, vectors: Tensor, own: Tensor, centre: Tensor

@@ -16,7 +16,7 @@ from bayesband.backend.routine import Array, reordering_routine, routine, row_of
 from bayesband.parts.observations import weight_of
 
 # Subtraction leaves an error near 1e-16 of the value it started from, or 1e-7 in float32. So a
-# variance is computed anew once it has fallen to this share of it, by the bytes of a feature.
+# variance is computed anew once it has fallen to this fraction of it, by the bytes of a feature.
 FALL_BEFORE_RECOMPUTING = {8: 1e-5, 4: 1e-2}
 
 

@@ -136,6 +136,12 @@ class BayesianLogistic(CoefficientPosterior):
     Args:
         features: [L, d], or [..., L, d] for a batch. Add a constant column for an intercept.
         prior_std: Of each coefficient.
+
+    Example:
+        >>> posterior = bb.BayesianLogistic([[1.0], [-1.0]])
+        >>> posterior.update([0, 0, 0], [1, 1, 1])
+        >>> (posterior.mean > 0.5).tolist()
+        [True, False]
     """
 
     outcome_range = UNIT

@@ -116,7 +116,7 @@ class BayesianLinear(CoefficientPosterior, GaussianPosterior):
         return super()._saved_arguments() | {"prior_std": root_of(self._given_prior)}
 
     def _refit(self, runs: list[int]) -> None:
-        """Learn the scales of these runs, and rebuild their beliefs from the Gram matrix."""
+        """Learn the scales of these runs, and rebuild their posteriors from the Gram matrix."""
         d, gram, count = self.num_features, self._gram[runs], self._weight[runs]
         raw = gram[:, :d, :d].diagonal(0, 1, 2).sum(1) / count
         if self._has_offset:

@@ -1,4 +1,4 @@
-"""Beta beliefs whose prior is learned from the other arms, overall or by group."""
+"""Beta posteriors whose prior is learned from the other arms, overall or by group."""
 
 from __future__ import annotations
 
