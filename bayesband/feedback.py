@@ -11,7 +11,6 @@ from torch import Tensor
 
 from bayesband.backend.generators import plan_generators
 from bayesband.backend.program import Port, Program
-from bayesband.backend.random import Stream
 from bayesband.backend.routine import Array, routine
 from bayesband.parts.observations import Observations, Played
 from bayesband.parts.on_host import as_outcomes, plan_rounds_on_host, with_padding
@@ -118,6 +117,8 @@ class Feedback(Savable):
                 type(it) is tuple and len(it) == 2 for it in answers
             ):
                 raise ValueError(f'{who} must give (values, weights), since it requires "weights"')
+            if weights is None and type(answers[0]) is tuple and np.ndim(answers[0]) > 1:
+                raise ValueError(f'for {who} to give weights, set requires = {{"weights"}}')
             columns = [answers] if weights is None else zip(*answers, strict=True)
             tables = [with_padding(column, shown, who) for column in columns]
             is_seen = (shown >= 0) & ~np.isnan(tables[0])
@@ -132,15 +133,15 @@ class Feedback(Savable):
         return Observations.of(program, Played(arms, None, played.features), values, weights)
 
     def plan_outcome(
-        self, program: Program, played: Played, values: Tensor, world: Stream, accepted: Range
+        self, program: Program, played: Played, values: Tensor, keys: Tensor, accepted: Range
     ) -> Tensor:
         """In a simulation: the outcome [runs, .] of `played`, within `accepted`, that the revealed
-        arms' `values` [runs, M] and draws from `world` make."""
+        arms' `values` [runs, M] and draws from the round's `keys` make."""
         if not hasattr(self, "outcome"):
             return values
         width = self.outcome_width(values.shape[1])
         out, arms = Port(program.buffer(width or values.shape[1])), Port(played.arms[:, 0])
-        copies, rngs = program.copies(self), plan_generators(program, world.plan_keys(program))
+        copies, rngs = program.copies(self), plan_generators(program, keys, use=1)
         rounds = plan_rounds_on_host(played, values[:, None], self.reveals_all and values.shape[1])
 
         def draw() -> None:
@@ -203,7 +204,7 @@ class Total(Feedback):
         return Observations.of(program, played, outcome)
 
     def plan_outcome(
-        self, program: Program, played: Played, values: Tensor, world: Stream, accepted: Range
+        self, program: Program, played: Played, values: Tensor, keys: Tensor, accepted: Range
     ) -> Tensor:
         return program.map(_add_up, 1, Observations.of(program, played, program.buffer(1)), values)
 

@@ -31,11 +31,11 @@ def _hash(word: Bits, salt: Bits, factor: Bits) -> tuple[Bits, Bits]:
 
 
 @routine
-def _seed_words(run: int, keys: Array, pool: Array, words: Array) -> None:
+def _seed_words(run: int, keys: Array, use: int, pool: Array, words: Array) -> None:
     """`SeedSequence(key).generate_state(8)`."""
-    salt = _POOL_START
+    key, salt = keys[run] ^ use, _POOL_START
     for i in range(4):
-        pool[run, i], salt = _hash(keys[run] >> 32 * i if i < 2 else 0, salt, _POOL_FACTOR)
+        pool[run, i], salt = _hash(key >> 32 * i if i < 2 else 0, salt, _POOL_FACTOR)
     for source in range(4):
         for i in range(4):
             if i != source:
@@ -47,17 +47,22 @@ def _seed_words(run: int, keys: Array, pool: Array, words: Array) -> None:
         words[run, i], salt = _hash(pool[run, i % 4], salt, _WORD_FACTOR)
 
 
-def plan_generators(program: Program, keys: Tensor) -> Callable[[], list[np.random.Generator]]:
-    """For a host step: what gives each run's `np.random.default_rng(key)`, for `keys` [runs]."""
+def plan_generators(
+    program: Program, keys: Tensor, use: int = 0
+) -> Callable[[], list[np.random.Generator]]:
+    """For a host step: what gives each run's `np.random.default_rng(key)`, for `keys` [runs].
+
+    Another `use` gives unrelated generators for the same keys.
+    """
     words = Port(program.buffer(8, dtype=torch.uint32))
-    program.launch(_seed_words, keys, program.buffer(4, dtype=torch.int64), words.tensor)
+    program.launch(_seed_words, keys, use, program.buffer(4, dtype=torch.int64), words.tensor)
     rngs: list[np.random.Generator] = []
     pcg: dict[str, int] = {}
     state = {"bit_generator": "PCG64", "state": pcg, "has_uint32": 0, "uinteger": 0}
 
     def reseed() -> list[np.random.Generator]:
         if not rngs:
-            rngs.extend([np.random.default_rng(key % 2**64) for key in keys.tolist()])
+            rngs.extend([np.random.default_rng((key ^ use) % 2**64) for key in keys.tolist()])
         for rng, (a, b, c, d) in zip(rngs, words.on_host().view(np.uint64).tolist(), strict=True):
             pcg["inc"] = step = (c << 65 | d << 1 | 1) & _LOW_128
             pcg["state"] = ((step + (a << 64 | b)) * _PCG_FACTOR + step) & _LOW_128

@@ -317,7 +317,11 @@ class Oracle(Named, ABC):
         masks, out, padded_rows = Port(available), Port(action), action.cpu().numpy().copy()
 
         def take() -> None:
-            rows = self._as_actions(ask(), num_arms, len(action))
+            answers = ask()
+            try:
+                rows = self._as_actions(answers, num_arms, len(action))
+            except (ValueError, IndexError) as error:
+                raise type(error)(f"from {who}: {error}") from None
             if rows.ndim != 2 or len(rows) != len(action):
                 raise ValueError(f"{who} must give one action [K] for each run, not {rows.shape}")
             if not self.fractional:

@@ -118,6 +118,7 @@ def plan_admit(
 
     def error() -> InfeasibleAction:
         run = has_one.tolist().index(True)
+        has_one.zero_()
         return InfeasibleAction(f"in run {first_run + run}, {explain(first[run].tolist())}")
 
     nothing = 0.0 if action.is_floating_point() else -1

@@ -298,9 +298,9 @@ class _PlannedAsk:
         while first < users:
             # Powers of two, so that calls for any numbers of users share a few plans.
             group = self._group(size := 1 << (min(most, users - first).bit_length() - 1))
-            rows = slice(first, first := first + size)
-            group.stream.counters.copy_(starts[rows])
-            out.tensor[rows] = group(request, rows).tensor
+            part = slice(first, first := first + size)
+            group.stream.counters.copy_(starts[part])
+            out.tensor[part] = group(request, part).tensor
         return out
 
     def most_users(self) -> int:

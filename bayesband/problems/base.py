@@ -191,7 +191,7 @@ class Problem(Named):
         revealed = feedback.plan_revealed(program, played.arms, self.num_arms)[:, 0]
         outcome = self.plan_round(program, Turn(action, revealed, keys, regret))
         if not hasattr(self, "step"):
-            outcome = feedback.plan_outcome(program, played, outcome, world, learner.outcome_range)
+            outcome = feedback.plan_outcome(program, played, outcome, keys, learner.outcome_range)
         if features is not None and contexts:
             played = played._replace(features=program.buffer(revealed.shape[1], features.shape[2]))
             program.launch(

@@ -8,8 +8,16 @@ from bayesband.testing.suites import (
     check_acquisition,
     check_learner,
     check_oracle,
+    check_policy,
     check_posterior,
     check_problem,
 )
 
-__all__ = ["check_acquisition", "check_learner", "check_oracle", "check_posterior", "check_problem"]
+__all__ = [
+    "check_acquisition",
+    "check_learner",
+    "check_oracle",
+    "check_policy",
+    "check_posterior",
+    "check_problem",
+]

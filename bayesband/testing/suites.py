@@ -12,8 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.acquisition.bayesian import Thompson
+from bayesband.acquisition.index import Index
+from bayesband.experiments.defaults import default_policy
+from bayesband.experiments.fingerprint import fingerprint
 from bayesband.experiments.player import plan_step
+from bayesband.experiments.simulate import simulate
 from bayesband.feedback import FullInformation
 from bayesband.oracles.base import Oracle
 from bayesband.policies.learner import Learner
@@ -31,11 +34,12 @@ _MOMENTS = 8
 
 
 def _moments(posterior: Posterior) -> Tensor:
-    return torch.stack([posterior.mean, posterior.variance]).cpu()
+    variance = posterior.variance if "variance" in posterior.supports else posterior.counts
+    return torch.stack([posterior.mean, variance]).cpu()
 
 
-def _belief(posterior: Posterior) -> list[Tensor]:
-    return [posterior.mean, posterior.variance, posterior.counts]
+def _state(posterior: Posterior) -> list[Tensor]:
+    return [_moments(posterior), posterior.counts]
 
 
 def check_posterior(make: Callable[[], Posterior], *, order_tolerance: float = 1e-8) -> None:
@@ -56,11 +60,11 @@ def check_posterior(make: Callable[[], Posterior], *, order_tolerance: float = 1
     before = _moments(whole)
     expect(before.shape == (2, size), "mean and variance are [L]")
     expect(before.isfinite().all() and (before[1] >= 0).all(), "moments are finite")
-    expect(not close(before, _moments(make())), "data change the belief")
+    expect(not close(before, _moments(make())), "data change the posterior")
     expect(close(_moments(stepwise), before, order_tolerance), "one by one equals all at once")
     _check_draws(whole)
 
-    whole.mean.zero_(), whole.variance.zero_()
+    whole.mean.zero_(), whole.counts.zero_()
     whole.update([-1, 0], [math.nan, math.nan], mask=[True, False])
     expect(close(_moments(whole), before), "reads are copies; padding and masks are skipped")
     for bad in ([0, size], [1, 1]), ([0, -2], [1, 1]), ([0, 0], [1, math.nan]), ([0, 0], [1]):
@@ -73,16 +77,20 @@ def check_posterior(make: Callable[[], Posterior], *, order_tolerance: float = 1
     expect(close(_moments(whole), before), "copies are independent of the original")
     expect(close(_moments(batch)[:, 0], before), "runs of a batch are independent")
     expect(close(_moments(batch)[:, 1], _moments(twin)), "a run of a batch equals a single one")
-    expect(batch.sample(2).shape == (2, 3, size), "draws are [n, ..., L]")
+    if "sample" in whole.supports:
+        expect(batch.sample(2).shape == (2, 3, size), "draws are [n, ..., L]")
 
     def learn(posterior: Posterior) -> None:
         posterior.update([0, size - 1], [1.0, 0.0])
 
-    check_copies(whole, learn, _belief)
-    check_interrupts(whole, learn, _belief, _MOMENTS)
+    check_copies(whole, learn, _state)
+    check_interrupts(whole, learn, _state, _MOMENTS)
 
 
 def _check_draws(posterior: Posterior) -> None:
+    if not {"sample", "variance"} <= posterior.supports:
+        return
+
     def draw() -> Tensor:
         return posterior.sample(_DRAWS, torch.Generator().manual_seed(0)).cpu()
 
@@ -95,7 +103,7 @@ def _check_draws(posterior: Posterior) -> None:
     expect(((draws.mean(0) - mean).abs() <= slack * variance.sqrt()).all(), "draws have the mean")
     squares = (draws - mean).square()
     expect(((squares.mean(0) - variance).abs() <= slack * squares.std(0)).all(), "and the variance")
-    for q in (0.1, 0.5, 0.9):
+    for q in (0.1, 0.5, 0.9) if "quantile" in posterior.supports else ():
         share = (draws <= posterior.quantile(q).cpu()).double().mean(0)
         expect(((share - q).abs() <= slack * math.sqrt(q * (1 - q))).all(), "and the quantiles")
 
@@ -163,20 +171,29 @@ def check_oracle(
 
 
 def check_acquisition(acquisition: Callable[..., Any], posterior: Posterior) -> None:
-    """Check a rule, which may be a plain function, on copies of an unbatched `posterior`."""
+    """Check that scores have the right shape, are numbers, and depend only on the generator.
+
+    Args:
+        acquisition: An `Index`, another acquisition that gives scores, or a plain function.
+        posterior: Unbatched. It is left as it is.
+    """
     size, before = posterior.num_arms, _moments(posterior)
 
-    def scores(belief: Posterior, t: int, maximize: bool) -> Tensor:
+    def scores(each: Posterior, t: int, maximize: bool) -> Tensor:
         generator = torch.Generator(posterior.device).manual_seed(0)
-        return torch.as_tensor(acquisition(belief, t=t, maximize=maximize, generator=generator))
+        return torch.as_tensor(acquisition(each, t=t, maximize=maximize, generator=generator))
 
     global_state = torch.get_rng_state()
-    for belief in (posterior, posterior.replicate(3, posterior.device)):
+    for each in (posterior, posterior.replicate(3, posterior.device)):
         for t, maximize in product((1, 2, 10**9), (True, False)):
-            result = scores(belief, t, maximize)
-            expect(result.shape == (*belief.batch_shape, size), "scores are [..., L]")
-            expect(result.isfinite().all(), f"scores are finite in round {t}")
-            expect(torch.equal(result, scores(belief, t, maximize)), "the generator decides")
+            result = scores(each, t, maximize)
+            expect(result.shape == (*each.batch_shape, size), "scores are [..., L]")
+            allows_infinity = getattr(acquisition, "allows_infinity", False)
+            expect(
+                (~result.isnan() if allows_infinity else result.isfinite()).all(),
+                f"scores are finite in round {t}",
+            )
+            expect(torch.equal(result, scores(each, t, maximize)), "the generator decides")
     expect(torch.equal(global_state, torch.get_rng_state()), "the global generator is untouched")
     expect(close(_moments(posterior), before), "the posterior is left as it was")
 
@@ -190,11 +207,9 @@ def check_learner(learner: Learner, answer: Callable[[Any, Any], tuple[Any, ...]
     """
 
     def read(each: Any) -> list[Tensor]:
-        belief = (
-            _belief(each.posterior) if hasattr(each, "posterior") else [each.edge_probabilities]
-        )
+        state = _state(each.posterior) if hasattr(each, "posterior") else [each.edge_probabilities]
         picks = torch.tensor([(each.t, 0), *getattr(each, "picks", ())])
-        return [*belief, picks, each._stream.counters.clone()]
+        return [*state, picks, each._stream.counters.clone()]
 
     def tell(each: Any) -> None:
         each.tell(*told[each.t, len(getattr(each, "picks", ()))])
@@ -211,18 +226,40 @@ def check_learner(learner: Learner, answer: Callable[[Any, Any], tuple[Any, ...]
     check_interrupts(learner, tell, read, _MOMENTS)
 
 
+def check_policy(policy: Any, problem: Problem, *, rounds: int = 50) -> None:
+    """Check that a policy plays feasible actions, repeatably, and leaves no trace of a run.
+
+    Args:
+        policy: Anything that `simulate` takes as one, such as an object with `ask` and `tell`.
+        problem: Where it plays.
+        rounds: The length of each run.
+    """
+    before, runs = fingerprint(policy), problem.runs or 3
+
+    def play() -> Tensor:
+        return simulate(problem, policy, rounds=rounds, runs=runs, progress=False).regret["policy"]
+
+    expect(
+        torch.equal(play(), play()), "the seed decides; draw only from the generator that is given"
+    )
+    expect(fingerprint(policy) == before, "all state is in the object, and none in its class")
+
+
 def check_problem(problem: Problem, *, rounds: int = 200) -> None:
     """Check that a problem is repeatable, and that its outcomes have the `means` that it states.
 
     Args:
-        problem: It is played by Thompson sampling over a `NormalGamma`.
+        problem: It is played at random. If it, or its feedback, makes outcomes in plain Python,
+            they are read through that feedback.
         rounds: The length of each run.
     """
     size, feedback, runs = problem.num_arms, problem.feedback, problem.runs or 20
     means = getattr(problem, "means", None)
-    if means is not None:
+    if feedback.is_total and problem._makes_outcomes:
+        return check_policy(default_policy(problem), problem, rounds=rounds)
+    if means is not None and not problem._makes_outcomes:
         feedback = FullInformation()
-    policy = Policy(NormalGamma(size), Thompson(), problem.oracle, feedback)
+    policy = Policy(NormalGamma(size), Index(lambda uniform: uniform), problem.oracle, feedback)
 
     def play() -> tuple[Tensor, Any]:
         learner = policy.replicate(runs, policy.device, seed=0)
@@ -234,7 +271,7 @@ def check_problem(problem: Problem, *, rounds: int = 200) -> None:
     expect(torch.equal(regret, play()[0]), "the seed decides")
     expect(regret.isfinite().all(), "regret is finite")
     if means is not None:
-        errors = seen.sample_means - means
+        errors = seen.sample_means - torch.as_tensor(means)
         slack = _STANDARD_ERRORS * (seen.variance.sum(0).sqrt() / len(errors)) + 1e-9
         expect((errors.mean(0).abs() <= slack).all(), "outcomes have the stated means")
         expect((regret >= 0).all(), "no action beats the oracle's answer on the true means")

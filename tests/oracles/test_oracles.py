@@ -320,3 +320,13 @@ def test_bad_constraints_name_their_cause(call, cause):
 def test_an_empty_batch_has_no_value():
     with pytest.raises(ValueError, match="empty batch"):
         bb.TopK(1).value([0], np.zeros((0, 3)))
+
+
+@pytest.mark.parametrize(("size", "k"), [(2, 2), (16, 4), (17, 16), (100, 7), (128, 16)])
+def test_the_best_of_a_few_are_the_heaps(size, k, rng):
+    """A mask sends every call to the heap, whose order among ties must hold too."""
+    scores = rng.normal(size=(600, size)) * 10.0 ** rng.integers(-300, 99, (600, 1))
+    scores[:200] = rng.choice([-1.0, -0.0, 0.0, 1.0], (200, size))
+    scores[200:400] = 1 + rng.integers(-9 * size, 9 * size, (200, size)) * 2.0**-50
+    for oracle in (bb.TopK(k), bb.TopK(k, False, order="worst_first")):
+        assert torch.equal(oracle(scores), oracle(scores, np.ones(size, bool)))
