@@ -289,7 +289,8 @@ class Graph(Frozen):
         return f"Graph({self.num_nodes:,} nodes, {self.num_edges:,} {kind} edges{data})"
 
     def _saved_arguments(self) -> dict[str, Any]:
-        return {"edges": (self.tails, self.heads), "edge_data": dict(self.edge_data)}
+        edges = self.tails, self.heads  # digests depend on the order of the keys
+        return {"edges": edges, "directed": self.directed, "edge_data": dict(self.edge_data)}
 
     @classmethod
     def _rebuild(cls, arguments: dict[str, Any]) -> Self:

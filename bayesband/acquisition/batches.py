@@ -12,9 +12,17 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import allocate
+from bayesband.posteriors.base import as_posterior
 from bayesband.posteriors.gaussian import GaussianPosterior
 from bayesband.validation.alignment import by_rows
-from bayesband.validation.arrays import ArrayLike, as_count, as_indices, as_mask, check_arms
+from bayesband.validation.arrays import (
+    LARGEST,
+    ArrayLike,
+    as_count,
+    as_indices,
+    as_mask,
+    check_arms,
+)
 
 
 def _greedy(
@@ -30,8 +38,7 @@ def _greedy(
     A copy of the posterior takes each arm's own mean as its outcome (the kriging believer), which
     leaves the means as they are and lowers the variances just as the real outcome will.
     """
-    if not isinstance(posterior, GaussianPosterior):
-        raise ValueError(f"this needs a Gaussian posterior, not {type(posterior).__name__}")
+    as_posterior(posterior).require({"gaussian"}, "choosing a batch")
     pending, shape = as_indices(pending, "pending").ravel(), (posterior.num_arms,)
     check_arms(pending, posterior.num_arms)
     pending = pending[pending >= 0].astype(np.int64)
@@ -41,17 +48,19 @@ def _greedy(
     if distinct and n > (left := (~closed).sum()):
         raise ValueError(f"{n} arms were asked for, but only {left} are available")
 
-    belief, device = posterior.snapshot(), posterior.device
+    believer, device = posterior.snapshot(), posterior.device
     arms, gains = allocate((n,), device, torch.int64), allocate((n,), device)
     is_closed = torch.tensor(closed, device=device)
     for step in range(n):
-        belief.update(pending, belief.mean[pending])
-        scores = torch.as_tensor(acquisition_value(belief), device=device)
-        if not scores.isfinite().all():
-            raise ValueError("the acquisition gave a score that is NaN or infinite")
+        believer.update(pending, believer.mean[pending])
+        scores = torch.as_tensor(acquisition_value(believer), device=device)
+        if (is_bad := ~scores.isfinite()).any():
+            raise ValueError(
+                f"the acquisition gave arm {int(is_bad.nonzero()[0])} a NaN or infinite score"
+            )
         pending = arm = int(scores.masked_fill(is_closed, -math.inf).argmax())
         arms[step], is_closed[arm] = arm, distinct
-        gains[step] = 0.5 * math.log1p(belief.variance[arm] / belief.noise_std.square())
+        gains[step] = 0.5 * math.log1p(believer.variance[arm] / believer.noise_std.square())
     return arms, gains.cumsum(0)
 
 
@@ -91,8 +100,10 @@ def select_batch(
         tensor([0, 2])
     """
 
-    def acquisition_value(belief: GaussianPosterior) -> Tensor:
-        scores = acquisition(belief, t=t, maximize=maximize, generator=generator)
+    def acquisition_value(believer: GaussianPosterior) -> Tensor:
+        scores = acquisition(believer, t=t, maximize=maximize, generator=generator)
+        if getattr(acquisition, "allows_infinity", False):
+            scores = scores.clamp(-LARGEST, LARGEST)
         return scores if maximize else -scores
 
     return _greedy(posterior, as_count(n, "n"), acquisition_value, available, pending)[0]

@@ -35,6 +35,7 @@ class _PausesClock(event.Listener):
 event.register("numba:compiler_lock", _PausesClock())
 
 
+@clock.compiling()
 def compile_cached(function: Any, decorator: Callable[..., Callable[[Any], Any]]) -> Any:
     """`decorator(cache=...)(function)`, which must compile at once and not at the first call."""
     files = None

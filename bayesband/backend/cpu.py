@@ -87,18 +87,20 @@ def _jit(function: Any, reorders_sums: bool) -> Any:
     )(function)
 
 
-def _pack(arguments: Sequence[Any]) -> list[int]:
-    words: list[int] = []
+def _pack(arguments: Sequence[Any], words: list[int]) -> int:
+    """Append the arguments to `words`, and return how many numbers their tensors hold."""
+    numbers = 0
     for argument in arguments:
         if isinstance(argument, tuple):
-            words += _pack(argument)
+            numbers += _pack(argument, words)
         elif isinstance(argument, torch.Tensor):
             words += [argument.data_ptr(), *argument.shape]
+            numbers += argument.numel()
         elif isinstance(argument, float):
             words += struct.unpack("q", struct.pack("d", argument))
         else:
             words.append(argument)
-    return words
+    return numbers
 
 
 def numba_type(kind: Any) -> Any:
@@ -239,21 +241,15 @@ class Tape:
             raise RuntimeError("bayesband needs Numba's compiler; unset NUMBA_DISABLE_JIT")
         self._launches = launches  # keeps alive the memory that the tables point to
         self._runs = runs
-        self._tables = [np.array(_pack(launch.arguments), dtype=np.int64) for launch in launches]
-        rows = [
-            (
-                _entry(launch.routine, launch.layout, launch.lanes is not None).address,
-                0,
-                launch.width,
-                table.ctypes.data,
-            )
-            for launch, table in zip(launches, self._tables, strict=True)
-        ]
+        self._tables, rows, widths, numbers = [], [], [], 0
+        for each in launches:
+            words: list[int] = []
+            numbers += _pack(each.arguments, words)
+            self._tables.append(table := np.array(words, dtype=np.int64))
+            entry = _entry(each.routine, each.layout, each.lanes is not None)
+            rows.append((entry.address, 0, width := each.width, table.ctypes.data))
+            widths.append(width * (_LANES_WORTH_THREADS if each.coarse else each.items_per_lane))
         self._tape = np.array(rows, dtype=np.int64)
-        widths = [
-            each.width * (_LANES_WORTH_THREADS if each.coarse else each.items_per_lane)
-            for each in launches
-        ]
         self._coarse = {place for place, each in enumerate(launches) if each.coarse}
         self._wide = {
             place: width * _SECONDS_PER_ITEM_GUESS
@@ -264,7 +260,7 @@ class Tape:
         self._divisible = runs > 1 or bool(self._wide)
         self._seconds = runs * sum(widths) * _SECONDS_PER_ITEM_GUESS
         self._on_stop, self._most_seconds = on_stop, most_work * _SECONDS_PER_ITEM_GUESS
-        self._elapsed = sum(launch.numbers for launch in launches) * _SECONDS_PER_ITEM_GUESS
+        self._elapsed = numbers * _SECONDS_PER_ITEM_GUESS
         """How long a repeat took last, or at first a guess."""
         self._is_brief = not (self._divisible or self._is_long(1))
 

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import allocate, as_tensor, refuse_forked_cuda
-from bayesband.backend.clock import compiling
 from bayesband.backend.copying import with_own_objects
 from bayesband.backend.locks import every_guard
 from bayesband.backend.routine import Launch
@@ -197,8 +196,7 @@ class Program:
             self._steps.sort(key=lambda step: not isinstance(step, Launch))
         for are_launches, group in groupby(self._steps, lambda step: isinstance(step, Launch)):
             steps = list(group)
-            with compiling():
-                bound += [self._bind_launches(steps)] if are_launches else steps
+            bound += [self._bind_launches(steps)] if are_launches else steps
         self._bound = bound
         return bound
 

@@ -117,11 +117,6 @@ class Launch:
         return 1 if self.lanes is None else self.lanes
 
     @property
-    def numbers(self) -> int:
-        """How many numbers its tensors hold."""
-        return _count(self.arguments)
-
-    @property
     def layout(self) -> tuple[Any, ...]:
         """What the compiled code depends on: each argument's type and number of axes."""
         return tuple(map(_kind, self.arguments))
@@ -130,12 +125,6 @@ class Launch:
 class TensorKind(NamedTuple):
     dtype: torch.dtype
     axes: int
-
-
-def _count(argument: Any) -> int:
-    if isinstance(argument, tuple):
-        return sum(map(_count, argument))
-    return argument.numel() if isinstance(argument, Tensor) else 0
 
 
 def _kind(argument: Any) -> Any:

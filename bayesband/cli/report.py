@@ -104,4 +104,4 @@ def _cluster(settings: Settings) -> Iterator[Any]:
         try:
             yield stack.enter_context(client)
         except KilledWorker:
-            raise OSError("workers keep dying on one share; they may be out of memory") from None
+            raise OSError("workers keep dying on one shard; they may be out of memory") from None

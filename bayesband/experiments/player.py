@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.blas import single_threaded_torch
-from bayesband.backend.clock import work_clock
+from bayesband.backend.clock import compiling, work_clock
 from bayesband.backend.copying import with_own_objects
 from bayesband.backend.digest import is_ours
 from bayesband.backend.program import Port, Program
@@ -93,6 +93,8 @@ class Player:
         try:
             own = self._with_own_problem(learner)
             program, total = own._resume(learner, runs, snapshot)
+            with compiling():
+                program.bind()
             take_snapshot = own._snapshots(learner, program) if shortest < math.inf else None
             due = _next_pause(began, seconds, shortest)
             # A fractional action passes every rounding error on to the regret.

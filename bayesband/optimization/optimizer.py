@@ -19,6 +19,7 @@ from bayesband.optimization.ranges import Ranges
 from bayesband.optimization.space import DONE, FAILED, PENDING, Space, Trial
 from bayesband.optimization.surrogate import ACQUISITIONS, Surrogate
 from bayesband.posteriors.gp.matern import MaternProcess
+from bayesband.posteriors.schedule import next_due
 from bayesband.readers.cells import unused_name
 from bayesband.saving.file import PathLike
 from bayesband.saving.savable import Savable, checked_like
@@ -319,7 +320,7 @@ class Optimizer(Savable):
             if self._surrogate is None:
                 if (done := self._count(DONE)) == 0:
                     raise ValueError("no outcome has been told yet")
-                refit = done <= _ALWAYS_REFIT or done >= _REFIT_GROWTH * self._fitted_at
+                refit = done <= _ALWAYS_REFIT or done >= next_due(self._fitted_at, _REFIT_GROWTH)
                 self._surrogate = Surrogate(self._columns, self._trials, self._prior, refit)
             return self._surrogate
 

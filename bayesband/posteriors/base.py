@@ -281,8 +281,7 @@ class Posterior(BatchedState, ABC):
 
     def _reorder(self, order: list[int]) -> None:
         for name in self._by_arm:
-            if (table := vars(self)[name]) is not None:
-                vars(self)[name] = owned(table[..., order], self.device)
+            vars(self)[name] = owned(vars(self)[name][..., order], self.device)
 
     def _append(self, count: int, names: Axis | None, **columns: Tensor | float) -> None:
         """Add `count` arms with these `names` to the tensors [..., L] that `columns` name."""

@@ -100,7 +100,7 @@ class Adaptive(Problem):
         if isinstance(gain, Gain):
             gain = as_gain(gain, self.num_arms).arranged(self._arm_names)
         self.probabilities, self.gain, self.k = owned(rates, CPU), gain, oracle.k
-        self._rates = as_table(rates)
+        self._chances = as_table(rates)  # digests of saved results hold this name
         self._gain = as_gain(gain, self.num_arms, remember=True)
 
     def check_learner(self, learner: Learner) -> None:
@@ -111,7 +111,7 @@ class Adaptive(Problem):
     def plan_play(self, program: Program, learner: Learner, world: Stream, regret: Tensor) -> None:
         self.check_learner(learner)
         player = cast(AdaptiveSubmodular, learner)
-        rates, keys = program.rows(self._rates), world.plan_keys(program)
+        rates, keys = program.rows(self._chances), world.plan_keys(program)
         _, greedy = self._plan_episode(program, None, rates, keys)
         picks, own = self._plan_episode(program, player, rates, keys)
         program.launch(_settle, greedy, own, regret)

@@ -9,6 +9,7 @@ import saved_examples
 from saved_examples import EXAMPLES, EXPECTED, FOLDER, observe
 
 import bayesband as bb
+from bayesband.experiments.fingerprint import fingerprint
 from bayesband.saving import layouts
 from bayesband.saving.file import Contents, read_file, write_file
 from bayesband.saving.layouts import LAYOUTS, Layout
@@ -111,3 +112,16 @@ def test_an_attribute_and_a_parameter_may_be_renamed(monkeypatch, tmp_path):
 def test_released_results_join_new_ones():
     more = saved_examples.joinable_results(first_run=2)
     assert len(saved_examples.load("joinable-results").join(more).regret["policy"]) == 4
+
+
+def test_studies_have_their_released_digests():
+    """Otherwise a release's checkpoints would not resume, and its results would not join."""
+    means, roads = [0.25, 0.5, 0.75], bb.Graph([(0, 1), (1, 2), (0, 2)])
+    released = {
+        "7c4401e3a100": bb.problems.Bernoulli(means, bb.ShortestPath(roads, 0, 2)),
+        "7e601b27bab6": bb.problems.AdaptiveCoverage(means, np.eye(3), 2),
+        "ab9a3c7ba629": bb.problems.Coverage(roads, means, 1),
+        "e1a51c222135": bb.algorithms.comb_ucb1(3, bb.SpanningTree(roads), max_outcome=2),
+        "bb3960b85b6c": bb.Policy(bb.BetaBernoulli(3), bb.GuardedThompson(), bb.TopK(1)),
+    }
+    assert [fingerprint(part)[:12] for part in released.values()] == list(released)
