@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.digest import is_ours
 from bayesband.backend.generators import plan_generators
 from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine
@@ -229,12 +230,8 @@ def as_feedback(feedback: object) -> Feedback:
             raise ValueError(
                 f"{kind.__name__}.{method} would never be called; subclass Feedback itself"
             )
-    if (
-        feedback.outcome_size
-        and kind.plan_observe is Feedback.plan_observe
-        and not hasattr(feedback, "observe")
-    ):
-        raise ValueError(
-            f"{kind.__name__} has an outcome_size, so it needs observe(action, outcome)"
-        )
+    if kind.plan_observe is Feedback.plan_observe and not hasattr(feedback, "observe"):
+        is_idle = kind.__base__ is Feedback and not (is_ours(kind) or hasattr(feedback, "outcome"))
+        if is_idle or feedback.outcome_size:
+            raise ValueError(f"{kind.__name__} needs a method observe(action, outcome)")
     return feedback

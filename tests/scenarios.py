@@ -198,7 +198,7 @@ SCENARIOS = {
     "own index of costs": lambda device: [
         moss(bb.BetaBernoulli(3).to(device), maximize=False).clamp(-9, 9)
     ],
-    "own family": queried(lambda: bb.Conjugate(GammaPoisson, 4, shape=[0.5, 1, 2, 2000])),
+    "own family": queried(lambda: bb.Conjugate(GammaPoisson, 4, shape=[2000, 1, 2, 0.5])),
     "own rounds": played(
         BERNOULLI,
         Greedy(MEANS, 2),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from bayesband.backend.routine import Array, routine
 from bayesband.oracles.base import Oracle
 from bayesband.parts.base import Frozen, overrides
 from bayesband.posteriors.base import Posterior, as_posterior
-from bayesband.validation.alignment import by_last, is_labelled
+from bayesband.validation.alignment import Axis, by_last, is_labelled
 from bayesband.validation.arrays import LARGEST, REAL, Range, as_numbers, as_scalar
 
 # Scores move by up to this fraction of their size: enough to survive the rounding of a long path's
@@ -71,7 +71,7 @@ class Round(NamedTuple):
     maximize: bool
     stream: Stream
     weights: Tensor | None = None  # [L]
-    labels: Sequence[Hashable] | None = None
+    arm_names: Callable[..., Axis] | None = None  # gives what the arms go by in a table
 
     @property
     def sign(self) -> float:
@@ -154,7 +154,7 @@ class Acquisition(Frozen):
         def error() -> ValueError:
             t, arm, score, run = min((*row, run) for run, row in enumerate(bad.tolist()) if row[0])
             bad.zero_()
-            name = int(arm) if now.labels is None else now.labels[int(arm)]
+            name = now.arm_names().names[int(arm)] if now.arm_names else int(arm)
             where = f" of run {first + run}" * (len(now.t) > 1 or first > 0)
             return ValueError(
                 f"{self!r} gave arm {name!r} the score {score:g} in round {int(t)}{where}; "
@@ -241,7 +241,11 @@ class FromFunction(Acquisition):
             scores = function(posterior, t=t, maximize=maximize, generator=generator())
             if not isinstance(scores, Tensor):
                 if is_labelled(scores):
-                    scores = by_last(scores, posterior.arm_names(), "the acquisition's scores")
+                    scores = by_last(
+                        scores,
+                        now.arm_names(scores) if now.arm_names else posterior.arm_names(),
+                        "the acquisition's scores",
+                    )
                 scores = as_numbers(scores, "scores")
             elif scores.requires_grad:
                 scores = scores.detach()

@@ -81,7 +81,7 @@ class Index(Acquisition):
         for name, value in settings.items():
             if hasattr(self, name) or name in ("posterior", "maximize", "generator", "choose"):
                 raise ValueError(f"a setting of {function.__name__} cannot be named {name!r}")
-            if value not in (math.inf, -math.inf):
+            if not (isinstance(value, float) and math.isinf(value)):
                 as_scalar(value, name)
             setattr(self, name, value if isinstance(value, int) else float(value))
 

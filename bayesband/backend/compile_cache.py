@@ -71,6 +71,11 @@ def _explain(report: str) -> str | None:
                 "Compiled code may use numbers, tuples, loops, `math`, `bb.scalar` and other "
                 "such functions."
             )
+    if GENERATED in report:
+        return (
+            "a compiled function must give one number, and a family's `parameters` a tuple of the "
+            "numbers that its other functions take"
+        )
     return None
 
 

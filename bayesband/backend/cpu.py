@@ -24,6 +24,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from bayesband.backend.clock import compiling
 from bayesband.backend.compile_cache import compile_cached
 from bayesband.backend.interrupts import Uninterrupted, can_be_interrupted
 from bayesband.backend.routine import Launch, TensorKind, entry_name, rebind, translate
@@ -77,8 +78,9 @@ def _lanes_entry(run: int, first: int, last: int, table: Any) -> None:
         body(_as_index(run), _as_index(lane), *arguments)
 
 
-def _jit(function: Any, reorders_sums: bool) -> Any:
+def _jit(function: Any, reorders_sums: bool, checks_bounds: bool) -> Any:
     return numba.njit(
+        boundscheck=checks_bounds,
         forceinline=True,
         fastmath={"contract", "reassoc"} if reorders_sums else {"contract"},
         no_cpython_wrapper=True,
@@ -143,7 +145,10 @@ def _entry(function: Any, layout: tuple[Any, ...], has_lanes: bool) -> Any:
     name = entry_name(function, layout, has_lanes)
     if name not in _entries:
         template = _lanes_entry if has_lanes else _run_entry
-        source = rebind(template, name, body=translate(function, _jit), unpack=_unpacker(layout))
+        with compiling():
+            source = rebind(
+                template, name, body=translate(function, _jit), unpack=_unpacker(layout)
+            )
         entry = compile_cached(source, partial(numba.cfunc, _ENTRY_SIGNATURE, **_OPTIONS))
         # Another thread's tape may already point into an entry of this name, which must live on.
         _entries.setdefault(name, entry)

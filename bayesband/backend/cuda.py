@@ -52,7 +52,7 @@ def _lanes_kernel(items: int, lanes: int, arguments: Any) -> None:
         body(run, item - run * lanes, *arguments)
 
 
-def _jit(function: Any, reorders_sums: bool) -> Any:
+def _jit(function: Any, reorders_sums: bool, checks_bounds: bool) -> Any:
     return cuda.jit(device=True)(function)
 
 

@@ -18,6 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesband.backend.digest import is_ours
 from bayesband.backend.program import Program
 from bayesband.backend.random import lane_state
 from bayesband.backend.routine import GENERATED, routine, row_of
@@ -38,6 +39,7 @@ def each_arm(run, lane, size, block, blocks, inputs, out):
     start = first if lane < blocks else first + lane // blocks * size
     {reads}
     results = out[run, start:]
+    {blanking}
     for arm in range(min(block, size - first)):
         {seeding}
         result = {call}
@@ -109,7 +111,7 @@ def plan_elementwise(
 
 
 @lru_cache(256)
-def _generate(function: Function, then: Function | None, kinds: tuple[str, ...]) -> Function:
+def _generate(function: Any, then: Function | None, kinds: tuple[str, ...]) -> Function:
     reads = [f"x{i} = {_READS[kind][0].format(i=i)}" for i, kind in enumerate(kinds)]
     uses, count = (
         [_READS[kind][1].format(i=i) for i, kind in enumerate(kinds)],
@@ -118,6 +120,10 @@ def _generate(function: Function, then: Function | None, kinds: tuple[str, ...])
     call = f"function({', '.join(uses[:count])})"
     source = _SOURCE.format(
         reads="; ".join(reads),
+        # Compiled code can only print an exception and leave the lane, so that must leave NaN.
+        blanking=""
+        if is_ours(function)
+        else "for arm in range(min(block, size - first)): results[arm] = math.nan",
         seeding=f"{uses[-1]}[0] = np.int64(lane_state(inputs[-1], run, start + arm))"
         if "rng" in kinds
         else "",
@@ -125,7 +131,13 @@ def _generate(function: Function, then: Function | None, kinds: tuple[str, ...])
     )
     # Under the function's module, since only our own routines are trusted never to change.
     scope: dict[str, Any] = {"__name__": function.__module__, "function": _positional(function)}
-    scope |= {"then": then, "math": math, "np": np, "row_of": row_of, "lane_state": lane_state}
+    scope |= {
+        "then": then and _positional(then),
+        "math": math,
+        "np": np,
+        "row_of": row_of,
+        "lane_state": lane_state,
+    }
     exec(compile(source, GENERATED, "exec"), scope)
     return routine(scope["each_arm"])
 
@@ -134,4 +146,6 @@ def _positional(function: Any) -> Function:
     """With no keyword-only parameters, which not every target can call."""
     code = function.__code__
     code = code.replace(co_argcount=code.co_argcount + code.co_kwonlyargcount, co_kwonlyargcount=0)
-    return routine(FunctionType(code, function.__globals__, closure=function.__closure__))
+    copy = routine(FunctionType(code, function.__globals__, closure=function.__closure__))
+    vars(copy)["checks_bounds"] = not hasattr(function, "is_routine")
+    return copy

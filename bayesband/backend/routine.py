@@ -8,12 +8,14 @@ routines, and a user's plain functions, by their global names or through their m
 from __future__ import annotations
 
 import hashlib
+import random
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -60,28 +62,45 @@ def rebind(function: Any, name: str, /, **replacements: Any) -> Any:
     return copy
 
 
-def translate(function: Any, jit: Callable[[Any, bool], Any]) -> Any:
-    """Apply one target's `jit(function, reorders_sums)` to a routine and to all that it calls."""
+def translate(function: Any, jit: Callable[..., Any], callers: tuple[Any, ...] = ()) -> Any:
+    """Apply a target's `jit(function, reorders_sums, checks_bounds)` to it and its callees."""
+    if function in callers:
+        raise ValueError(
+            f"{function.__name__} calls itself, which compiled code cannot; use a loop"
+        )
     name = f"{function.__name__}_{fingerprint(function)}"
     if (name, jit) not in _translated:
         names, variables = names_in(function.__code__), variables_of(function).items()
-        callees = {variable: _compilable(value, names, jit) for variable, value in variables}
+        inner = partial(translate, jit=jit, callers=(*callers, function))
+        callees = {variable: _compilable(value, names, inner) for variable, value in variables}
+        checks_bounds = getattr(function, "checks_bounds", not hasattr(function, "is_routine"))
         copy = rebind(function, name, **callees)
-        _translated[name, jit] = jit(copy, hasattr(function, "reorders_sums"))
+        _translated[name, jit] = jit(copy, hasattr(function, "reorders_sums"), checks_bounds)
     return _translated[name, jit]
 
 
-def _compilable(value: Any, names: list[str], jit: Callable[[Any, bool], Any]) -> Any:
+def _compilable(value: Any, names: list[str], inner: Callable[[Any], Any]) -> Any:
     """A translated function, or a module whose functions among `names` are translated."""
     if isinstance(value, FunctionType) and not is_library_function(value):
-        return translate(value, jit)
-    if not isinstance(value, ModuleType) or value.__name__.partition(".")[0] in BUILT_INTO_NUMBA:
+        return inner(value)
+    is_module, generators = isinstance(value, ModuleType), random.Random | np.random.RandomState
+    if (
+        isinstance(getattr(value, "__self__", None), generators)
+        or value is random
+        or value is np.random
+        or (value is np and "random" in names)
+    ):
+        raise ValueError(
+            "no seed decides `random` or `np.random` in compiled code; take `uniform` or `normal` "
+            "in an Index, and draw as in bb.scalar.gamma(rng, shape) in a Conjugate"
+        )
+    if not is_module or value.__name__.partition(".")[0] in BUILT_INTO_NUMBA:
         return value
     module = ModuleType(value.__name__)
     for name in names:
         if hasattr(value, name):
             others = [other for other in names if other != name]
-            setattr(module, name, _compilable(getattr(value, name), others, jit))
+            setattr(module, name, _compilable(getattr(value, name), others, inner))
     return module
 
 

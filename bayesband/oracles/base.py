@@ -319,9 +319,12 @@ class Oracle(Named, ABC):
         def take() -> None:
             answers = ask()
             try:
-                rows = self._as_actions(answers, num_arms, len(action))
+                rows = self._as_actions(answers, num_arms)
             except (ValueError, IndexError) as error:
                 raise type(error)(f"from {who}: {error}") from None
+            # From a batch, a flat list could as well be one action for all the runs.
+            if rows.ndim == 1 and (run_by_run or 1 in action.shape):
+                rows = rows[:, None]
             if rows.ndim != 2 or len(rows) != len(action):
                 raise ValueError(f"{who} must give one action [K] for each run, not {rows.shape}")
             if not self.fractional:
@@ -334,13 +337,12 @@ class Oracle(Named, ABC):
         program.host(take, run_by_run=run_by_run)
         return action
 
-    def _as_actions(self, answers: Any, num_arms: int, runs: int) -> np.ndarray:
+    def _as_actions(self, answers: Any, num_arms: int) -> np.ndarray:
         try:
-            rows = self.as_action(answers, num_arms)
+            return self.as_action(answers, num_arms)
         except ValueError:  # they are sets, or of different lengths; any other fault comes again
             listed = (sorted(it) if isinstance(it, set | frozenset) else it for it in answers)
-            rows = padded([self.as_action(it, num_arms) for it in listed], -1)
-        return rows[:, None] if rows.shape == (runs,) else rows
+            return padded([self.as_action(it, num_arms) for it in listed], -1)
 
     def new_action(self, program: Program, num_arms: int) -> Tensor:
         """An empty action [runs, K], to be filled.

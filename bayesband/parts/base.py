@@ -18,16 +18,19 @@ from bayesband.validation.alignment import Axis
 class Frozen(Savable):
     """Refuses to change a public attribute, since plans have the old value built in."""
 
+    _is_plain = False
+
     def __init_subclass__(cls, **settings: Any) -> None:
         super().__init_subclass__(**settings)
         # A user's plain Python is run as it stands, so it may keep state in attributes.
         users = list(takewhile(lambda kind: not is_ours(kind), cls.__mro__))
         has_plans = any(name.startswith("plan") for kind in users for name in vars(kind))
-        if users and not has_plans and vars(cls.__mro__[len(users)]).get("_has_plain_route"):
-            cls.__setattr__ = vars(cls).get("__setattr__", object.__setattr__)  # type: ignore[method-assign]
+        is_open = "_has_plain_route" in vars(cls.__mro__[len(users)])
+        if users and is_open and not has_plans:
+            cls._is_plain = True
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name in vars(self) and not name.startswith("_"):
+        if not self._is_plain and name in vars(self) and not name.startswith("_"):
             kind = type(self).__name__
             raise AttributeError(f"{kind}.{name} cannot be changed; build a new {kind}")
         super().__setattr__(name, value)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from bayesband.backend.program import Port
 from bayesband.parts.observations import Played
+from bayesband.validation.alignment import is_labelled
 from bayesband.validation.arrays import Range, as_numbers
 
 
@@ -46,6 +47,10 @@ def plan_rounds_on_host(
 
 def with_padding(answers: Sequence[Any], arms: np.ndarray, who: str) -> np.ndarray:
     """A table like `arms` [n, K] from n answers, each with a number for each arm that is not -1."""
+    if is_labelled(answers):
+        raise ValueError(
+            f"{who} must give plain numbers in the order of the arms, as from .to_numpy()"
+        )
     with suppress(ValueError):
         if (given := as_numbers(list(answers), who)).ndim < 3 and arms.min() >= 0:
             return given.reshape(arms.shape)

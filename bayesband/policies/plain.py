@@ -116,9 +116,11 @@ class PlainLearner(Learner):
         program.host(tell_all if self._is_batched else tell_each, run_by_run=not self._is_batched)
 
     def _started(self, seed: int, runs: int) -> Any:
-        twin = with_own_objects(self._learner)
-        if isinstance(twin, Learner):
-            twin._reseed(seed)
+        copies: dict[int, Any] = {}
+        twin = with_own_objects(self._learner, copies)
+        # It may be, or hold, policies of ours, whose streams would be the same in every run.
+        for number, policy in enumerate(it for it in copies.values() if isinstance(it, Learner)):
+            policy._reseed(seed + number)
         if hasattr(twin, "reset"):
             twin.reset(np.random.default_rng(seed), *([runs] if self._is_batched else []))
         return twin

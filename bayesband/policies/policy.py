@@ -131,7 +131,7 @@ class Policy(Learner):
         if program.runs != len(t):
             t = program.buffer()
             program.dense(lambda: t.copy_(self._t))
-        now = Round(t, self.oracle.maximize, stream or self._stream, self._weights, self.labels)
+        now = Round(t, self.oracle.maximize, stream or self._stream, self._weights, self._arm_axis)
         posterior = posterior if context is None else posterior.plan_at(program, context)
         return self._rule.plan_action(program, posterior, self.oracle, now, available)
 

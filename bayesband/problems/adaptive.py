@@ -101,7 +101,7 @@ class Adaptive(Problem):
             gain = as_gain(gain, self.num_arms).arranged(self._arm_names)
         self.probabilities, self.gain, self.k = owned(rates, CPU), gain, oracle.k
         self._chances = as_table(rates)  # digests of saved results hold this name
-        self._gain = as_gain(gain, self.num_arms, remember=True)
+        self._gain = as_gain(gain, self.num_arms, self._arm_names, remember=True)
 
     def check_learner(self, learner: Learner) -> None:
         if not isinstance(learner, AdaptiveSubmodular):

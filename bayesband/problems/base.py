@@ -32,6 +32,7 @@ from bayesband.validation.alignment import (
     with_shared_axis,
 )
 from bayesband.validation.arrays import REAL, ArrayLike, Range, as_count, as_finite
+from bayesband.validation.labels import as_labels
 
 
 @routine
@@ -84,7 +85,7 @@ class Problem(Named):
         feedback: What an outcome is; by default `SemiBandit()`.
         outcome_range: (low, high), or {0, 1}. A policy that cannot take those is refused.
         features: What a policy may know about the arms in advance, [L, d] or [runs, L, d].
-        names: The labels of the true values, if they had any. Other tables are matched with them.
+        names: The arms' labels [L], with which other tables are matched.
 
     Example:
         >>> class Tiring(bb.Problem):
@@ -112,7 +113,7 @@ class Problem(Named):
         feedback: Feedback | None = None,
         outcome_range: Any = REAL,
         features: ArrayLike | None = None,
-        names: Axis | None = None,
+        names: Any = None,
     ) -> None:
         if hasattr(self, "step") != (type(self).plan_round is Problem.plan_round):
             raise ValueError(
@@ -128,6 +129,11 @@ class Problem(Named):
         as_oracle(oracle).check_num_arms(self.num_arms)
         if oracle.chooses_nodes and not self.chooses_nodes:
             raise ValueError("to choose nodes, use problems.Influence or problems.Coverage")
+        names = (
+            names
+            if names is None or isinstance(names, Axis)
+            else as_labels(names, self.num_arms).axis
+        )
         self._arm_names = names = shared_axis(names, oracle._arm_names, row_names(features))
         self.oracle, self.feedback = oracle.arranged(names), as_feedback(feedback)
         self.outcome_range = Range.between(outcome_range, "outcome_range")
@@ -160,9 +166,12 @@ class Problem(Named):
         if maker.outcome_size and not maker.is_total and not hasattr(self, "step"):
             raise ValueError(f"to be simulated, {maker!r} needs outcome(action, values, rng)")
         if not learner.outcome_range.covers(self.outcome_range):
+            is_stated = hasattr(self, "step") or hasattr(self, "_sample")
             raise ValueError(
                 f"its outcomes must be {learner.outcome_range}, "
                 f"but the problem's can be {self.outcome_range}"
+                + "; if they cannot, give it outcome_range="
+                * is_stated
             )
 
     def plan_play(self, program: Program, learner: Learner, world: Stream, regret: Tensor) -> None:
@@ -289,12 +298,18 @@ def as_table(values: np.ndarray) -> Tensor:
 def refuse_clicks(feedback: Feedback | None) -> None:
     """For a problem in which an action is worth the sum of its arms."""
     if feedback is not None and as_feedback(feedback).by_position:
-        raise ValueError("the value of a list under clicks is not a sum; use problems.Ranking")
+        raise ValueError(
+            "the value of a list under clicks is not a sum; use problems.Ranking, or write one"
+        )
 
 
 def as_problem(problem: object) -> Problem:
     if not isinstance(problem, Problem):
         raise ValueError(
             f"problem must be a Problem, such as those in bayesband.problems, not {problem!r}"
+        )
+    if not hasattr(problem, "outcome_range"):
+        raise ValueError(
+            f"{type(problem).__name__}.__init__ must call super().__init__(num_arms, oracle)"
         )
     return problem

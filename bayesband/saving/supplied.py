@@ -43,7 +43,9 @@ class UserParts:
         """What was passed for `entry`; if it has a state, a copy in that state."""
         keyword, value = self._find(entry)
         kind = entry["given"]
-        if kind == "function":
+        if _is_family(entry):
+            fits = getattr(value, "__name__", None) == entry["name"]
+        elif kind == "function":
             fits = callable(value)
         elif kind == "collection":
             fits = hasattr(value, "__len__") and len(value) == entry["length"]
@@ -83,6 +85,10 @@ class UserParts:
         return names[0] if is_alone and entry["given"] != "module" else names[-1]
 
 
+def _is_family(entry: Entry) -> bool:
+    return entry["route"][-1:] == [["Conjugate", "family"]]
+
+
 def _keywords(entry: Entry) -> list[str]:
     return [name for _, name in entry["route"]] or [_WHOLE]
 
@@ -90,7 +96,7 @@ def _keywords(entry: Entry) -> list[str]:
 def _describe(entry: Entry) -> str:
     name, route = entry["name"], entry["route"]
     what = {
-        "function": f"the function {name}",
+        "function": f"the class {name}" if _is_family(entry) else f"the function {name}",
         "collection": f"the {name} of length {entry.get('length')}",
     }.get(entry["given"], f"a {name} built as the saved one was")
     return f"{what}, which was {route[-1][0]}'s {route[-1][1]}" if route else what

@@ -162,3 +162,39 @@ def test_a_bad_score_names_the_arm_and_the_round(device):
             records=1,
             device=device,
         )
+
+
+TABLE = np.array([1.0, 2.0])
+
+
+def checked(count):
+    if count > 1:
+        raise ValueError("too many")
+    return count
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize(
+    "function", [lambda count: checked(count), lambda count: TABLE[int(count)]]
+)
+def test_an_exception_is_a_bad_score(function):
+    policy = bb.Policy(bb.BetaBernoulli(3), bb.Index(function), bb.TopK(1))
+    policy.ask(), policy.tell([1, 1], [0, 0])
+    with pytest.raises(ValueError, match="arm 1 the score nan"):
+        policy.ask()
+
+
+def factorial(n):
+    return n * factorial(n - 1) if n else 1.0
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda mean: np.random.random(), "no seed decides"),
+        (lambda count: factorial(count), "calls itself"),
+    ],
+)
+def test_what_cannot_be_compiled_soundly_is_refused(function, cause):
+    with pytest.raises(ValueError, match=cause):
+        bb.Index(function)(bb.BetaBernoulli(2))

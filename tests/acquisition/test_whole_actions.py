@@ -1,6 +1,9 @@
 """Acquisitions that a user subclasses: for scores, or for the whole action."""
 
+from dataclasses import dataclass
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import final_regret
@@ -70,3 +73,25 @@ def test_what_cannot_work_is_refused_when_the_policy_is_built():
     ):
         with pytest.raises(ValueError, match=cause):
             bb.Policy(bb.BetaBernoulli(4), rule, LISTED, **settings)
+
+
+def test_one_action_is_not_taken_for_an_arm_in_each_run():
+    policy = bb.Policy(bb.BetaBernoulli(4), choosing([0, 1]), bb.TopK(2))
+    with pytest.raises(ValueError, match="one action .K. for each run"):
+        final_regret(bb.problems.Bernoulli([0.5] * 4, bb.TopK(2)), policy, rounds=1, runs=2)
+
+
+def test_labelled_scores_go_by_the_policys_labels():
+    @dataclass(frozen=True)
+    class Fixed(bb.Acquisition):
+        best: str
+
+        def __call__(self, posterior, **_):
+            return pd.Series({self.best: 9, "a": 1, "b": 2})
+
+    def asked(best):
+        return bb.Policy(bb.BetaBernoulli(3), Fixed(best), bb.TopK(1), labels=list("abc")).ask()
+
+    assert asked("c") == ["c"]
+    with pytest.raises(KeyError, match="unknown label 'd'"):
+        asked("d")

@@ -246,20 +246,23 @@ def time(monkeypatch):
 
 
 def test_results_count_no_compilation(time, monkeypatch):
-    entry, numbers = cpu._entry, count()
+    translate, numbers = cpu.translate, count()
 
-    def slow_entry(*arguments):
+    def slow_translate(*arguments):
         time.seconds += 1000
-        return entry(*arguments)
+        return translate(*arguments)
 
     def rule(posterior, **_):
         time.seconds += 1
-        bb.TopK(1)(np.ones(2 + next(numbers)))  # planned in the midst of a round
+        bb.Matching(1, 2 + (more := next(numbers)))(
+            np.ones(2 + more)
+        )  # planned in the midst of a round
         with numba.core.event.trigger_event("numba:compiler_lock"):
             time.seconds += 1000
         return posterior.mean
 
-    monkeypatch.setattr(cpu, "_entry", slow_entry)
+    monkeypatch.setattr(cpu, "translate", slow_translate)
+    monkeypatch.setattr(cpu, "_entries", {})
     policy = bb.Policy(bb.BetaBernoulli(3), rule, bb.TopK(1))
     results = bb.simulate(bb.problems.Bernoulli([0.1, 0.2, 0.3], bb.TopK(1)), policy, rounds=7)
     assert results.seconds == {"policy": 7}

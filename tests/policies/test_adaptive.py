@@ -325,3 +325,9 @@ def test_a_logged_episode_without_picks_is_not_counted():
     learner.tell([[-1, -1]], [[0, 0]])
     learner.tell([[0, -1], [-1, -1], [1, 2]], [[1, 0], [0, 0], [0, 1]])
     assert learner.t == 3 and learner.posterior.counts.tolist() == [1, 1, 1]
+
+
+def test_a_gain_functions_series_goes_by_label():
+    posterior = bb.BetaBernoulli(3, pd.Series(1.0, list("abc")))
+    gains = pd.Series({"c": 9.0, "a": 1.0, "b": 2.0})
+    assert bb.AdaptiveSubmodular(posterior, bb.Greedy(), lambda *_: gains, 1).ask() == 2

@@ -151,3 +151,13 @@ def test_the_check_catches_a_global_generator_and_state_in_the_class():
     for kind, promise in ((Unseeded, "seed decides"), (Sharing, "none in its class")):
         with pytest.raises(AssertionError, match=promise):
             bb.testing.check_policy(kind(), COINS)
+
+
+def test_a_policy_inside_a_learner_gets_each_runs_own_stream():
+    class Wrapper:
+        def __init__(self):
+            self.inner = bb.Policy(bb.BetaBernoulli(5), bb.Thompson(), TOP)
+            self.ask, self.tell = self.inner.ask, self.inner.tell
+
+    first, again = (final_regret(COINS, Wrapper(), rounds=1, runs=8) for _ in range(2))
+    assert torch.equal(first, again) and len(first.unique()) > 2

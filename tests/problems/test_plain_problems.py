@@ -1,6 +1,7 @@
 """Problems and feedback in plain Python."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import assert_close, final_regret
@@ -74,6 +75,12 @@ def stepping(answer, **settings):
         ),
         (lambda: stepping((1, 0), feedback=bb.Total()), "only totals"),
         (lambda: bb.Problem(4, TOP), "define step"),
+        (lambda: stepping((pd.Series([1, 0], [3, 2]), 0)), "plain numbers"),
+        (lambda: type("Mine", (Coins,), {"__init__": lambda _: None})(), "must call super"),
+        (
+            lambda: Coins(4, TOP, type("Misspelt", (bb.Feedback,), {"observed": print})()),
+            "needs a method observe",
+        ),
     ],
 )
 def test_a_problems_mistakes_are_named(build, cause):

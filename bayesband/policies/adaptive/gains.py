@@ -15,7 +15,7 @@ from bayesband.backend.arrays import CPU, check_size, owned
 from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine
 from bayesband.parts.base import Named
-from bayesband.validation.alignment import Axis, with_shared_axis
+from bayesband.validation.alignment import Axis, by_rows, with_shared_axis
 from bayesband.validation.arrays import ArrayLike, as_finite, as_mask, as_numbers
 
 GainFunction = Callable[[np.ndarray, np.ndarray], ArrayLike]
@@ -160,7 +160,10 @@ class FunctionGain(Gain):
     def _evaluate(self, history: tuple[int, ...]) -> np.ndarray:
         """`history` holds 2 item + state for each pick, and is negative at the padding."""
         items, states = np.divmod(np.array([code for code in history if code >= 0], np.int64), 2)
-        gains = as_numbers(self.function(items.copy(), states), "gains").astype(np.float64)
+        names = self._arm_names or Axis.positions(self.num_items)
+        gains = as_numbers(
+            by_rows(self.function(items.copy(), states), names, "gains"), "gains"
+        ).astype(np.float64)
         if gains.shape != (self.num_items,):
             raise ValueError(
                 f"the gain function gave the shape {gains.shape}, for {self.num_items} items"
@@ -174,7 +177,9 @@ class FunctionGain(Gain):
         return getattr(self.function, "__name__", None) or repr(self.function)
 
 
-def as_gain(gain: Gain | GainFunction, num_items: int, remember: bool = False) -> Gain:
+def as_gain(
+    gain: Gain | GainFunction, num_items: int, names: Axis | None = None, remember: bool = False
+) -> Gain:
     if isinstance(gain, Gain):
         if gain.num_items != num_items:
             raise ValueError(f"{gain!r} does not fit {num_items} items")
@@ -184,4 +189,6 @@ def as_gain(gain: Gain | GainFunction, num_items: int, remember: bool = False) -
             "gain must be a function gain(items, states) or a CoverageGain, "
             f"not a {type(gain).__name__}"
         )
-    return FunctionGain(gain, num_items, remember)
+    own = FunctionGain(gain, num_items, remember)
+    own._arm_names = names
+    return own

@@ -72,7 +72,7 @@ class AdaptiveSubmodular(Learner):
         oracle = StepByStep(k)
         oracle.check_num_arms(posterior.num_arms)
         super().__init__(posterior, oracle, SemiBandit(), BINARY, seed, rule)
-        own = as_gain(gain, posterior.num_arms)
+        own = as_gain(gain, posterior.num_arms, posterior._arm_names)
         names = shared_axis(posterior._arm_names, own._arm_names)
         self._gain = own.arranged(names)
         self.acquisition, self.gain = acquisition, self._gain if own is gain else gain

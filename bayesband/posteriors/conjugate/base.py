@@ -48,7 +48,7 @@ class Conjugate(IndependentPosterior):
 
     - `parameters(...)` gives a tuple, the posterior's parameters. By name it takes any of the
       arm's `count`, `total`, `sample_mean` and `squares` (of deviations from that mean); the sum
-      over the arm's outcomes of any other function in the family; and prior settings with defaults.
+      over its outcomes of any other one-argument function there; and prior settings with defaults.
     - `mean(*parameters)`, and if needed `variance(*parameters)`, `quantile(*parameters, q)` and
       `sample(*parameters, rng)`, describe the arm's mean. They may call `math` and `bb.scalar`.
     - `outcome_range`, if there is one, is (low, high) or {0, 1}.
@@ -81,11 +81,14 @@ class Conjugate(IndependentPosterior):
             if not inspect.isfunction(getattr(family, name, None)):
                 raise ValueError(f"a family is a class with the function {name}, unlike {family!r}")
         taken = parameters_of(family.parameters)
-        self._summed = tuple(
-            n
-            for n in taken
-            if n not in _STATISTICS and inspect.isfunction(getattr(family, n, None))
+        others = {*_STATISTICS, *_QUERIES, "mean"}
+        needed = (
+            name for name, it in taken.items() if it.default is it.empty and name not in others
         )
+        self._summed = tuple(name for name in needed if hasattr(family, name))
+        for name in self._summed:
+            if len(parameters_of(getattr(family, name))) != 1:
+                raise ValueError(f"{name} is summed over the outcomes, so it takes just an outcome")
         prior = settings_of(family.parameters, (*_STATISTICS, *self._summed, *self._fitted), prior)
         device, num_arms = device_of(*prior.values()), as_count(num_arms, "num_arms")
         self._arm_names, given = with_shared_axis(**prior)

@@ -125,7 +125,9 @@ class BayesianLinear(CoefficientPosterior, GaussianPosterior):
             average = gram[:, d] / weight[:, None]
             gram = gram - gram[:, d, :, None] * average[:, None]
         with single_threaded_torch():  # rounding picks the basis where eigenvalues are equal
-            eigenvalues, basis = torch.linalg.eigh(gram[:, :d, :d])
+            # A few at a time, since Ctrl-C waits for each call.
+            parts = map(torch.linalg.eigh, gram[:, :d, :d].split(max(2**27 // d**3, 1)))
+            eigenvalues, basis = map(torch.cat, zip(*parts, strict=True))
         eigenvalues = eigenvalues.clamp(min=0.0)
         projections = (gram[:, -1:, :d] @ basis)[:, 0]
         # While all outcomes are equal, their size is the only hint of the unit.

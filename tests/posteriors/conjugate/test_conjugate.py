@@ -107,3 +107,30 @@ def test_a_prior_goes_by_label_and_may_make_a_batch():
 def test_mistakes_are_named(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+class KnownNoise:
+    def parameters(count, total, mean=0.0, variance=1.0):
+        return (mean / variance + total) / (1 / variance + count), 1 / (1 / variance + count)
+
+    def mean(centre, spread):
+        return centre
+
+    def variance(centre, spread):
+        return spread
+
+
+def test_a_prior_may_be_named_as_a_function_of_the_family_is():
+    posterior = bb.Conjugate(KnownNoise, 2, mean=2)
+    posterior.update([0, 0], [1, 3])
+    assert_close(posterior.mean, [2, 2]), assert_close(posterior.variance, [1 / 3, 1])
+
+
+def test_a_wrong_family_is_named(tmp_path):
+    with pytest.raises(ValueError, match="takes just an outcome"):
+        bb.Conjugate(type("Mine", (EveryStatistic,), {"logs": lambda value, base=2: value}), 2)
+    with pytest.raises(ValueError, match="`parameters` a tuple"):
+        bb.Conjugate(type("Mine", (EveryStatistic,), {"parameters": lambda count: count}), 2).mean  # noqa: B018
+    bb.Policy(bb.Conjugate(GammaPoisson, 2), bb.Greedy(), bb.TopK(1)).save(tmp_path / "p.bb")
+    with pytest.raises(ValueError, match="family= must be the class GammaPoisson"):
+        bb.load(tmp_path / "p.bb", family=KnownNoise)

@@ -194,8 +194,8 @@ def test_a_fading_study_in_float32_resumes_from_a_snapshot(kernel):
     policy = bb.Policy(posterior, bb.Thompson(), bb.TopK(1), half_life=70)
     problem = bb.problems.Gaussian(TRUTH, bb.TopK(1), 0.3)
     player = Player(problem, policy, [3, 9, 14, 20], 0, torch.device("cpu"), torch.float32)
-    *pauses, end = map(copy.deepcopy, player.legs(range(2), None, 0.0, int))
+    *pauses, end = map(copy.deepcopy, player.segments(range(2), None, 0.0, int))
     assert len(pauses) >= 3
     for pause in pauses[-2:]:
-        (resumed,) = player.legs(range(2), pause, np.inf, int)
+        (resumed,) = player.segments(range(2), pause, np.inf, int)
         assert np.array_equal(resumed.regret, end.regret)
