@@ -85,7 +85,10 @@ def test_choosing_nothing_is_a_round():
 @pytest.mark.parametrize(
     ("parts", "cause"),
     [
-        ((bb.BetaBernoulli(6), bb.Thompson(), bb.TopK(2), bb.Total()), "cannot learn from Total"),
+        (
+            (bb.BetaBernoulli(6), bb.Thompson(), bb.TopK(2), bb.Total()),
+            "Total.* cannot learn from totals",
+        ),
         ((bb.BayesianLinear(POINTS), bb.UCB(1), bb.TopK(2), bb.Total()), "whole action"),
         ((bb.BayesianLinear(POINTS), bb.BayesUCB(), bb.UnitBall(6), bb.Total()), "whole action"),
         ((bb.BayesianLinear(POINTS), bb.OFUL(), bb.TopK(1)), "given"),
