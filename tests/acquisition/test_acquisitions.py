@@ -68,3 +68,22 @@ def test_bad_settings():
         bb.UCB1()(bb.BetaBernoulli(2), t=0)
     with pytest.raises(ValueError, match="KLUCB does not work with BayesianLinear"):
         bb.KLUCB()(bb.BayesianLinear([[1.0]]))
+
+
+def test_a_routine_of_the_users_is_planned_as_ours_are(device):
+    """Released programs import these two names from these modules."""
+    from bayesband.acquisition.base import Acquisition
+    from bayesband.backend.routine import routine
+
+    @routine
+    def count_bonus(run, arm, means, counts, sign, out):
+        out[run, arm] = means[run, arm] + sign / (1.0 + counts[run, arm])
+
+    class CountBonus(Acquisition):
+        def plan(self, program, posterior, now):
+            seen = posterior.plan_sample_means(program), posterior.plan_counts(program)
+            return program.map(count_bonus, posterior.num_arms, *seen, now.sign)
+
+    policy = bb.Policy(bb.BetaBernoulli(2), CountBonus(), bb.TopK(1)).to(device)
+    policy.tell([0], [1])
+    assert CountBonus()(policy.posterior).tolist() == [1.5, 1] and policy.ask().tolist() == [0]
