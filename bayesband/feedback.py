@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -95,40 +95,27 @@ class Feedback(Savable):
         revealed = self.plan_revealed(program, played.arms, num_arms)
         if not hasattr(self, "observe"):
             return Observations.of(program, Played(revealed, None, played.features), outcome)
-        arms, values = (
-            program.buffer(*revealed.shape[1:], dtype=torch.int64),
-            program.buffer(*revealed.shape[1:]),
-        )
-        weights = program.buffer(*revealed.shape[1:]) if "weights" in self.requires else None
-        copies = [it for it in program.copies(self) for _ in range(outcome.shape[1])]
-        ports = [
-            Port(it.flatten(0, 1)) for it in (revealed, arms, values, weights) if it is not None
-        ]
-        rounds, who = (
-            plan_rounds_on_host(played, outcome, self.outcome_width(num_arms)),
-            f"{self!r}.observe",
-        )
+        shown, who = Port(revealed.flatten(0, 1)), f"{self!r}.observe"
+        shape, is_weighted = revealed.shape[1:], "weights" in self.requires
+        arms, values = program.buffer(*shape, dtype=torch.int64), program.buffer(*shape)
+        weights = program.buffer(*shape) if is_weighted else None
+        ports = [Port(it.flatten(0, 1)) for it in (arms, values, weights) if it is not None]
+        copies: list[Any] = [it for it in program.copies(self) for _ in range(outcome.shape[1])]
+        rounds = plan_rounds_on_host(played, outcome, self.outcome_width(num_arms))
 
         def observe() -> None:
-            answers, shown = (
-                [it.observe(*told) for it, *told in zip(copies, *rounds(), strict=True)],
-                ports[0].on_host(),
-            )
-            if weights is not None and not all(
-                type(it) is tuple and len(it) == 2 for it in answers
-            ):
-                raise ValueError(f'{who} must give (values, weights), since it requires "weights"')
-            if weights is None and type(answers[0]) is tuple and np.ndim(answers[0]) > 1:
-                raise ValueError(f'for {who} to give weights, set requires = {{"weights"}}')
-            columns = [answers] if weights is None else zip(*answers, strict=True)
-            tables = [with_padding(column, shown, who) for column in columns]
-            is_seen = (shown >= 0) & ~np.isnan(tables[0])
-            for port, table, allowed in zip(
-                ports[2:], tables, (accepted, NON_NEGATIVE), strict=False
-            ):
-                allowed.check(table[is_seen], f"what {who} gives")
+            answers = [it.observe(*told) for it, *told in zip(copies, *rounds(), strict=True)]
+            are_pairs = type(answers[0]) is tuple and np.ndim(answers[0][0]) > 0
+            if is_weighted != are_pairs:
+                wanted = '(values, weights) exactly if requires = {"weights"}'
+                raise ValueError(f"{who} must give {wanted}")
+            columns = zip(*answers, strict=True) if is_weighted else [answers]
+            tables = [with_padding(column, shown.on_host(), who) for column in columns]
+            is_seen = (shown.on_host() >= 0) & ~np.isnan(tables[0])
+            ports[0].write(np.where(is_seen, shown.on_host(), -1))
+            for port, table, fits in zip(ports[1:], tables, (accepted, NON_NEGATIVE), strict=False):
+                fits.check(table[is_seen], f"what {who} gives")
                 port.write(np.where(is_seen, table, 0.0))
-            ports[1].write(np.where(is_seen, shown, -1))
 
         program.host(observe, run_by_run=True)
         return Observations.of(program, Played(arms, None, played.features), values, weights)

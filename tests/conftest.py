@@ -51,6 +51,11 @@ def pytest_runtest_makereport(item):
     return _skipped_if_lacking((yield), item)
 
 
+def pytest_collection_modifyitems(items):
+    """What waits for the portability checks comes last, when they have long ended."""
+    items.sort(key=lambda item: "reports" in item.fixturenames)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def portability_checks(request):
     """Starts the processes that `test_portability.py` needs, so they run beside the other tests."""

@@ -66,7 +66,9 @@ class OnCard(torch.Tensor):
         return self.detach().cpu().numpy()
 
     def __deepcopy__(self, memo):
-        return OnCard(copy.deepcopy(self.numbers, memo))
+        twin = OnCard(copy.deepcopy(self.numbers, memo))
+        twin._is_param = getattr(self, "_is_param", False)  # how torch knows a subclass's Parameter
+        return twin
 
     def __reduce_ex__(self, protocol):
         return OnCard, (self.numbers,)

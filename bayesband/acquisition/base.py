@@ -145,11 +145,8 @@ class Acquisition(Frozen):
         self, program: Program, posterior: Posterior, now: Round, accepted: Range
     ) -> Tensor:
         """As `plan` for `posterior` and `now`, but weighed, within `accepted` and free of ties."""
-        scores, bad, first = (
-            self.plan(program, posterior, now),
-            program.buffer(3),
-            program.first_run,
-        )
+        scores = self.plan(program, posterior, now)
+        bad, first = program.buffer(3), program.first_run
 
         def error() -> ValueError:
             t, arm, score, run = min((*row, run) for run, row in enumerate(bad.tolist()) if row[0])
@@ -164,9 +161,8 @@ class Acquisition(Frozen):
         size, infinity = posterior.num_arms, _BEYOND_ALL if self.allows_infinity else math.inf
         weights = program.constant(np.ones(size) if now.weights is None else now.weights)
         given, flag = (scores, weights, infinity), program.flag(error)
-        out = program.map(
-            _prepare_score, size, given, *accepted[:2], now.stream.plan_keys(program), flag
-        )
+        keys = now.stream.plan_keys(program)
+        out = program.map(_prepare_score, size, given, *accepted[:2], keys, flag)
         program.launch(_note_bad_score, given, now.t, flag, bad)
         return out
 
@@ -178,16 +174,13 @@ class Acquisition(Frozen):
         `available` is as the oracle takes it. An index on whole actions overrides this.
         """
         if not hasattr(self, "choose"):
-            return oracle.plan(
-                program, self.plan_scores(program, posterior, now, oracle.score_range), available
-            )
+            scores = self.plan_scores(program, posterior, now, oracle.score_range)
+            return oracle.plan(program, scores, available)
         size, lead, choose = posterior.num_arms, posterior.batch_shape, self.choose
         generator, clock = plan_torch_generator(now.stream.plan_keys(program)), Port(now.t)
-        mask = (
-            available
-            if available.numel()
-            else program.buffer(oracle.num_choices(size), dtype=torch.bool, fill=True)
-        )
+        mask = available
+        if not mask.numel():
+            mask = program.buffer(oracle.num_choices(size), dtype=torch.bool, fill=True)
 
         def ask() -> Any:
             t, allowed = int(clock.on_host()[0]), mask.view(*lead, -1).clone()

@@ -11,7 +11,7 @@ import inspect
 import math
 from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -45,16 +45,24 @@ def each_arm(run, lane, size, block, blocks, inputs, out):
         result = {call}
         results[arm] = math.nan if result is None else result
 """
+# Compiled code can only print an exception and leave the lane, so that must leave NaN behind.
+_BLANKING = "for arm in range(min(block, size - first)): results[arm] = math.nan"
+_SEEDING = "{rng}[0] = np.int64(lane_state(inputs[-1], run, start + arm))"
 
 
-@lru_cache(256)
 def parameters_of(function: Function) -> Mapping[str, inspect.Parameter]:
     """Raises for what could never be compiled."""
     if not inspect.isfunction(function):
         raise ValueError(f"a plain Python function is needed, not {function!r}")
-    if any(step.opname == "RAISE_VARARGS" for step in dis.get_instructions(function)):
+    return _parameters(function, function.__code__)
+
+
+# Caches also go by a function's code, which a notebook's autoreload replaces in place.
+@lru_cache(256)
+def _parameters(function: Function, code: CodeType) -> Mapping[str, inspect.Parameter]:
+    if any(step.opname == "RAISE_VARARGS" for step in dis.get_instructions(code)):
         raise ValueError(f"compiled code cannot raise; let {function.__name__} return math.nan")
-    if function.__code__.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+    if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
         raise ValueError(f"{function.__name__} must name each of its parameters")
     return inspect.signature(function).parameters
 
@@ -94,9 +102,8 @@ def plan_elementwise(
     blocks, values, kinds = -(-size // block), [*(inputs[name] for name in names), *extras], []
     for place, value in enumerate(values):
         if isinstance(value, Tensor):
-            values[place] = table = (value if value.stride(0) else value[:1]).view(
-                -1, *value.shape[1:] or [1]
-            )
+            rows = value if value.stride(0) else value[:1]
+            values[place] = table = rows.view(len(rows), -1)
             kinds.append("arm" if table.shape[1] == size else "run")
         else:
             values[place] = float(value)
@@ -104,40 +111,29 @@ def plan_elementwise(
     if keys is not None:
         values += [program.buffer(draws * blocks, dtype=torch.int64), keys]
         kinds.append("rng")
-    out, each_arm = program.buffer(draws * size), _generate(function, then, tuple(kinds))
+    out, codes = program.buffer(draws * size), (function.__code__, then and then.__code__)
+    each_arm = _generate(function, then, tuple(kinds), codes)
     arguments = size, block, blocks, tuple(values), out
     program.launch(each_arm, *arguments, lanes=draws * blocks, items_per_lane=block)
     return out
 
 
 @lru_cache(256)
-def _generate(function: Any, then: Function | None, kinds: tuple[str, ...]) -> Function:
+def _generate(function: Any, then: Function | None, kinds: tuple[str, ...], _: object) -> Function:
     reads = [f"x{i} = {_READS[kind][0].format(i=i)}" for i, kind in enumerate(kinds)]
-    uses, count = (
-        [_READS[kind][1].format(i=i) for i, kind in enumerate(kinds)],
-        len(parameters_of(function)),
-    )
+    uses = [_READS[kind][1].format(i=i) for i, kind in enumerate(kinds)]
+    count = len(parameters_of(function))
     call = f"function({', '.join(uses[:count])})"
     source = _SOURCE.format(
         reads="; ".join(reads),
-        # Compiled code can only print an exception and leave the lane, so that must leave NaN.
-        blanking=""
-        if is_ours(function)
-        else "for arm in range(min(block, size - first)): results[arm] = math.nan",
-        seeding=f"{uses[-1]}[0] = np.int64(lane_state(inputs[-1], run, start + arm))"
-        if "rng" in kinds
-        else "",
+        blanking="" if is_ours(function) else _BLANKING,
+        seeding=_SEEDING.format(rng=uses[-1]) if "rng" in kinds else "",
         call=f"then(*{call}, {', '.join(uses[count:])})" if then else call,
     )
+    scope: dict[str, Any] = {"math": math, "np": np, "row_of": row_of, "lane_state": lane_state}
+    scope |= {"function": _positional(function), "then": then and _positional(then)}
     # Under the function's module, since only our own routines are trusted never to change.
-    scope: dict[str, Any] = {"__name__": function.__module__, "function": _positional(function)}
-    scope |= {
-        "then": then and _positional(then),
-        "math": math,
-        "np": np,
-        "row_of": row_of,
-        "lane_state": lane_state,
-    }
+    scope["__name__"] = function.__module__
     exec(compile(source, GENERATED, "exec"), scope)
     return routine(scope["each_arm"])
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from functools import cache
+from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from bayesband.parts.batched import BatchedState
 from bayesband.parts.observations import Played
 from bayesband.parts.on_host import plan_rounds_on_host
 from bayesband.policies.learner import Learner
+from bayesband.policies.policy import Policy
 from bayesband.posteriors.linear.context import Context
 from bayesband.validation.arrays import REAL
 
@@ -28,92 +30,79 @@ class PlainLearner(Learner):
     uses_its_oracle = False
 
     def __init__(self, learner: Any, num_arms: int, oracle: Oracle, feedback: Feedback) -> None:
-        if isinstance(learner, type) or not all(
-            callable(getattr(learner, it, None)) for it in ("ask", "tell")
-        ):
-            what = (
-                f"the class {learner.__name__}"
-                if isinstance(learner, type)
-                else f"a {type(learner).__name__}"
-            )
-            raise ValueError(
-                f"it is {what}, not a policy: an object with ask() and tell(action, outcome)"
-            )
-        self._is_batched = bool(getattr(learner, "batched", False))
+        wanted = "not a policy: an object with ask() and tell(action, outcome)"
+        if isinstance(learner, type):
+            raise ValueError(f"it is the class {learner.__name__}, {wanted}")
+        if not (hasattr(learner, "ask") and hasattr(learner, "tell")):
+            raise ValueError(f"it is a {type(learner).__name__}, {wanted}")
+        self._learner, self._is_batched = learner, getattr(learner, "batched", False)
         if self._is_batched and not hasattr(learner, "reset"):
             raise ValueError("it is batched, so it needs reset(rng, runs)")
         super().__init__(BatchedState(num_arms, (), CPU), oracle, feedback, REAL, 0)
-        self._learner = learner
-        self.takes_features = _takes_features(learner.ask) and getattr(
-            learner, "takes_features", True
-        )
+        self.takes_features = self._takes_features(learner.ask)
 
     def plan_ask(
         self, program: Program, available: Tensor, context: Context | None = None
     ) -> Tensor:
-        keys, is_batched = self._stream.plan_keys(program), self._is_batched
-        features = None if context is None or context.features is None else Port(context.features)
-        labels = (
-            getattr(self._learner, "_labels", None) if isinstance(self._learner, Learner) else None
-        )
-        program.hides_state = True
-        # What the round's `tell` needs: each copy, its keywords, and its action as it gave it.
-        asked: list[Any] = program.once(self, list)
-
-        @cache
-        def copies() -> list[Any]:
-            seeds = [key % 2**64 for key in keys.tolist()[: 1 if is_batched else None]]
-            return [self._started(seed, program.runs) for seed in seeds]
+        keys, is_batched, oracle = self._stream.plan_keys(program), self._is_batched, self.oracle
+        features = None if context is None else context.features
+        # A subclass of `Policy` answers by its labels.
+        labels = isinstance(self._learner, Policy) and self._learner._labels
+        last, program.hides_state = program.once(self, SimpleNamespace), True
+        last.copies = None
 
         def ask() -> Any:
-            if features is None:
-                extras: list[dict[str, Any]] = [{}] * len(copies())
-            else:
-                tables = features.on_host().copy()
-                extras = [{"features": it} for it in ([tables] if is_batched else tables)]
-            actions = [it.ask(**extra) for it, extra in zip(copies(), extras, strict=True)]
-            asked[:] = copies(), extras, actions
-            if labels is not None and not self.oracle.chooses_nodes and not self.oracle.fractional:
-                return list(map(labels.indices, actions))
-            return actions[0] if is_batched else actions
+            if last.copies is None:
+                seeds = keys.tolist()[: 1 if is_batched else None]
+                last.copies = [self._started(seed % 2**64, program.runs) for seed in seeds]
+            last.keywords = [{}] * len(last.copies)
+            if features is not None:
+                tables = features.cpu().numpy().copy()
+                last.keywords = [{"features": it} for it in ([tables] if is_batched else tables)]
+            asked = zip(last.copies, last.keywords, strict=True)
+            last.answers = [learner.ask(**keywords) for learner, keywords in asked]
+            if labels and not (oracle.chooses_nodes or oracle.fractional):
+                return list(map(labels.indices, last.answers))
+            return last.answers[0] if is_batched else last.answers
 
         who = f"{type(self._learner).__name__}.ask"
-        return self.oracle.plan_answers(program, self.num_arms, ask, available, who, not is_batched)
+        return oracle.plan_answers(program, self.num_arms, ask, available, who, not is_batched)
 
     def _plan_learning(self, program: Program, played: Played, outcome: Tensor) -> None:
-        asked: list[Any] = program.once(self, list)
-        width, is_subclass = self._outcome_width, isinstance(self._learner, Learner)
+        last, width = program.once(self, SimpleNamespace), self._outcome_width
         rounds, told = plan_rounds_on_host(played, outcome, width), Port(outcome[:, 0])
         table = Port((played.arms if played.amounts is None else played.amounts)[:, 0])
-        keeps_action, passes_features = (
-            is_subclass and not self.oracle.chooses_nodes,
-            _takes_features(self._learner.tell),
-        )
+        takes_features = self._takes_features(self._learner.tell)
+        # Nodes are chosen but edges are told, so that action cannot have the answer's form.
+        is_as_asked, is_policy = not self.oracle.chooses_nodes, isinstance(self._learner, Learner)
 
-        def tell_each() -> None:
-            for it, extra, given, action, values in zip(*asked, *rounds(), strict=True):
-                if keeps_action:
-                    action = given
-                elif isinstance(given, int | np.integer) or getattr(given, "ndim", 1) == 0:
-                    action, values = (
-                        action[0] if len(action) == 1 else action,
-                        values if width else values[0],
-                    )
-                it.tell(action, values, **extra) if passes_features else it.tell(action, values)
+        def as_asked(answer: Any, action: Any, values: Any) -> tuple[Any, Any]:
+            if is_policy:
+                return answer, values
+            if isinstance(answer, int) or getattr(answer, "ndim", 1) == 0:
+                return action[0], values if width else values[0]
+            return action, values
 
-        def tell_all() -> None:
-            (it,), (extra,), (given,) = asked
-            actions, values = table.on_host().copy(), told.on_host().copy()
-            if not self.oracle.chooses_nodes:
-                slots = slice(np.shape(given)[1]) if np.ndim(given) == 2 else 0
-                actions, values = actions[:, slots], values if width else values[:, slots]
-            it.tell(
-                actions,
-                values[:, 0] if width == 1 else values,
-                **(extra if passes_features else {}),
+        def each_run() -> Iterable[tuple[Any, Any]]:
+            return (
+                map(as_asked, last.answers, *rounds())
+                if is_as_asked
+                else zip(*rounds(), strict=True)
             )
 
-        program.host(tell_all if self._is_batched else tell_each, run_by_run=not self._is_batched)
+        def all_runs() -> Iterable[tuple[Any, Any]]:
+            actions, values, answer = table.on_host().copy(), told.on_host().copy(), last.answers[0]
+            if is_as_asked and not isinstance(answer, list):
+                slots = slice(answer.shape[1]) if answer.ndim == 2 else 0
+                actions, values = actions[:, slots], values if width else values[:, slots]
+            return [(actions, values[:, 0] if width == 1 else values)]
+
+        def tell() -> None:
+            pairs = all_runs() if self._is_batched else each_run()
+            for learner, keywords, pair in zip(last.copies, last.keywords, pairs, strict=True):
+                learner.tell(*pair, **keywords) if takes_features else learner.tell(*pair)
+
+        program.host(tell, run_by_run=not self._is_batched)
 
     def _started(self, seed: int, runs: int) -> Any:
         copies: dict[int, Any] = {}
@@ -125,9 +114,12 @@ class PlainLearner(Learner):
             twin.reset(np.random.default_rng(seed), *([runs] if self._is_batched else []))
         return twin
 
+    def _takes_features(self, method: Any) -> bool:
+        parameters = inspect.signature(method).parameters
+        if not isinstance(self._learner, Learner):
+            return "features" in parameters
+        passes_on = any(it.kind is it.VAR_KEYWORD for it in parameters.values())
+        return self._learner.takes_features and (passes_on or "features" in parameters)
+
     def __repr__(self) -> str:
         return repr(self._learner)
-
-
-def _takes_features(method: Any) -> bool:
-    return "features" in inspect.signature(method).parameters

@@ -95,6 +95,7 @@ class Policy(Learner):
         self.half_life = None if half_life is None else as_scale(half_life, "half_life")
         self._weights = as_weights(in_order_of(weights, arms, table, "weights"), size)
         self._check_parts(oracle, size)
+        self.uses_its_oracle = not rule.chooses_action
         self.takes_features = "features" in posterior.supports
         self._goes_by_numbers = labels is None and not oracle.chooses_nodes
         posterior.arrange(arms, order, adopts_names=labels is None)

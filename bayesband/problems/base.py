@@ -176,36 +176,27 @@ class Problem(Named):
 
     def plan_play(self, program: Program, learner: Learner, world: Stream, regret: Tensor) -> None:
         """One round: `learner` acts, the `world` answers, `regret` grows, and it is told."""
-        features, oracle = self._plan_features(program, world), self.oracle
-        contexts = (
-            [Context(features, program.buffer(0))]
-            if features is not None and learner.takes_features
-            else []
-        )
-        keys = world.plan_keys(program)
+        features, keys = self._plan_features(program, world), world.plan_keys(program)
+        features = features if learner.takes_features else None
+        contexts = [] if features is None else [Context(features, program.buffer(0))]
         action = learner.plan_ask(program, program.buffer(0, dtype=torch.bool), *contexts)
-        if not (
-            learner.uses_its_oracle
-            and is_ours(type(learner))
-            and oracle.vouches_for(learner.oracle)
-        ):
+        oracle, is_trusted = self.oracle, learner.uses_its_oracle and is_ours(type(learner))
+        if not (is_trusted and oracle.vouches_for(learner.oracle)):
             # A forbidden action could beat the best. To leave an arm out is a mere loss only where
             # no arm can have a harmful mean.
             allow_fewer = min(oracle.sign * end for end in self._mean_bounds()) >= 0
             action = oracle.plan_admitted(program, action, self.num_arms, allow_fewer)
-        played = Played(
-            self.plan_arms(program, action, keys), action[:, None] if oracle.fractional else None
-        )
+        amounts = action[:, None] if oracle.fractional else None
+        played = Played(self.plan_arms(program, action, keys), amounts)
         feedback = self.feedback if self._makes_outcomes else learner.feedback
         revealed = feedback.plan_revealed(program, played.arms, self.num_arms)[:, 0]
         outcome = self.plan_round(program, Turn(action, revealed, keys, regret))
         if not hasattr(self, "step"):
             outcome = feedback.plan_outcome(program, played, outcome, keys, learner.outcome_range)
-        if features is not None and contexts:
-            played = played._replace(features=program.buffer(revealed.shape[1], features.shape[2]))
-            program.launch(
-                _gather_rows, revealed, features, played.features, lanes=revealed.shape[1]
-            )
+        if features is not None:
+            rows = program.buffer(revealed.shape[1], features.shape[2])
+            program.launch(_gather_rows, revealed, features, rows, lanes=revealed.shape[1])
+            played = played._replace(features=rows)
         learner.plan_tell(program, played, outcome[:, None])
 
     def plan_arms(self, program: Program, action: Tensor, keys: Tensor) -> Tensor:
@@ -216,11 +207,8 @@ class Problem(Named):
         """Add the shortfall of this `turn` to its regret, and give its arms' outcomes [runs, M]."""
         width, is_fractional = self.feedback.outcome_width(self.num_arms), self.oracle.fractional
         width = width or (self.num_arms if is_fractional else None)
-        out, action, shortfall = (
-            Port(program.buffer(width or turn.arms.shape[1])),
-            Port(turn.action),
-            Port(program.buffer()),
-        )
+        out = Port(program.buffer(width or turn.arms.shape[1]))
+        action, shortfall = Port(turn.action), Port(program.buffer())
         copies: list[Any] = program.copies(self)
         rngs = plan_generators(program, turn.keys)
         who = f"{type(self).__name__}.step"

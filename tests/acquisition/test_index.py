@@ -198,3 +198,12 @@ def factorial(n):
 def test_what_cannot_be_compiled_soundly_is_refused(function, cause):
     with pytest.raises(ValueError, match=cause):
         bb.Index(function)(bb.BetaBernoulli(2))
+
+
+def test_a_function_that_is_reloaded_in_place_is_compiled_again():
+    def index(mean):
+        return halved(mean)
+
+    assert bb.Index(index)(bb.BetaBernoulli(1)).item() == 0.25
+    index.__code__ = (lambda count: count + 7).__code__
+    assert bb.Index(index)(bb.BetaBernoulli(1)).item() == 7

@@ -95,3 +95,11 @@ def test_labelled_scores_go_by_the_policys_labels():
     assert asked("c") == ["c"]
     with pytest.raises(KeyError, match="unknown label 'd'"):
         asked("d")
+
+
+def test_it_cannot_dodge_costs_by_taking_fewer_arms():
+    problem = bb.problems.Gaussian([1, 2, 3], bb.TopK(2, maximize=False))
+    with pytest.raises(ValueError, match="would dodge"):
+        final_regret(
+            problem, bb.Policy(bb.NormalGamma(3), choosing([[0]]), problem.oracle), rounds=1, runs=1
+        )

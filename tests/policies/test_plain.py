@@ -102,6 +102,19 @@ def test_it_sees_a_rounds_features_if_it_takes_them():
     assert not final_regret(problem, Knowing(), rounds=20, runs=2).any()
 
 
+def test_a_policy_that_passes_its_keywords_on_sees_the_features():
+    class Counting(bb.Policy):
+        def ask(self, **keywords):
+            return super().ask(**keywords)
+
+    problem = bb.problems.Contextual([1, -2], bb.TopK(1), 6)
+    twins = (
+        kind(bb.BayesianLinear(problem.features, 1, 1), bb.UCB(1), bb.TopK(1))
+        for kind in (Counting, bb.Policy)
+    )
+    assert torch.allclose(*(final_regret(problem, it, rounds=20, runs=2) for it in twins))
+
+
 def test_a_policy_that_overrides_ask_is_played_as_written():
     class Warmed(bb.Policy):
         def ask(self):

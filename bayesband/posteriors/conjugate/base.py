@@ -82,10 +82,8 @@ class Conjugate(IndependentPosterior):
                 raise ValueError(f"a family is a class with the function {name}, unlike {family!r}")
         taken = parameters_of(family.parameters)
         others = {*_STATISTICS, *_QUERIES, "mean"}
-        needed = (
-            name for name, it in taken.items() if it.default is it.empty and name not in others
-        )
-        self._summed = tuple(name for name in needed if hasattr(family, name))
+        needed = (name for name in taken if taken[name].default is inspect.Parameter.empty)
+        self._summed = tuple(n for n in needed if hasattr(family, n) and n not in others)
         for name in self._summed:
             if len(parameters_of(getattr(family, name))) != 1:
                 raise ValueError(f"{name} is summed over the outcomes, so it takes just an outcome")
@@ -103,10 +101,8 @@ class Conjugate(IndependentPosterior):
         statistics += ["_sums"] if "total" in taken or "squares" not in taken else []
         vars(self).update({name: torch.zeros_like(self._counts) for name in statistics})
         for name, values in prior.items():
-            rows = np.broadcast_to(
-                values, (*(self.batch_shape if values.ndim > 1 else ()), num_arms)
-            )
-            vars(self)[f"_prior_{name}"] = owned(rows.reshape(-1, num_arms), device)
+            batch = self.batch_shape if values.ndim > 1 else ()
+            vars(self)[f"_prior_{name}"] = self._as_table(values, (*batch, num_arms), name)
         self._statistics = "_counts", *statistics
         self._per_run = (*self._statistics, *self._per_run)
 
@@ -129,10 +125,7 @@ class Conjugate(IndependentPosterior):
             for (name, table), values in zip(self._prior_tables().items(), given, strict=True):
                 if values is not None:
                     shape = *(self.batch_shape if len(table) > 1 else ()), count
-                    table = owned(
-                        broadcast(self._as_prior(values, name), shape, name).reshape(-1, count),
-                        self.device,
-                    )
+                    table = self._as_table(self._as_prior(values, name), shape, name)
                 elif (table != (table := table[:, :1])).any():
                     raise ValueError(f"the arms differ in {name}, so give the new ones' {name} too")
                 columns[f"_prior_{name}"] = table
@@ -202,6 +195,9 @@ class Conjugate(IndependentPosterior):
 
     def _as_prior(self, values: ArrayLike, name: str) -> np.ndarray:
         return as_finite(values, name)
+
+    def _as_table(self, values: np.ndarray, shape: tuple[int, ...], name: str) -> Tensor:
+        return owned(broadcast(values, shape, name).reshape(-1, shape[-1]), self.device)
 
     def _lacking(self, need: str) -> tuple[str, str | None]:
         if need not in _QUERIES:

@@ -8,13 +8,13 @@ import numpy as np
 from torch import Tensor
 
 from bayesband import scalar
-from bayesband.backend.arrays import device_of, owned
+from bayesband.backend.arrays import device_of
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
 from bayesband.posteriors.conjugate.base import Conjugate
 from bayesband.posteriors.conjugate.learned_prior import fit_shared, fit_to_guesses
 from bayesband.validation.alignment import with_shared_axis
-from bayesband.validation.arrays import UNIT, ArrayLike, as_finite, as_positive, broadcast
+from bayesband.validation.arrays import UNIT, ArrayLike, as_finite, as_positive
 
 # Beyond these, the log-gamma function is too coarse for quantiles.
 SHAPE_RANGE = 1e-8, 1e10
@@ -87,11 +87,8 @@ class BetaBernoulli(Conjugate):
         super().__init__(Beta, num_arms, alpha=alpha, beta=beta)
         if guess is not None:
             self._arm_names, (means,) = with_shared_axis(guess=guess)
-            means = broadcast(self._as_prior(means, "guess"), (num_arms,), "guess")
-            self._prior_guess, self._priors = (
-                owned(means[None], self.device),
-                (*self._priors, "guess"),
-            )
+            self._prior_guess = self._as_table(self._as_prior(means, "guess"), (num_arms,), "guess")
+            self._priors += ("guess",)
             self.to(device_of(guess))
 
     def add_arms(  # type: ignore[override]
