@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from helpers import matern
 from saved_examples import answer, play
-from scenarios import FEATURES, MEANS, SCENARIOS, TOP, uniform
+from scenarios import CHANCES, FEATURES, MEANS, SCENARIOS, TANGLE, TOP, uniform
 from scipy import stats
 
 import bayesband as bb
@@ -50,6 +50,7 @@ POSTERIORS = {
     "process": lambda: bb.GaussianProcess(FEATURES, matern()),
     "plain": lambda: bb.Posterior.from_model(Normal()),
 }
+CASCADES = problems.Influence(TANGLE, CHANCES, 2, epsilon=0.6)
 RULES = [bb.Thompson(), bb.GuardedThompson(), bb.UCB(2.0), bb.BayesUCB(), best_of_two]
 INDICES = [bb.UCB1(), bb.UCB1(0.5, lag=0, max_outcome=2), bb.KLUCB(), bb.UCBV()]
 
@@ -114,6 +115,10 @@ RUNS = {
     "indices of rewards": every_index(TOP),
     "indices of costs": every_index(bb.TopK(2, maximize=False)),
     "plain parts": plain_parts,
+    # The oracle's sample follows its scores' last bits, so these must be the same on any machine.
+    "influence": lambda: regret(
+        CASCADES, [bb.Policy(bb.BetaBernoulli(12), bb.Greedy(), CASCADES.oracle)]
+    ),
 }
 
 

@@ -42,7 +42,7 @@ def propensities(action: Tensor, others: Tensor, width: int) -> tuple[Tensor, Te
     return inclusion(draws, width)[action[:length]], (draws == action).double().mean(0)[:length]
 
 
-def belief_table(
+def posterior_table(
     posterior: Posterior, oracle: Oracle, chosen: Tensor, labels: Any, level: float
 ) -> pd.DataFrame:
     import pandas as pd
@@ -70,10 +70,10 @@ def belief_table(
     return table.rename_axis("arm")
 
 
-def plot_beliefs(
+def plot_posterior(
     table: pd.DataFrame, worth: ArrayLike, level: float, top: int, ax: Axes | None
 ) -> Axes:
-    """The `top` arms of a `belief_table` that are chosen most, by their mean times `worth`."""
+    """The `top` arms of a `posterior_table` that are chosen most, by their mean times `worth`."""
     ax, used = axes_or_new(ax), table.columns[4]
     valued = table.assign(worth=worth * table["mean"])
     shown = valued.nlargest(as_count(top, "top"), [used, "worth"]).sort_values("worth")

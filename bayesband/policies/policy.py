@@ -18,7 +18,13 @@ from bayesband.feedback import Feedback, as_feedback
 from bayesband.oracles.base import Oracle, as_oracle
 from bayesband.parts.observations import Played
 from bayesband.policies.edges import numbered_edges, refuse_nodes
-from bayesband.policies.explain import Decision, belief_table, inclusion, plot_beliefs, propensities
+from bayesband.policies.explain import (
+    Decision,
+    inclusion,
+    plot_posterior,
+    posterior_table,
+    propensities,
+)
 from bayesband.policies.inputs import as_features_told, as_request, as_told
 from bayesband.policies.learner import NO_REQUEST, Learner, Request, features_for
 from bayesband.policies.new_arms import NewArms
@@ -331,7 +337,7 @@ class Policy(Learner):
                 )
                 posterior = posterior.plan_at(Program(1, self.device), Context(table, scales))
             chosen = inclusion(actions, self.oracle.num_choices(self.num_arms))
-            return belief_table(posterior, self.oracle, chosen, self.labels, level)
+            return posterior_table(posterior, self.oracle, chosen, self.labels, level)
 
     def plot(
         self, ax: Axes | None = None, *, top: int = 30, level: float = 0.9, draws: int = 1000
@@ -345,7 +351,7 @@ class Policy(Learner):
         """
         table = self.explain(level=level, draws=draws)
         weights = 1.0 if self._weights is None else self._weights.numpy()
-        return plot_beliefs(table, self.oracle.sign * weights, level, top, ax)
+        return plot_posterior(table, self.oracle.sign * weights, level, top, ax)
 
     def _trials(
         self, available: Any, features: Any, context: Any, draws: int

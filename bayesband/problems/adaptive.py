@@ -47,14 +47,14 @@ def _begin(run: int, items: Array, unused: Array, value: Array) -> None:
 def _take_step(
     run: int,
     step: int,
-    beliefs: tuple[Array, Array],
+    believed: tuple[Array, Array],
     world: tuple[Array, ...],
     picks: tuple[Array, Array],
     unused: Array,
     value: Array,
 ) -> None:
     rates, gains, keys = world
-    item = best_item(run, beliefs[0], beliefs[1], unused)
+    item = best_item(run, believed[0], believed[1], unused)
     rate = rates[row_of(rates, run), item]
     # The lane is the item, so every player of this episode finds it in the same state.
     picks[1][run, step] = next_uniform(lane_state(keys, run, item))[0] < rate

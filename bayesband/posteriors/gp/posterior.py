@@ -12,7 +12,7 @@ from torch import Tensor
 
 from bayesband.backend.arrays import device_of, owned
 from bayesband.backend.state import Change
-from bayesband.posteriors.gp.belief import PoolBelief
+from bayesband.posteriors.gp.conditioning import PoolPosterior
 from bayesband.posteriors.gp.data import Dataset
 from bayesband.posteriors.gp.factors import Factors, rows_to_hold
 from bayesband.posteriors.gp.matern import Inputs, MaternProcess
@@ -32,7 +32,7 @@ def _as_pool(candidates: ArrayLike) -> Tensor:
     return owned(points.reshape(len(points), -1), device_of(candidates))
 
 
-class GaussianProcess(PoolBelief):
+class GaussianProcess(PoolPosterior):
     """Exact Gaussian process regression over a finite pool of candidates, which are the arms.
 
     An observation costs O(L n) for n distinct points so far. What is left as `None` is learned, by

@@ -13,7 +13,8 @@ import bayesband as bb
 from bayesband.backend.program import Program
 from bayesband.experiments.player import Player
 from bayesband.parts.observations import Observations, Played
-from bayesband.posteriors.gp import belief, factors
+from bayesband.posteriors.gp import conditioning as belief
+from bayesband.posteriors.gp import factors
 from bayesband.posteriors.gp.paths import _best_of
 from bayesband.posteriors.gp.priors import KernelProcess
 

@@ -33,7 +33,7 @@ _NEGLIGIBLE = 1e-6
 _SHARPEST_IN_FLOAT32 = 1e5
 
 
-class PoolBelief(GaussianPosterior):
+class PoolPosterior(GaussianPosterior):
     """`process` at `candidates` [L, d], given the observations so far."""
 
     _per_run = ("_mean", "_variance", "_counts", "_noise_variance", "_least_noise")
