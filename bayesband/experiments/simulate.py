@@ -132,7 +132,8 @@ def _check(problem: Problem, policies: Any, runs: range, are_all: bool) -> dict[
     if not covers(as_problem(problem).runs or 1):
         raise ValueError(f"the problem has true values for {problem.runs} runs, but {wanted}")
     if not isinstance(policies, Mapping):
-        policies = {"policy": policies} if hasattr(policies, "ask") else {}
+        is_one = isinstance(policies, Learner) or hasattr(policies, "ask")
+        policies = {"policy": policies} if is_one else {}
     if not policies:
         raise ValueError("policies must be a policy, or a dict from names to at least one policy")
     learners = {}
