@@ -9,6 +9,7 @@ from helpers import final_regret
 from own_parts import Greedy
 
 import bayesband as bb
+from bayesband.policies.learner import Learner
 
 PRIOR = np.array([1.137, 2.291, 0.713, 1.871, 1.419])
 MEANS, TOP = np.array([0.1, 0.3, 0.9, 0.2, 0.6]), bb.TopK(2)
@@ -174,3 +175,15 @@ def test_a_policy_inside_a_learner_gets_each_runs_own_stream():
 
     first, again = (final_regret(COINS, Wrapper(), rounds=1, runs=8) for _ in range(2))
     assert torch.equal(first, again) and len(first.unique()) > 2
+
+
+def test_a_learner_that_only_plans_its_rounds_needs_no_ask():
+    class BestTwo(Learner):
+        def plan_ask(self, program, available):
+            return program.buffer(2, dtype=torch.int64).copy_(torch.tensor([2, 4]))
+
+        def _plan_learning(self, program, played, outcome):
+            pass
+
+    learner = BestTwo(bb.BetaBernoulli(5), TOP, bb.SemiBandit(), COINS.outcome_range, 0)
+    assert not final_regret(COINS, learner, rounds=5).any()
