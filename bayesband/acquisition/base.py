@@ -14,6 +14,7 @@ from bayesband.backend.generators import plan_torch_generator
 from bayesband.backend.program import Port, Program
 from bayesband.backend.random import Stream, lane_state, next_uniform
 from bayesband.backend.routine import Array, routine
+from bayesband.oracles.answers import plan_answers
 from bayesband.oracles.base import Oracle
 from bayesband.parts.base import Frozen, overrides
 from bayesband.posteriors.base import Posterior, as_posterior
@@ -188,7 +189,7 @@ class Acquisition(Frozen):
             return action if lead else [action]
 
         who = f"{type(self).__name__}.choose"
-        action = oracle.plan_answers(program, size, ask, available, who, run_by_run=False)
+        action = plan_answers(oracle, program, size, ask, available, who, run_by_run=False)
         return oracle.plan_admitted(program, action, size, allow_fewer=True)
 
     def _build_call(self, posterior: Posterior, maximize: bool) -> tuple[Program, Round, Port]:

@@ -52,10 +52,7 @@ def as_logged(log: Any, policy: Policy) -> Logged:
         unknown = columns["item"][arms < 0].tolist()[0]
         raise ValueError(f"the log's item {unknown!r} is not among the policy's {own}")
     rewards = as_finite(columns["reward"], "the log's rewards")
-    low, high, ends_only = accepted = policy.outcome_range
-    refused = (rewards < low) | (rewards > high) | (ends_only & (low < rewards) & (rewards < high))
-    if refused.any():
-        raise accepted.error("for this policy, the log's rewards", float(rewards[refused][0]))
+    policy.outcome_range.check(rewards, "for this policy, the log's rewards")
     slots = _as_slots(columns["position"]) if "position" in columns else np.full(len(log), -1)
     if "propensity" in columns:
         _check_propensities(as_finite(columns["propensity"], "propensities", 0, 1), size, most)

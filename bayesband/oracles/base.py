@@ -36,7 +36,6 @@ from bayesband.validation.arrays import (
     as_mask,
     as_numbers,
     check_arms,
-    padded,
 )
 
 NOTHING_AVAILABLE = "nothing is feasible: no arm is available"
@@ -299,51 +298,6 @@ class Oracle(Named, ABC):
         feasible = self.plan_feasible(program, action, num_arms, allow_fewer)
         return plan_admit(program, action, feasible, explain)
 
-    def plan_answers(
-        self,
-        program: Program,
-        num_arms: int,
-        ask: Callable[[], Any],
-        available: Tensor,
-        who: str,
-        run_by_run: bool = True,
-    ) -> Tensor:
-        """The action [runs, K] from `ask()`, users' code that gives one for each run.
-
-        It must be distinct choices among `num_arms` that are `available`, or the error names `who`.
-        `run_by_run` is as for `Program.host`.
-        """
-        action = self.new_action(program, num_arms)
-        masks, out, padded_rows = Port(available), Port(action), action.cpu().numpy().copy()
-
-        def take() -> None:
-            answers = ask()
-            try:
-                rows = self._as_actions(answers, num_arms)
-            except (ValueError, IndexError) as error:
-                raise type(error)(f"from {who}: {error}") from None
-            # From a batch, a flat list could as well be one action for all the runs.
-            if rows.ndim == 1 and (run_by_run or 1 in action.shape):
-                rows = rows[:, None]
-            if rows.ndim != 2 or len(rows) != len(action):
-                raise ValueError(f"{who} must give one action [K] for each run, not {rows.shape}")
-            if not self.fractional:
-                rows = _checked(rows, action.shape[1], masks.on_host(), who)
-            elif available.numel() and rows[~masks.on_host()].any():
-                raise ValueError(f"{who} gave an amount of an unavailable arm")
-            padded_rows[:, : rows.shape[1]], padded_rows[:, rows.shape[1] :] = rows, -1
-            out.write(padded_rows)
-
-        program.host(take, run_by_run=run_by_run)
-        return action
-
-    def _as_actions(self, answers: Any, num_arms: int) -> np.ndarray:
-        try:
-            return self.as_action(answers, num_arms)
-        except ValueError:  # they are sets, or of different lengths; any other fault comes again
-            listed = (sorted(it) if isinstance(it, set | frozenset) else it for it in answers)
-            return padded([self.as_action(it, num_arms) for it in listed], -1)
-
     def new_action(self, program: Program, num_arms: int) -> Tensor:
         """An empty action [runs, K], to be filled.
 
@@ -415,25 +369,6 @@ class Oracle(Named, ABC):
         action = self._plan_call(program, checked, available)
         mask = available.view(*batch, available.shape[1])
         return program, Port(scores.view(shape)), Port(mask), Port(action.view(*batch, -1))
-
-
-def _checked(rows: np.ndarray, room: int, available: np.ndarray, who: str) -> np.ndarray:
-    """Actions [runs, K] with their padding at the end, and no wider than `room`."""
-    ordered = np.sort(rows)
-    if (repeats := (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)).any():
-        raise ValueError(
-            f"{who} must give distinct arms [K], but gave {rows[repeats.any(1)][0].tolist()}"
-        )
-    if rows.size and ordered[:, 0].min() < 0:
-        rows = np.take_along_axis(rows, np.argsort(rows < 0, kind="stable"), 1)
-    if rows.shape[1] > room and (most := (rows >= 0).sum(1).max()) > room:
-        raise ValueError(f"{who} gave {most} arms, but no action has over {room}")
-    if (
-        available.size
-        and (closed := rows[~np.take_along_axis(available, rows, 1) & (rows >= 0)]).size
-    ):
-        raise ValueError(f"nothing is feasible: {who} chose the unavailable arm {closed[0]}")
-    return rows[:, :room]
 
 
 def evaluate_pairs(

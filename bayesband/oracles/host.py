@@ -12,6 +12,7 @@ import numpy as np
 from torch import Tensor
 
 from bayesband.backend.program import Port, Program
+from bayesband.oracles.answers import plan_answers
 from bayesband.oracles.base import NOTHING_AVAILABLE, Oracle
 from bayesband.oracles.feasibility import plan_host_test
 from bayesband.validation.arrays import ArrayLike, Range, as_count
@@ -35,7 +36,7 @@ class HostOracle(Oracle):
             allowed = masks.on_host().copy() if available.numel() else np.ones(scores.shape, bool)
             return list(map(self.solve, inputs.on_host().copy(), allowed))
 
-        return self.plan_answers(program, scores.shape[1], solve_each, available, "the solver")
+        return plan_answers(self, program, scores.shape[1], solve_each, available, "the solver")
 
 
 class FunctionOracle(HostOracle):

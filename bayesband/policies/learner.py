@@ -290,7 +290,9 @@ class _PlannedAsk:
         if not learner.takes_features:
             rows, own = (it.on_host() if action.is_cpu else it.tensor for it in (out, self.action))
             for user in range(users):
-                self.program.run() if request.mask is None else self(request, slice(user, user + 1))
+                if request.mask is not None:
+                    self._mask.write(request.mask[user % len(request.mask)])
+                self.program.run()
                 rows[user] = own  # type: ignore[assignment]
             return out
         first, most = 0, self._group(1).most_users()

@@ -14,6 +14,7 @@ from bayesband.backend.arrays import CPU
 from bayesband.backend.copying import with_own_objects
 from bayesband.backend.program import Port, Program
 from bayesband.feedback import Feedback
+from bayesband.oracles.answers import plan_answers
 from bayesband.oracles.base import Oracle
 from bayesband.parts.batched import BatchedState
 from bayesband.parts.observations import Played
@@ -66,7 +67,7 @@ class PlainLearner(Learner):
             return last.answers[0] if is_batched else last.answers
 
         who = f"{type(self._learner).__name__}.ask"
-        return oracle.plan_answers(program, self.num_arms, ask, available, who, not is_batched)
+        return plan_answers(oracle, program, self.num_arms, ask, available, who, not is_batched)
 
     def _plan_learning(self, program: Program, played: Played, outcome: Tensor) -> None:
         last, width = program.once(self, SimpleNamespace), self._outcome_width

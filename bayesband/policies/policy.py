@@ -439,8 +439,7 @@ class Policy(Learner):
         return super()._saved_arguments() | {"labels": self.labels}
 
     def __repr__(self) -> str:
-        rule = getattr(self.acquisition, "__name__", None) or repr(self.acquisition)
-        parts = [repr(self.posterior), rule, repr(self.oracle), repr(self.feedback)]
+        parts = [repr(part) for part in (self.posterior, self._rule, self.oracle, self.feedback)]
         weights = None if self._weights is None else [float(f"{w:g}") for w in self._weights[:4]]
         for name, values in (("weights", weights), ("labels", self.labels)):
             if values is not None:
