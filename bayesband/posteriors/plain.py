@@ -144,10 +144,12 @@ class PlainPosterior(IndependentPosterior):
                 ):
                     if keep < 1.0:
                         model.forget(keep)
-                    if len(arms):
-                        model.update(arms, values, weights=weights[0]) if weights else model.update(
-                            arms, values
-                        )
+                    if not len(arms):
+                        continue
+                    if weights:
+                        model.update(arms, values, weights=weights[0])
+                    else:
+                        model.update(arms, values)
 
         program.host(update, run_by_run=True)
         if keep < 1.0:
@@ -173,9 +175,8 @@ class PlainPosterior(IndependentPosterior):
         return out
 
     def _lacking(self, need: str) -> tuple[str, str | None]:
-        return type(
-            self.models[0]
-        ).__name__, f"give it {_OPTIONAL[need]}" if need in _OPTIONAL else None
+        remedy = f"give it {_OPTIONAL[need]}" if need in _OPTIONAL else None
+        return type(self.models[0]).__name__, remedy
 
     def _saved_arguments(self) -> dict[str, Any]:
         return {"model": self.models[0]}
