@@ -36,7 +36,7 @@ def _examined(run: int, step: int, arms: Array, clicks: Array, to_last: int, see
 
 @routine
 def _add_up(run: int, lane: int, seen: tuple[Array, ...], outcomes: Array, out: Array) -> None:
-    (arms, amounts, _, _, _), total = seen, 0.0
+    (arms, amounts, _, _, _, _), total = seen, 0.0
     for slot in range(arms.shape[2]):
         if arms[run, 0, slot] >= 0:
             total += amounts[run, 0, slot] * outcomes[run, slot]

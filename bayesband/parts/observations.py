@@ -29,13 +29,17 @@ class Played(NamedTuple):
 
 class Observations(NamedTuple):
     """The only input to any update: `values[m]` is a noisy sum of `amounts[m]` times the means of
-    `arms[m]`, and counts for `weights[m]` observations. An arm of -1 is skipped."""
+    `arms[m]`, and counts for `weights[m]` observations. An arm of -1 is skipped.
+
+    A value may be the mean of `counts[m]` outcomes, which its weight includes. It then tells as
+    much of the means as they would, but of the noise only as much as one of them."""
 
     arms: Tensor  # [runs, M, W]; W is 1 unless the posterior supports "sums"
     amounts: Tensor  # [runs, M, W]
     values: Tensor  # [runs, M]
     weights: Tensor  # [runs, M], or [runs, 0] where all are 1
     features: Tensor  # [runs, M W, d], or [runs, 0, 0] for the arms' own
+    counts: Tensor  # [runs, M], or [runs, 0] where all are 1
 
     @classmethod
     def of(
@@ -50,6 +54,7 @@ class Observations(NamedTuple):
             values,
             program.buffer(0) if weights is None else weights.flatten(1),
             program.buffer(0, 0) if played.features is None else played.features,
+            program.buffer(0),
         )
 
     def discounted(self, program: Program, rounds: int, keep: float) -> Observations:
@@ -64,6 +69,13 @@ class Observations(NamedTuple):
 @routine
 def weight_of(weights: Array, run: int, slot: int) -> float:
     return weights[run, slot] if weights.shape[1] else 1.0
+
+
+@routine
+def degrees_of(seen: tuple[Array, ...], run: int, slot: int) -> float:
+    """An observation's degrees of freedom, for an estimate of the noise."""
+    weight = weight_of(seen[3], run, slot)
+    return weight / weight_of(seen[5], run, slot) if weight > 0.0 else 0.0
 
 
 @routine

@@ -11,7 +11,7 @@ from bayesband.parts.observations import FORGOTTEN, weight_of
 
 @routine
 def count_arms(run: int, seen: tuple[Array, ...], counts: Array) -> None:
-    arms, _, _, weights, _ = seen
+    arms, _, _, weights, _, _ = seen
     for slot in range(arms.shape[1]):
         for term in range(arms.shape[2]):
             if arms[run, slot, term] >= 0:
@@ -20,7 +20,7 @@ def count_arms(run: int, seen: tuple[Array, ...], counts: Array) -> None:
 
 @routine
 def add_values(run: int, seen: tuple[Array, ...], sums: Array) -> None:
-    arms, _, values, weights, _ = seen
+    arms, _, values, weights, _, _ = seen
     for slot in range(arms.shape[1]):
         if arms[run, slot, 0] >= 0:
             sums[run, arms[run, slot, 0]] += weight_of(weights, run, slot) * values[run, slot]

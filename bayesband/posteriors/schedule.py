@@ -34,7 +34,7 @@ def is_due(told: Any, arriving: Any, due: Any) -> Any:
 
 @routine
 def _arriving(run: int, seen: tuple[Array, ...]) -> float:
-    arms, _, _, weights, _ = seen
+    arms, _, _, weights, _, _ = seen
     count = 0.0
     for slot in range(arms.shape[1]):
         has_arm = False

@@ -30,7 +30,7 @@ def _add_moments(
     run: int, seen: tuple[Array, ...], counts: Array, means: Array, squares: Array
 ) -> None:
     # Welford's update: a sum of squared outcomes would lose the spread under a large offset.
-    arms, _, values, weights, _ = seen
+    arms, _, values, weights, _, _ = seen
     for slot in range(arms.shape[1]):
         arm, weight = arms[run, slot, 0], weight_of(weights, run, slot)
         if arm >= 0 and weight > 0.0:

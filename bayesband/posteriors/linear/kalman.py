@@ -25,7 +25,7 @@ def sum_features(
     run: int, slot: int, seen: tuple[Array, ...], design: tuple[Array, ...], x: Array
 ) -> float:
     """Fill x [D] with one observation's features. Returns its weight, or 0 if it has no arm."""
-    (arms, amounts, _, weights, rows), (features, centre) = seen, design
+    (arms, amounts, _, weights, rows, _), (features, centre) = seen, design
     row, weight = row_of(features, run), 0.0
     for i in range(features.shape[1]):
         x[i] = 0.0

@@ -65,7 +65,7 @@ def _observe(
     """An outcome is taken as the Gaussian one with its slope and curvature at the new mode."""
     coefficients, factors, trials, successes = state
     theta, factor, x, f = coefficients[run], factors[run], scratch[run, 0], scratch[run, 1]
-    arms, _, values, _, rows = seen
+    arms, _, values, _, rows, _ = seen
     for slot in range(values.shape[1]):
         gain = gains[run, gain_row(run, slot, gains)]
         weight = sum_features(run, slot, seen, design, x)
@@ -219,7 +219,7 @@ class BayesianLogistic(CoefficientPosterior):
 
     def _take_log(self, seen: Observations) -> None:
         """Too many to keep, so they are fitted as a whole while they are at hand."""
-        arms, _, values, weights, rows = seen
+        arms, _, values, weights, rows, _ = seen
         for run, counted in enumerate((arms[:, :, 0] >= 0) * (weights if weights.numel() else 1.0)):
             new = torch.cat([rows[run], values[run, :, None]], 1)[counted > 0]
             self._fit(run, new, counted[counted > 0].double())
