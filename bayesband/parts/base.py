@@ -36,12 +36,13 @@ class Frozen(Savable):
         super().__setattr__(name, value)
 
 
-NAME_KEYS = {"arm_names": "_arm_names", "feature_names": "_feature_names"}
+NAME_KEYS = {name: f"_{name}" for name in ("arm_names", "feature_names", "context_names")}
 
 
 class Named(Frozen):
     _arm_names: Axis | None = None
     _feature_names: Axis | None = None
+    _context_names: Axis | None = None
     _argument_by_arm: ClassVar[tuple[str, int]] = "", 0
     """For a part that never changes: the constructor's argument that runs over the arms, and the
     axis along which it does."""

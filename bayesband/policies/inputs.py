@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from bayesband.backend.arrays import check_size
+from bayesband.parts.contexts import asked_contexts
 from bayesband.policies.learner import Learner, Request
 from bayesband.posteriors.linear.coefficients import CoefficientPosterior
 from bayesband.validation.alignment import (
@@ -68,7 +69,11 @@ def as_request(
             labels.mask(available, "available") if labels else as_numbers(available, "available")
         )
         counts.update(available.shape[:1] if available.ndim == 2 and not batch else ())
-    if features is not None or context is not None:
+    if learner.takes_context:
+        refuse_features(state, features)
+        if context is not None:
+            context = as_rows(asked_contexts(state, context), "context", state.context_size)
+    elif features is not None or context is not None:
         if not learner.takes_features:
             state.require({"features"}, "features= or context=")
         if is_labelled(features) or is_labelled(context):
@@ -79,7 +84,7 @@ def as_request(
         is_ready = isinstance(features, Tensor) and features.is_floating_point()
         features = features.detach() if is_ready else as_numbers(features, "features")
         features = as_rows(features, "features", state.num_arms, state.num_features)
-    if context is not None:
+    if context is not None and not learner.takes_context:
         context = as_rows(as_finite(context, "context"), "context", state.num_features)
     if batch and counts:
         raise ValueError("a batch of posteriors serves one user each; leave out users=")
@@ -91,6 +96,14 @@ def as_request(
         available = learner.oracle.as_available(available, (*(counts or batch), state.num_arms))
         available = available.reshape(-1, available.shape[-1])
     return Request(available, features, context, counts.pop() if counts else None)
+
+
+def refuse_features(state: Any, features: ArrayLike) -> None:
+    if features is not None:
+        raise ValueError(
+            f"{type(state).__name__} takes no features round by round; give the user's as "
+            "context=, and the arms' to its constructor"
+        )
 
 
 def as_told(

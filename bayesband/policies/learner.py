@@ -58,6 +58,9 @@ class Learner(Frozen, ABC):
 
     takes_features = False
     """Whether `plan_ask` also takes a `Context`, and a stream for each of many users."""
+    takes_context = False
+    """Whether it must be given a `Context` whose scales are the users' raw contexts, and have
+    those as the features of what was played. It then takes such streams too."""
     uses_its_oracle = True
     """Whether every action is the oracle's answer, and so is feasible for it."""
     _changes = True
@@ -176,10 +179,15 @@ class Learner(Frozen, ABC):
     def _tell(
         self, actions: np.ndarray, outcomes: np.ndarray, features: np.ndarray | None = None
     ) -> None:
-        """Learn from rounds [runs, N, .], whole or not at all."""
+        """Learn from rounds [runs, N, .], whole or not at all.
+
+        `features` is [runs, N, M, d], or [runs, N, 1, c] for the rounds' contexts.
+        """
         if actions.shape[1]:
             shapes = actions.shape, None if features is None else features.shape
-            size = actions.size + (outcomes if features is None else features).size
+            size = actions.size + outcomes.size
+            if features is not None:
+                size += max(actions.size, outcomes.size) * features.shape[-1]
             update = self._state.plans.get((self, shapes), self._build_tell, *shapes, size=size)
             update(actions, outcomes, features)
 
@@ -188,6 +196,9 @@ class Learner(Frozen, ABC):
     ) -> CheckedUpdate:
         self._follow_state()
         plan_arms = self.oracle.plan_arms if self.oracle.fractional else None
+        if features_shape and self.takes_context:
+            slots = self.num_arms if self.feedback.reveals_all else shape[2]
+            features_shape = *shape[:2], slots, features_shape[-1]
         taken = self._outcome_width, plan_arms, features_shape
         return CheckedUpdate(self._state, shape, self.outcome_range, self.plan_tell, *taken)
 
@@ -255,7 +266,8 @@ class _PlannedAsk:
         )
         self._mask, self._context, extras = Port(mask), None, []
         if has_features or has_context or group:
-            self._scales = Port(program.buffer(has_context and vars(state)["num_features"]))
+            size = getattr(state, "context_size" if learner.takes_context else "num_features")
+            self._scales = Port(program.buffer(has_context and size))
             stand_in = program.buffer(0, 0) if has_features else None
             self._context = Context(stand_in, self._scales.tensor, is_shared=state.runs == 1)
             extras = [self._context, self.stream]
@@ -287,7 +299,7 @@ class _PlannedAsk:
         """Independent actions [users, K]."""
         learner, action = self._learner, self.action.tensor
         out = Port(allocate((users, len(action)), action.device, action.dtype))
-        if not learner.takes_features:
+        if not (learner.takes_features or learner.takes_context):
             rows, own = (it.on_host() if action.is_cpu else it.tensor for it in (out, self.action))
             for user in range(users):
                 if request.mask is not None:
@@ -310,7 +322,8 @@ class _PlannedAsk:
         if self.program.needs_host:
             return 1
         state, kind = self._learner._state, self.program.device.type
-        numbers = self.program.numbers + vars(state)["num_features"] ** 2
+        copied = vars(state)["num_features"] ** 2 if self._learner.takes_features else 0
+        numbers = self.program.numbers + copied
         return max(
             min(_SCORES_PER_GROUP[kind] // state.num_arms, _NUMBERS_PER_GROUP[kind] // numbers), 1
         )

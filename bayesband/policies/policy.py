@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -16,6 +17,7 @@ from bayesband.backend.random import Stream
 from bayesband.backend.state import Change
 from bayesband.feedback import Feedback, as_feedback
 from bayesband.oracles.base import Oracle, as_oracle
+from bayesband.parts.contexts import has_row_for_each, learn_in_contexts, missing_context
 from bayesband.parts.observations import Played
 from bayesband.policies.edges import numbered_edges, refuse_nodes
 from bayesband.policies.explain import (
@@ -25,7 +27,7 @@ from bayesband.policies.explain import (
     posterior_table,
     propensities,
 )
-from bayesband.policies.inputs import as_features_told, as_request, as_told
+from bayesband.policies.inputs import as_features_told, as_request, as_told, refuse_features
 from bayesband.policies.learner import NO_REQUEST, Learner, Request, features_for
 from bayesband.policies.new_arms import NewArms
 from bayesband.posteriors.base import Posterior, as_posterior
@@ -103,6 +105,7 @@ class Policy(Learner):
         self._check_parts(oracle, size)
         self.uses_its_oracle = not rule.chooses_action
         self.takes_features = "features" in posterior.supports
+        self.takes_context = "context" in posterior.supports
         self._goes_by_numbers = labels is None and not oracle.chooses_nodes
         posterior.arrange(arms, order, adopts_names=labels is None)
         posterior._serves_a_learner = True
@@ -134,6 +137,8 @@ class Policy(Learner):
         """The action [runs, K] among the `available` arms, in a `context`. With a `stream` of their
         own, the program's runs are users who share one posterior."""
         posterior: Any = self._state
+        if self.takes_context and (context is None or not context.scales.numel()):
+            raise missing_context(posterior)
         t = self._t
         if program.runs != len(t):
             t = program.buffer()
@@ -144,6 +149,8 @@ class Policy(Learner):
 
     def _plan_learning(self, program: Program, played: Played, outcome: Tensor) -> None:
         posterior: Any = self._state
+        if self.takes_context and played.features is None:
+            raise missing_context(posterior)
         seen = self.feedback.plan_observe(
             program, played, outcome, posterior.num_arms, self._learnable
         )
@@ -171,7 +178,8 @@ class Policy(Learner):
         Args:
             available: A mask [..., L], or with labels also those that are allowed.
             features: [..., L, d], in place of the arms' own for this round.
-            context: [..., d], which multiplies the features entry by entry.
+            context: [..., c], for a posterior that depends on one. For another with features it
+                is [..., d], and multiplies them entry by entry.
             users: How many independent actions.
 
         Returns:
@@ -203,7 +211,8 @@ class Policy(Learner):
             outcome: As the feedback describes; by default a value for each arm, [..., K].
             features: Those under which it was chosen: a row for every arm, [..., L, d], or for
                 each of the action's, [..., K, d].
-            context: That under which it was chosen, [..., d].
+            context: That under which it was chosen, as for `ask`. A flat list of N arms with N
+                contexts is a log of single picks.
             features_of: "arms" or "action", to say which of the two where K = L.
         """
         state = self._state
@@ -212,6 +221,13 @@ class Policy(Learner):
             actions, outcomes = as_told(self, action, outcome, arms)
             if features is None and context is None and features_of is None:
                 return self._tell(actions, outcomes)
+            if self.takes_context:
+                refuse_features(state, features_of if features is None else features)
+                is_flat = actions.shape[:2] == (1, 1) and actions.shape == outcomes.shape
+                if is_flat and has_row_for_each(context, actions[0, 0]):
+                    actions, outcomes = actions.swapaxes(1, 2), outcomes.swapaxes(1, 2)
+                learn = partial(self._tell, actions, outcomes)
+                return learn_in_contexts(state, context, action, actions.shape[1], learn)
             rows, names = as_features_told(
                 self, action, arms, actions, features, context, features_of
             )
@@ -340,16 +356,22 @@ class Policy(Learner):
             return posterior_table(posterior, self.oracle, chosen, self.labels, level)
 
     def plot(
-        self, ax: Axes | None = None, *, top: int = 30, level: float = 0.9, draws: int = 1000
+        self,
+        ax: Axes | None = None,
+        *,
+        top: int = 30,
+        context: ArrayLike | None = None,
+        level: float = 0.9,
+        draws: int = 1000,
     ) -> Axes:
         """Plot the means and intervals of the arms that are chosen most.
 
         Args:
             ax: Where to draw; by default a new figure.
             top: How many arms.
-            level, draws: As for `explain`.
+            context, level, draws: As for `explain`.
         """
-        table = self.explain(level=level, draws=draws)
+        table = self.explain(context=context, level=level, draws=draws)
         weights = 1.0 if self._weights is None else self._weights.numpy()
         return plot_posterior(table, self.oracle.sign * weights, level, top, ax)
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +18,7 @@ from bayesband.backend.random import Stream
 from bayesband.backend.state import Change
 from bayesband.parts.base import refuse_overrides
 from bayesband.parts.batched import BatchedState
+from bayesband.parts.contexts import has_row_for_each, learn_in_contexts, missing_context
 from bayesband.parts.observations import CheckedUpdate, Observations, Played
 from bayesband.validation.alignment import POSITIONS, Axis, by_slot, is_labelled
 from bayesband.validation.arrays import (
@@ -46,6 +49,7 @@ _LACKS = {
     ),
     "sums": ("cannot learn from totals", "BayesianLinear, or GaussianProcess with a given kernel"),
     "features": ("takes no features or context", "BayesianLinear or BayesianLogistic"),
+    "context": ("takes no context of its own", "ContextualLinear"),
     "points": ("has no features for its arms", "BayesianLinear or GaussianProcess"),
     "gaussian": ("is no Gaussian posterior", "BayesianLinear or GaussianProcess"),
     "ellipsoid": (
@@ -68,8 +72,8 @@ class Posterior(BatchedState, ABC):
     Attributes:
         supports: What other parts may require of it: some of "variance", "quantile", "sample",
             "sample_means", "forget", "weights", "add_arms", "sums" (learning from totals),
-            "features" (given round by round), "points" (arms with features), "gaussian" and
-            "ellipsoid" (for `OFUL`).
+            "features" (given round by round), "context" (of `context_size` numbers, in every
+            round), "points" (arms with features), "gaussian" and "ellipsoid" (for `OFUL`).
     """
 
     outcome_range: Range = REAL
@@ -127,13 +131,22 @@ class Posterior(BatchedState, ABC):
             program.run()
             return draws.read()
 
-    def update(self, arms: ArrayLike, values: ArrayLike, mask: ArrayLike | None = None) -> None:
+    def update(
+        self,
+        arms: ArrayLike,
+        values: ArrayLike,
+        mask: ArrayLike | None = None,
+        *,
+        context: ArrayLike | None = None,
+    ) -> None:
         """Condition on observations. If this raises, nothing has changed.
 
         Args:
             arms: [..., K], or a log [N, ..., K]. An arm may repeat, and -1 is skipped.
             values: Their outcomes, in the same shape.
             mask: False where an entry is to be skipped, in the same shape.
+            context: For a posterior that depends on one: [..., c], or a row for each round of
+                a log, or for each of a flat list of arms.
         """
         given, arms = arms, as_indices(arms, "arms")
         values = as_numbers(self._by_slot(values, given, arms, "values"), "values")
@@ -144,8 +157,14 @@ class Posterior(BatchedState, ABC):
         outcomes = as_rounds(values, self.batch_shape, "values")
         if indices.shape != outcomes.shape:
             raise ValueError(f"arms has shape {arms.shape}, but values has shape {values.shape}")
-        if indices.size:
-            self._update(indices, outcomes, None)
+        if context is None:
+            return self._update(indices, outcomes, None)
+        self.require({"context"}, "context=")
+        if not self.batch_shape and has_row_for_each(context, arms):
+            indices, outcomes = indices.swapaxes(1, 2), outcomes.swapaxes(1, 2)
+        with self.plans.lock:
+            learn = partial(self._update, indices, outcomes, None)
+            learn_in_contexts(self, context, given, indices.shape[1], learn)
 
     def forget(self, keep: float) -> None:
         """Discount the data, which moves the posterior toward the prior.
@@ -264,15 +283,26 @@ class Posterior(BatchedState, ABC):
         self.plan_forget(program, keep**rounds)
         self.plan_update(program, seen.discounted(program, rounds, keep))
 
-    def _update(self, arms: np.ndarray, values: np.ndarray, width: int | None) -> None:
+    def _update(
+        self,
+        arms: np.ndarray,
+        values: np.ndarray,
+        width: int | None,
+        contexts: np.ndarray | None = None,
+    ) -> None:
         def plan(program: Program, played: Played, told: Tensor) -> None:
             self.plan_update(program, Observations.of(program, played, told))
 
+        if contexts is None and "context" in self.supports:
+            raise missing_context(self)
+        if not arms.size:
+            return
+        rows = None if contexts is None else (*arms.shape, contexts.shape[-1])
         with self.plans.lock:
-            settings = self, arms.shape, self.outcome_range, plan, width
-            self.plans.get((arms.shape, width), CheckedUpdate, *settings, size=arms.size)(
-                arms, values
-            )
+            settings = self, arms.shape, self.outcome_range, plan, width, None, rows
+            size = math.prod(rows or arms.shape)
+            update = self.plans.get((arms.shape, width), CheckedUpdate, *settings, size=size)
+            update(arms, values, contexts)
 
     def _by_slot(self, values: Any, given: Any, arms: np.ndarray, name: str) -> Any:
         if not is_labelled(values):

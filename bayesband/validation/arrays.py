@@ -16,6 +16,8 @@ ArrayLike = Any
 LARGEST = 1e100
 """The largest magnitude of an input. Sums of squares of such values still fit a float64."""
 _PLAIN_TYPES = {list, np.ndarray, float, int}
+_FLOAT64 = np.dtype(np.float64)
+_FEW = 4096
 
 
 def as_numbers(values: ArrayLike, name: str, are_ids: bool = False) -> np.ndarray:
@@ -97,6 +99,10 @@ def as_finite(
     values: ArrayLike, name: str, low: float = -LARGEST, high: float = LARGEST
 ) -> np.ndarray:
     """Float64 values within [low, high]. May share memory with `values`."""
+    is_small = type(values) is np.ndarray and values.size <= _FEW and values.dtype is _FLOAT64
+    # One call in place of a minimum and a maximum, which would take much of a small live round.
+    if is_small and low == -LARGEST and high == LARGEST and np.vdot(values, values) < LARGEST**2:
+        return values
     array = as_numbers(values, name)
     check_size(array.shape, device_of(values))
     array = array.astype(np.float64, copy=False)
