@@ -27,6 +27,9 @@ class Layout(NamedTuple):
     """The keys that the class's own `_saved_state` adds. They are inherited too."""
     home: str = ""
     """Where a class that the package does not export is today."""
+    optional: str = ""
+    """The keys above that the first files lack. Such state then stays as the constructor made it.
+    Such an argument is left out while it is `None`, which keeps the digests of older studies."""
 
 
 _COEFFICIENTS = "theta=_theta factor=_factor prior_variance=_prior_variance"
@@ -179,9 +182,16 @@ def parameters_by_key(name: str) -> dict[str, str]:
 
 
 def attributes_by_key(kind: type) -> dict[str, str]:
+    return _by_key(" ".join(layout.attributes for layout in _layouts_of(kind)))
+
+
+def optional_keys(kind: type) -> set[str]:
+    return {key for layout in _layouts_of(kind) for key in layout.optional.split()}
+
+
+def _layouts_of(kind: type) -> list[Layout]:
     """Those of the built-in classes that `kind` is or derives from."""
-    names = filter(None, map(name_in_files, kind.__mro__))
-    return _by_key(" ".join(LAYOUTS[name].attributes for name in names))
+    return [LAYOUTS[name] for name in map(name_in_files, kind.__mro__) if name]
 
 
 @cache

@@ -12,7 +12,7 @@ from torch import Tensor
 from bayesband.backend.copying import ByValue
 from bayesband.backend.digest import is_ours
 from bayesband.backend.random import Stream
-from bayesband.saving.layouts import attributes_by_key
+from bayesband.saving.layouts import attributes_by_key, optional_keys
 
 
 class Unsavable(ValueError):
@@ -67,7 +67,10 @@ class Savable(ByValue):
 
     def _restore(self, state: dict[str, Any]) -> None:
         """Take on a saved state. It comes from a file, and routines trust every shape."""
+        lacking = optional_keys(type(self)) - state.keys()
         for key, name in _state_attributes(self).items():
+            if key in lacking:
+                continue
             own, saved = vars(self)[name], state[key]
             if isinstance(own, Savable):
                 if saved is not None:  # an argument, which was loaded with its state
@@ -121,7 +124,8 @@ def arguments_of(part: object) -> dict[str, Any]:
             cause = f"it does not keep its argument {name!r}"
             raise TypeError(f"{kind.__name__} cannot be saved: {cause}")
         arguments[name] = getattr(part, kept[0])
-    return arguments
+    optional = optional_keys(kind)
+    return {name: it for name, it in arguments.items() if it is not None or name not in optional}
 
 
 @lru_cache(256)
