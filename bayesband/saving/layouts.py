@@ -49,7 +49,7 @@ LAYOUTS = {
     "FunctionGain": Layout(
         "function num_items remember", home="policies.adaptive.gains.FunctionGain"
     ),
-    "Named": Layout(None, derived="arm_names feature_names"),
+    "Named": Layout(None, derived="arm_names feature_names context_names"),
     # Posteriors
     "BatchedState": Layout(None, derived="batch_shape dtype"),
     "Conjugate": Layout("family num_arms", "counts=_counts"),
