@@ -59,6 +59,8 @@ class Feedback(Savable):
         outcome_size: The numbers in one outcome; by default, one for each of those values.
         reveals_all: Whether the values are those of all L arms, and not only the action's.
         by_position: Whether an action is a list that is read from the top.
+        takes_counts: Whether an outcome may be the mean of several, for `tell(counts=)`. By
+            default it may, unless it is read `by_position`. `observe` then gets the mean.
     """
 
     requires: Collection[str] = frozenset()
@@ -67,6 +69,11 @@ class Feedback(Savable):
     reveals_all = False
     by_position = False
     _has_plain_route = True
+
+    @property
+    def takes_counts(self) -> bool:
+        """Whether the mean of several outcomes tells what they would."""
+        return not self.by_position
 
     @property
     def is_total(self) -> bool:

@@ -60,6 +60,11 @@ def has_row_for_each(context: ArrayLike, arms: ArrayLike) -> bool:
     return rows > 1 and np.shape(arms) == (rows,)
 
 
+def as_single_picks(*told: np.ndarray | None) -> list[Any]:
+    """One round [1, 1, N] of each, as N rounds."""
+    return [None if table is None else table.swapaxes(1, 2) for table in told]
+
+
 def _read(state: Any, context: ArrayLike) -> tuple[np.ndarray, Axis | None]:
     names, size = state._context_names, state.context_size
     if is_labelled(context):

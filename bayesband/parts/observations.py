@@ -13,10 +13,12 @@ from torch import Tensor
 from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine
 from bayesband.parts.batched import BatchedState
-from bayesband.validation.arrays import Range
+from bayesband.validation.arrays import Range, as_finite
 
 FORGOTTEN = 1e-12
 """A weight below this is 0, before it would become a slow subnormal number."""
+MOST_OUTCOMES = 1e15
+"""In one mean. Beyond it, a float64 count would lose single outcomes."""
 
 
 class Played(NamedTuple):
@@ -25,6 +27,7 @@ class Played(NamedTuple):
     arms: Tensor  # [runs, N, K], with -1 for none
     amounts: Tensor | None = None  # [runs, N, K], where they are not all 1
     features: Tensor | None = None  # [runs, N M, d], of the M arms about which an outcome tells
+    counts: Tensor | None = None  # [runs, N, M or 1], where outcomes are means of that many
 
 
 class Observations(NamedTuple):
@@ -57,6 +60,16 @@ class Observations(NamedTuple):
             program.buffer(0),
         )
 
+    def counted(self, program: Program, counts: Tensor | None) -> Observations:
+        """As means of `counts` [runs, N, M / N or 1] outcomes each. A mean of none is skipped."""
+        if counts is None:
+            return self
+        size = self.values.shape[1]
+        arms = program.buffer(*self.arms.shape[1:], dtype=torch.int64)
+        means = self._replace(arms=arms, weights=program.buffer(size), counts=program.buffer(size))
+        program.launch(_count, self, counts.flatten(1), means, lanes=size)
+        return means
+
     def discounted(self, program: Program, rounds: int, keep: float) -> Observations:
         """As they count at the end of their `rounds` rounds, each of which keeps `keep`."""
         if keep == 1.0 or rounds == 1:
@@ -76,6 +89,17 @@ def degrees_of(seen: tuple[Array, ...], run: int, slot: int) -> float:
     """An observation's degrees of freedom, for an estimate of the noise."""
     weight = weight_of(seen[3], run, slot)
     return weight / weight_of(seen[5], run, slot) if weight > 0.0 else 0.0
+
+
+@routine
+def _count(
+    run: int, slot: int, seen: tuple[Array, ...], counts: Array, means: tuple[Array, ...]
+) -> None:
+    arms, _, values, weights, _, _ = seen
+    count = counts[run, slot // (values.shape[1] // counts.shape[1])]
+    for term in range(arms.shape[2]):
+        means[0][run, slot, term] = arms[run, slot, term] if count > 0.0 else -1
+    means[3][run, slot], means[5][run, slot] = count * weight_of(weights, run, slot), count
 
 
 @routine
@@ -110,7 +134,8 @@ class CheckedUpdate:
 
     `plan(program, played, values)` gets the checked tensors. The actions are the arms themselves,
     or else real amounts that `plan_arms(program, action)` turns into arms. With `values_width=None`
-    there is one value per arm, which is ignored where the arm is -1.
+    there is one value per arm, which is ignored where the arm is -1. With a `counts_shape`, the
+    values are means.
     """
 
     def __init__(
@@ -122,6 +147,7 @@ class CheckedUpdate:
         values_width: int | None = None,
         plan_arms: Callable[[Program, Tensor], Tensor] | None = None,
         features_shape: tuple[int, ...] | None = None,
+        counts_shape: tuple[int, ...] | None = None,
     ) -> None:
         (runs, rounds, width), device, num_arms = shape, state.device, state.num_arms
         self._check = check = Program(runs, device)
@@ -132,6 +158,11 @@ class CheckedUpdate:
         if features_shape:
             self._features = Port(check.buffer(*features_shape[1:]))
             played = played._replace(features=self._features.tensor.flatten(1, 2))
+        if counts_shape:
+            self._counts, accepted = Port(check.buffer(*counts_shape[1:])), accepted.of_means
+            played = played._replace(counts=self._counts.tensor)
+            self._filler = max(accepted.low, min(0.0, accepted.high))
+            self._padding = None if values_width else 0.0 if plan_arms else -1
         bad = check.buffer(dtype=torch.int64), check.buffer()
         flags = (
             check.flag(
@@ -147,8 +178,17 @@ class CheckedUpdate:
         self._apply = change.run if change.is_one_call else partial(state.apply, change)
 
     def __call__(
-        self, action: np.ndarray, values: np.ndarray, features: np.ndarray | None = None
+        self,
+        action: np.ndarray,
+        values: np.ndarray,
+        features: np.ndarray | None = None,
+        counts: np.ndarray | None = None,
     ) -> None:
+        if counts is not None:
+            if self._padding is not None:
+                counts = np.where(action == self._padding, 0, counts)
+            self._counts.write(as_finite(counts, "counts", 0, MOST_OUTCOMES))
+            values = np.where(counts > 0, values, self._filler)  # a mean of none is often 0 / 0
         self._action.write(action)
         self._values.write(values)
         if features is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -107,7 +108,7 @@ def refuse_features(state: Any, features: ArrayLike) -> None:
 
 
 def as_told(
-    learner: Learner, action: Any, outcome: Any, arms: ArrayLike = None
+    learner: Learner, action: Any, outcome: Any, arms: ArrayLike = None, name: str = "outcome"
 ) -> tuple[np.ndarray, np.ndarray]:
     """The arguments of `tell`, as [runs, N, K] and [runs, N, M].
 
@@ -115,22 +116,24 @@ def as_told(
     """
     state, oracle, width = learner._state, learner.oracle, learner._outcome_width
     arms = action if arms is None else arms
+    if name == "counts" and learner.feedback.outcome_size:
+        width = 1  # however many numbers an outcome has, it is of one round
     if is_labelled(outcome):
-        outcome = outcome_in_order(learner, outcome, action, arms)
+        outcome = outcome_in_order(learner, outcome, action, arms, name)
     if oracle.fractional:
         arms = by_last(arms, learner._arm_axis(arms), "action") if is_labelled(arms) else arms
-        action, given = oracle.as_action(arms, state.num_arms), as_numbers(outcome, "outcome")
+        action, given = oracle.as_action(arms, state.num_arms), as_numbers(outcome, name)
     else:
         try:
-            action, given = as_indices(arms, "action"), as_numbers(outcome, "outcome")
+            action, given = as_indices(arms, "action"), as_numbers(outcome, name)
         except ValueError:
-            action, given = _as_ragged_log(arms, outcome, width)
+            action, given = _as_ragged_log(arms, outcome, width, name)
     is_flat = not (width or state.batch_shape or oracle.chooses_nodes)
     if action.ndim == 1 and action.shape == given.shape and action.size and is_flat:
         return action[None, None], given[None, None]
     outcome = given[..., None] if width == 1 and given.ndim < action.ndim else given
     actions = as_rounds(action, state.batch_shape, "action")
-    outcomes = as_rounds(outcome, state.batch_shape, "outcome")
+    outcomes = as_rounds(outcome, state.batch_shape, name)
     if outcomes.shape != (actions.shape if width is None else (*actions.shape[:2], width)):
         takes = (
             f"{width} number{'s' * (width > 1)}"
@@ -139,7 +142,7 @@ def as_told(
         )
         takes = "one value for every arm, chosen or not" if width == state.num_arms > 1 else takes
         raise ValueError(
-            f"action has shape {action.shape}, but outcome has shape {given.shape}; "
+            f"action has shape {action.shape}, but {name} has shape {given.shape}; "
             f"{learner.feedback!r} takes {takes}"
         )
     # Choosing nothing is a round too. Cascades are of every length, so they share a few plans.
@@ -151,31 +154,58 @@ def as_told(
     return actions, outcomes
 
 
-def outcome_in_order(learner: Learner, outcome: Any, action: Any, arms: ArrayLike) -> ArrayLike:
+def as_counts_told(
+    learner: Learner, action: Any, counts: Any, arms: ArrayLike, outcomes: np.ndarray
+) -> np.ndarray:
+    """How many outcomes each of `outcomes` [runs, N, M] is the mean of, as [runs, N, M or 1]."""
+    if not learner.feedback.takes_counts:
+        raise ValueError(
+            f"counts= does not work with {learner.feedback!r}: what was seen of a list depends on "
+            "each user's own clicks, which a mean has lost. Tell the lists one by one, or tell "
+            "each item's clicks / views under SemiBandit()"
+        )
+    learner._state.require({"weights"}, "counts=")  # type: ignore[attr-defined]
+    shape = None
+    if not is_labelled(counts):
+        with suppress(ValueError):  # rounds of different lengths
+            shape = as_numbers(counts, "counts").shape
+    if shape == () or (shape == (outcomes.shape[1], 1) and len(outcomes) == 1):
+        width = 1 if learner.feedback.outcome_size else outcomes.shape[2]
+        return np.broadcast_to(as_numbers(counts, "counts"), (*outcomes.shape[:2], width))
+    return as_told(learner, action, counts, arms, "counts")[1]
+
+
+def outcome_in_order(
+    learner: Learner, outcome: Any, action: Any, arms: ArrayLike, name: str = "outcome"
+) -> ArrayLike:
     """Numbers by position, for the `arms` that the caller gave as `action`."""
     names, is_log = learner._arm_axis(outcome), getattr(action, "ndim", 0) == 2
     if learner.feedback.outcome_size:
-        outcome = beside(outcome, action, "outcome") if is_log else outcome
+        outcome = beside(outcome, action, name) if is_log else outcome
     elif learner.feedback.reveals_all or learner.oracle.fractional:
-        outcome = by_last(outcome, names, "outcome")
+        outcome = by_last(outcome, names, name)
         if is_log and getattr(outcome, "ndim", 0) == 2:
-            outcome = beside(outcome, action, "outcome")
+            outcome = beside(outcome, action, name)
     else:
         arms = np.atleast_1d(as_indices(padded(arms, -1), "action"))
-        outcome = by_slot(outcome, action, arms, names, "outcome")
-    return without_labels(outcome, "outcome")
+        outcome = by_slot(outcome, action, arms, names, name)
+    return without_labels(outcome, name)
 
 
-def _as_ragged_log(action: Any, outcome: Any, width: int | None) -> tuple[np.ndarray, np.ndarray]:
+def _as_ragged_log(
+    action: Any, outcome: Any, width: int | None, name: str
+) -> tuple[np.ndarray, np.ndarray]:
     """Rounds of different lengths. A missing outcome becomes NaN, which is refused later."""
     arms = as_indices(padded(action, -1), "action")
-    values = as_numbers(outcome if width else padded(outcome, np.nan), "outcome")
+    values = as_numbers(outcome if width else padded(outcome, np.nan), name)
     if (
         arms.shape == values.shape
         and not width
         and (stray := (arms == -1) & ~np.isnan(values)).any()
     ):
-        raise ValueError(f"round {np.argwhere(stray)[0, 0]} has more outcomes than arms")
+        raise ValueError(
+            f"round {np.argwhere(stray)[0, 0]} has more {name.removesuffix('s')}s than arms"
+        )
     return arms, values
 
 

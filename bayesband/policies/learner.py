@@ -177,29 +177,40 @@ class Learner(Frozen, ABC):
             raise
 
     def _tell(
-        self, actions: np.ndarray, outcomes: np.ndarray, features: np.ndarray | None = None
+        self,
+        actions: np.ndarray,
+        outcomes: np.ndarray,
+        counts: np.ndarray | None = None,
+        features: np.ndarray | None = None,
     ) -> None:
         """Learn from rounds [runs, N, .], whole or not at all.
 
         `features` is [runs, N, M, d], or [runs, N, 1, c] for the rounds' contexts.
         """
         if actions.shape[1]:
-            shapes = actions.shape, None if features is None else features.shape
+            shapes = (
+                actions.shape,
+                None if features is None else features.shape,
+                None if counts is None else counts.shape,
+            )
             size = actions.size + outcomes.size
             if features is not None:
                 size += max(actions.size, outcomes.size) * features.shape[-1]
             update = self._state.plans.get((self, shapes), self._build_tell, *shapes, size=size)
-            update(actions, outcomes, features)
+            update(actions, outcomes, features, counts)
 
     def _build_tell(
-        self, shape: tuple[int, ...], features_shape: tuple[int, ...] | None
+        self,
+        shape: tuple[int, ...],
+        features_shape: tuple[int, ...] | None,
+        counts_shape: tuple[int, ...] | None,
     ) -> CheckedUpdate:
         self._follow_state()
         plan_arms = self.oracle.plan_arms if self.oracle.fractional else None
         if features_shape and self.takes_context:
             slots = self.num_arms if self.feedback.reveals_all else shape[2]
             features_shape = *shape[:2], slots, features_shape[-1]
-        taken = self._outcome_width, plan_arms, features_shape
+        taken = self._outcome_width, plan_arms, features_shape, counts_shape
         return CheckedUpdate(self._state, shape, self.outcome_range, self.plan_tell, *taken)
 
     def _follow_state(self) -> None:

@@ -17,7 +17,12 @@ from bayesband.backend.random import Stream
 from bayesband.backend.state import Change
 from bayesband.feedback import Feedback, as_feedback
 from bayesband.oracles.base import Oracle, as_oracle
-from bayesband.parts.contexts import has_row_for_each, learn_in_contexts, missing_context
+from bayesband.parts.contexts import (
+    as_single_picks,
+    has_row_for_each,
+    learn_in_contexts,
+    missing_context,
+)
 from bayesband.parts.observations import Played
 from bayesband.policies.edges import numbered_edges, refuse_nodes
 from bayesband.policies.explain import (
@@ -27,7 +32,13 @@ from bayesband.policies.explain import (
     posterior_table,
     propensities,
 )
-from bayesband.policies.inputs import as_features_told, as_request, as_told, refuse_features
+from bayesband.policies.inputs import (
+    as_counts_told,
+    as_features_told,
+    as_request,
+    as_told,
+    refuse_features,
+)
 from bayesband.policies.learner import NO_REQUEST, Learner, Request, features_for
 from bayesband.policies.new_arms import NewArms
 from bayesband.posteriors.base import Posterior, as_posterior
@@ -151,9 +162,9 @@ class Policy(Learner):
         posterior: Any = self._state
         if self.takes_context and played.features is None:
             raise missing_context(posterior)
-        seen = self.feedback.plan_observe(
-            program, played, outcome, posterior.num_arms, self._learnable
-        )
+        accepted = self._learnable if played.counts is None else self._learnable.of_means
+        seen = self.feedback.plan_observe(program, played, outcome, posterior.num_arms, accepted)
+        seen = seen.counted(program, played.counts)
         if self.half_life is None:
             posterior.plan_update(program, seen)
         else:
@@ -199,6 +210,7 @@ class Policy(Learner):
         features: ArrayLike | None = None,
         *,
         context: ArrayLike | None = None,
+        counts: ArrayLike | None = None,
         features_of: str | None = None,
     ) -> None:
         """Learn from one round, or from a log of N rounds along one more leading axis.
@@ -213,28 +225,32 @@ class Policy(Learner):
                 each of the action's, [..., K, d].
             context: That under which it was chosen, as for `ask`. A flat list of N arms with N
                 contexts is a log of single picks.
+            counts: Each outcome is the mean of this many, as clicks / impressions is of the
+                impressions; one number, or given as the outcome is. With 0 it is skipped.
             features_of: "arms" or "action", to say which of the two where K = L.
         """
         state = self._state
         with state.plans.lock:
             arms = action if self._goes_by_numbers else self._numbered(action, outcome)
             actions, outcomes = as_told(self, action, outcome, arms)
+            if counts is not None:
+                counts = as_counts_told(self, action, counts, arms, outcomes)
             if features is None and context is None and features_of is None:
-                return self._tell(actions, outcomes)
+                return self._tell(actions, outcomes, counts)
             if self.takes_context:
                 refuse_features(state, features_of if features is None else features)
                 is_flat = actions.shape[:2] == (1, 1) and actions.shape == outcomes.shape
                 if is_flat and has_row_for_each(context, actions[0, 0]):
-                    actions, outcomes = actions.swapaxes(1, 2), outcomes.swapaxes(1, 2)
-                learn = partial(self._tell, actions, outcomes)
+                    actions, outcomes, counts = as_single_picks(actions, outcomes, counts)
+                learn = partial(self._tell, actions, outcomes, counts)
                 return learn_in_contexts(state, context, action, actions.shape[1], learn)
             rows, names = as_features_told(
                 self, action, arms, actions, features, context, features_of
             )
             if names is state._feature_names:
-                return self._tell(actions, outcomes, rows)
+                return self._tell(actions, outcomes, counts, rows)
             with Change(state):
-                self._tell(actions, outcomes, rows)
+                self._tell(actions, outcomes, counts, rows)
                 state._feature_names = names
 
     def add_arms(

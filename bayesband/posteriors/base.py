@@ -18,7 +18,12 @@ from bayesband.backend.random import Stream
 from bayesband.backend.state import Change
 from bayesband.parts.base import refuse_overrides
 from bayesband.parts.batched import BatchedState
-from bayesband.parts.contexts import has_row_for_each, learn_in_contexts, missing_context
+from bayesband.parts.contexts import (
+    as_single_picks,
+    has_row_for_each,
+    learn_in_contexts,
+    missing_context,
+)
 from bayesband.parts.observations import CheckedUpdate, Observations, Played
 from bayesband.validation.alignment import POSITIONS, Axis, by_slot, is_labelled
 from bayesband.validation.arrays import (
@@ -138,6 +143,7 @@ class Posterior(BatchedState, ABC):
         mask: ArrayLike | None = None,
         *,
         context: ArrayLike | None = None,
+        counts: ArrayLike | None = None,
     ) -> None:
         """Condition on observations. If this raises, nothing has changed.
 
@@ -147,8 +153,11 @@ class Posterior(BatchedState, ABC):
             mask: False where an entry is to be skipped, in the same shape.
             context: For a posterior that depends on one: [..., c], or a row for each round of
                 a log, or for each of a flat list of arms.
+            counts: Each value is the mean of this many outcomes; one number, or in the same
+                shape. With 0 it is skipped.
         """
-        given, arms = arms, as_indices(arms, "arms")
+        given = arms
+        arms = slots = as_indices(given, "arms")
         values = as_numbers(self._by_slot(values, given, arms, "values"), "values")
         if mask is not None:
             mask = self._by_slot(mask, given, arms, "mask")
@@ -157,13 +166,20 @@ class Posterior(BatchedState, ABC):
         outcomes = as_rounds(values, self.batch_shape, "values")
         if indices.shape != outcomes.shape:
             raise ValueError(f"arms has shape {arms.shape}, but values has shape {values.shape}")
+        if counts is not None:
+            counts = as_numbers(self._by_slot(counts, given, slots, "counts"), "counts")
+            if counts.ndim and counts.shape not in (values.shape, (*values.shape[:-1], 1)):
+                raise ValueError(f"values has shape {values.shape}, but counts has {counts.shape}")
+            counts = as_rounds(
+                broadcast(counts, values.shape, "counts"), self.batch_shape, "counts"
+            )
         if context is None:
-            return self._update(indices, outcomes, None)
+            return self._update(indices, outcomes, None, counts)
         self.require({"context"}, "context=")
         if not self.batch_shape and has_row_for_each(context, arms):
-            indices, outcomes = indices.swapaxes(1, 2), outcomes.swapaxes(1, 2)
+            indices, outcomes, counts = as_single_picks(indices, outcomes, counts)
         with self.plans.lock:
-            learn = partial(self._update, indices, outcomes, None)
+            learn = partial(self._update, indices, outcomes, None, counts)
             learn_in_contexts(self, context, given, indices.shape[1], learn)
 
     def forget(self, keep: float) -> None:
@@ -288,21 +304,24 @@ class Posterior(BatchedState, ABC):
         arms: np.ndarray,
         values: np.ndarray,
         width: int | None,
+        counts: np.ndarray | None = None,
         contexts: np.ndarray | None = None,
     ) -> None:
         def plan(program: Program, played: Played, told: Tensor) -> None:
-            self.plan_update(program, Observations.of(program, played, told))
+            if contexts is None and "context" in self.supports:
+                raise missing_context(self)
+            self.require(() if counts is None else {"weights"}, "counts=")
+            seen = Observations.of(program, played, told)
+            self.plan_update(program, seen.counted(program, played.counts))
 
-        if contexts is None and "context" in self.supports:
-            raise missing_context(self)
         if not arms.size:
             return
         rows = None if contexts is None else (*arms.shape, contexts.shape[-1])
+        shapes = rows, None if counts is None else counts.shape
         with self.plans.lock:
-            settings = self, arms.shape, self.outcome_range, plan, width, None, rows
-            size = math.prod(rows or arms.shape)
-            update = self.plans.get((arms.shape, width), CheckedUpdate, *settings, size=size)
-            update(arms, values, contexts)
+            settings = self, arms.shape, self.outcome_range, plan, width, None, *shapes
+            key, size = (arms.shape, width, shapes), math.prod(rows or arms.shape)
+            self.plans.get(key, CheckedUpdate, *settings, size=size)(arms, values, contexts, counts)
 
     def _by_slot(self, values: Any, given: Any, arms: np.ndarray, name: str) -> Any:
         if not is_labelled(values):

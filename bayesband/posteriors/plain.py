@@ -50,7 +50,9 @@ def from_model(model: Any) -> Posterior:
         model: It has `mean` [L] and `update(arms, values)`, which gets checked NumPy arrays. It
             may have `variance` [L]; `quantile(q)` and `sample(rng)`, which give [L] (`rng` is a
             NumPy generator); `forget(keep)`, for a `half_life`; `add_arms(count, **prior)`; an
-            `outcome_range`; and a third parameter of `update`, named `weights`.
+            `outcome_range`; and a third parameter of `update`, named `weights`, for weights and
+            `counts=`. Values may then be means, of as many outcomes as a further parameter
+            `counts` says, which the weights include.
 
     Example:
         >>> class Latest:
@@ -132,22 +134,26 @@ class PlainPosterior(IndependentPosterior):
     def plan_rounds(self, program: Program, seen: Observations, rounds: int, keep: float) -> None:
         if "weights" in self.supports and not seen.weights.numel():
             seen = seen._replace(weights=program.buffer(seen.values.shape[1], fill=1.0))
-        tables = (table for table in (seen.arms, seen.values, seen.weights) if table.numel())
+        named = {"weights": seen.weights} if seen.weights.numel() else {}
+        if named and "counts" in inspect.signature(self.models[0].update).parameters:
+            ones = program.buffer(seen.values.shape[1], fill=1.0)
+            named["counts"] = seen.counts if seen.counts.numel() else ones
+        tables = seen.arms, seen.values, *named.values()
         ports = [Port(table.view(program.runs * rounds, -1)) for table in tables]
 
         def update() -> None:
             told = [port.on_host() for port in ports]
             models = self.models if rounds == 1 else [m for m in self.models for _ in range(rounds)]
             with interruptible(_SECONDS_BEFORE_FORCING):
-                for model, arms, values, *weights in zip(
+                for model, arms, values, *others in zip(
                     models, *without_padding(told[0], *told), strict=True
                 ):
                     if keep < 1.0:
                         model.forget(keep)
                     if not len(arms):
                         continue
-                    if weights:
-                        model.update(arms, values, weights=weights[0])
+                    if others:
+                        model.update(arms, values, **dict(zip(named, others, strict=True)))
                     else:
                         model.update(arms, values)
 

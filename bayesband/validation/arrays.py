@@ -200,6 +200,11 @@ class Range(NamedTuple):
             raise ValueError(f"{name} must be (low, high), but is {ends.tolist()}")
         return cls(*ends.tolist())
 
+    @property
+    def of_means(self) -> Range:
+        """Where the mean of several such values lies."""
+        return self._replace(ends_only=False)
+
     def covers(self, other: Range) -> bool:
         if self.ends_only:
             return other == self

@@ -98,7 +98,7 @@ class PoolPosterior(GaussianPosterior):
         return out
 
     def plan_update(self, program: Program, seen: Observations) -> None:
-        ports = [Port(tensor) for tensor in seen[:4]]
+        ports = [Port(tensor) for tensor in (*seen[:4], seen.counts)]
         program.host(lambda: self._observe(Dataset.from_sums(*(p.on_host() for p in ports))))
         program.launch(count_arms, seen, self._counts)
 
@@ -188,7 +188,7 @@ class PoolPosterior(GaussianPosterior):
         which also clears any rounding drift."""
         keep, priors, noise_variance = keep * self._pending, self._priors, self._noise_variance
         data, told = data.discounted(keep).merged(), self._told if told is None else told
-        refit_due = next_refit(self._refit_due, due, told, data.counts.sum(1))
+        refit_due = next_refit(self._refit_due, due, told, data.degrees.sum(1))
         if due is not None and due.any():
             check_size((self.runs, data.size, self.num_arms), self.device)  # before the long fit
             priors, noise_variance = refit(

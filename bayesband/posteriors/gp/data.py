@@ -54,18 +54,20 @@ class Dataset(NamedTuple):
     """Row i of a run says: `counts[i]` noisy sums of `amounts[i]` times the means of `arms[i]`
     averaged `values[i]`, with squared deviations that add up to `squares[i]`.
 
-    Counts are sums of weights. Padding has the amount 0, and a row of it has the count 0."""
+    Counts are sums of weights. They are above the `degrees` of freedom where means were told in
+    place of outcomes. Padding has the amount 0, and a row of it has the count 0."""
 
     arms: np.ndarray  # [runs, n, W]
     amounts: np.ndarray  # [runs, n, W]
     counts: np.ndarray  # [runs, n]
     values: np.ndarray  # [runs, n]
     squares: np.ndarray  # [runs, n]
+    degrees: np.ndarray  # [runs, n]
 
     @classmethod
     def empty(cls, runs: int, size: int = 0, width: int = 1) -> Dataset:
         terms, rows = (runs, size, width), (runs, size)
-        return cls(np.zeros(terms, np.int64), np.zeros(terms), *np.zeros((3, *rows)))
+        return cls(np.zeros(terms, np.int64), np.zeros(terms), *np.zeros((4, *rows)))
 
     @classmethod
     def from_sums(
@@ -74,8 +76,12 @@ class Dataset(NamedTuple):
         amounts: np.ndarray,
         values: np.ndarray,
         weights: np.ndarray,
+        sizes: np.ndarray | None = None,
     ) -> Dataset:
-        """From the fields of an `Observations` record, less the rows that every run skips."""
+        """From the fields of an `Observations` record, less the rows that every run skips.
+
+        `sizes` are its counts.
+        """
         present = arms >= 0
         if weights.size:
             present &= weights[:, :, None] >= FORGOTTEN
@@ -84,12 +90,16 @@ class Dataset(NamedTuple):
             np.where(counted, values, 0.0),
             counted * (weights if weights.size else 1.0),
         )
-        rows = cls(np.maximum(arms, 0), amounts * present, counts, values, 0.0 * values)
+        degrees = (
+            counts / np.where(counted, sizes, 1.0) if sizes is not None and sizes.size else counts
+        )
+        rows = cls(np.maximum(arms, 0), amounts * present, counts, values, 0.0 * values, degrees)
         return rows if counted.all() else cls(*(part[:, counted.any(0)] for part in rows))
 
     @classmethod
     def checked(cls, parts: Sequence[np.ndarray], runs: int, num_arms: int) -> Dataset:
-        """From a file."""
+        """From a file. One without degrees holds no means."""
+        parts = (*parts, parts[2]) if len(parts) == 5 else parts
         _, size, width = parts[0].shape
         like = zip(cls.empty(runs, size, width), parts, cls._fields, strict=True)
         data = cls(*(checked_like(*each) for each in like))
@@ -102,7 +112,8 @@ class Dataset(NamedTuple):
 
     def discounted(self, keep: float | np.ndarray) -> Dataset:
         """With each row's weight times `keep`. A row with none left goes at the next merge."""
-        return self._replace(counts=self.counts * keep, squares=self.squares * keep)
+        counts, squares, degrees = self.counts * keep, self.squares * keep, self.degrees * keep
+        return self._replace(counts=counts, squares=squares, degrees=degrees)
 
     def noise(self, variance: Tensor, least: Tensor) -> Tensor:
         """The rows' noise variances [runs, n], from one observation's and a floor, both [runs]."""
@@ -143,4 +154,5 @@ class Dataset(NamedTuple):
             out.arms[kept], out.amounts[kept] = self.arms[run, first], self.amounts[run, first]
             outcomes = Outcomes(counts, self.values[run, rows], self.squares[run, rows])
             out.counts[kept], out.values[kept], out.squares[kept] = outcomes.pooled(group)
+            out.degrees[kept] = np.bincount(group, self.degrees[run, rows])
         return out

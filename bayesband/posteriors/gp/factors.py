@@ -163,7 +163,7 @@ class Factors(NamedTuple):
         if data.size == 0:
             return
         used.cholesky.copy_(cholesky)
-        arms, amounts, _, values, _ = (as_tensor(part).to(mean.device) for part in data)
+        arms, amounts, _, values = (as_tensor(part).to(mean.device) for part in data[:4])
         errors = values - data.sums_of(mean[:, None])[:, 0]
         innovations = torch.linalg.solve_triangular(cholesky, errors[:, :, None], upper=False)
         for part in chunks(num_arms, runs * data.size, mean.device, least=1024):

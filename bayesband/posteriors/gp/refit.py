@@ -8,6 +8,7 @@ from torch import Tensor
 
 from bayesband.backend.arrays import as_tensor
 from bayesband.posteriors.gp.data import Dataset, Outcomes
+from bayesband.posteriors.gp.matern import MOST_FITTED_POINTS
 from bayesband.posteriors.gp.pool import PoolPrior
 from bayesband.posteriors.scales import fit_scales
 from bayesband.posteriors.schedule import REFIT_GROWTH, next_due
@@ -42,16 +43,33 @@ def refit(
         priors = priors * (len(noise_variance) // len(priors))
     for run in due:
         prior = priors[run % len(priors)]
-        counts = data.counts[run]
-        used = counts > _LEAST_WEIGHT * min(counts.max(), 1.0)
-        arms, amounts, *rest = (part[run, used] for part in data)
+        arms, amounts, seen, size = _to_fit(data, run, prior.process.fits_kernel)
         if prior.process.fits_kernel:
-            process = prior.process.fitted(candidates[arms[:, 0]], Outcomes(*rest), given_noise)
+            noise = given_noise and given_noise / size
+            process = prior.process.fitted(candidates[arms[:, 0]], seen, noise)
             priors[run] = PoolPrior(process, candidates)
-            noise_variance[run] = given_noise or process.noise_variance
+            noise_variance[run] = given_noise or size * process.noise_variance
         else:
-            noise_variance[run] = _fit_noise(prior, arms, amounts, Outcomes(*rest))
+            noise_variance[run] = size * _fit_noise(prior, arms, amounts, seen)
     return priors, noise_variance
+
+
+def _to_fit(
+    data: Dataset, run: int, is_kernel: bool
+) -> tuple[np.ndarray, np.ndarray, Outcomes, float]:
+    """A run's arms, amounts and outcomes, and the typical size of the means that it was told.
+
+    Such a mean is the unit of the counts, so that they add up to the degrees of freedom. The
+    noise that is fitted is that of such a mean.
+    """
+    degrees = data.degrees[run]
+    used = np.flatnonzero(degrees > _LEAST_WEIGHT * min(degrees.max(), 1.0))
+    if is_kernel and len(used) > MOST_FITTED_POINTS and (data.counts[run] != degrees).any():
+        # Chosen here and not by the fit, where the counts of a part would no longer add up.
+        used = np.random.default_rng(0).permutation(used)[:MOST_FITTED_POINTS]
+    arms, amounts, counts, means, squares, degrees = (part[run, used] for part in data)
+    size = float(counts.sum() / degrees.sum())
+    return arms, amounts, Outcomes(counts / size, means, squares / size), size
 
 
 def _fit_noise(prior: PoolPrior, arms: np.ndarray, amounts: np.ndarray, seen: Outcomes) -> Tensor:

@@ -12,17 +12,34 @@ from torch import Tensor
 from bayesband.backend.arrays import allocate, as_tensor, check_size
 from bayesband.backend.interrupts import interruptible
 from bayesband.backend.program import Program
+from bayesband.backend.routine import Array, routine
 from bayesband.backend.state import Change
-from bayesband.parts.observations import Observations
+from bayesband.parts.observations import Observations, weight_of
 from bayesband.posteriors.conjugate.beta_bernoulli import SHAPE_RANGE, BetaBernoulli
 from bayesband.posteriors.pyro import import_pyro
 from bayesband.posteriors.pyro.refitted import Arrivals, Refitted
-from bayesband.posteriors.schedule import next_due
+from bayesband.posteriors.schedule import is_due, next_due
 from bayesband.validation.alignment import as_label, with_shared_axis
 from bayesband.validation.arrays import as_count
 
 # Fewer observations than this say too little of a prior to be worth a fit.
 _FIRST_FIT = 16.0
+
+
+@routine
+def _mark_due(
+    run: int, seen: tuple[Array, ...], told: Array, due: Array, then: Array, marks: Array
+) -> None:
+    arriving = 0.0
+    for slot in range(seen[0].shape[1]):
+        if seen[0][run, slot, 0] >= 0:
+            arriving += weight_of(seen[5], run, slot)
+    marks[run], then[run] = is_due(told[run], arriving, due[run]), told[run] + arriving
+
+
+@routine
+def _set_clock(run: int, then: Array, told: Array) -> None:
+    told[run] = then[run]
 
 
 class HierarchicalBernoulli(BetaBernoulli, Refitted):
@@ -39,7 +56,6 @@ class HierarchicalBernoulli(BetaBernoulli, Refitted):
         seed: Of the fits.
     """
 
-    supports = BetaBernoulli.supports - {"weights"}
     _per_run = ("_prior_alpha", "_prior_beta", "_guide")
 
     def __init__(
@@ -61,7 +77,7 @@ class HierarchicalBernoulli(BetaBernoulli, Refitted):
         """Fit the prior now, in every run that has data."""
         with self.plans.lock, Change(self):
             runs = self._told.nonzero()[:, 0].tolist()
-            self._admit(dict.fromkeys(runs, (np.zeros(0, np.int64), np.zeros(0))))
+            self._admit(dict.fromkeys(runs, (np.zeros(0, np.int64), *np.zeros((3, 0)))))
 
     def add_arms(self, count: int, *, groups: Any = None) -> None:  # type: ignore[override]
         """Add arms at the end. Until the next fit, a new group has the mean prior.
@@ -89,11 +105,12 @@ class HierarchicalBernoulli(BetaBernoulli, Refitted):
                 self._guide = guide
 
     def plan_update(self, program: Program, seen: Observations) -> None:
-        # A fit takes no weights, so after a log that is partly forgotten it waits for a round.
-        if not seen.weights.numel():
-            self._plan_fits(program, seen, self._schedule.plan_due(program, seen))
+        # The clock counts outcomes, so that the first day's totals bring the first fit.
+        told, marks = program.buffer(), program.buffer(dtype=torch.bool)
+        program.launch(_mark_due, seen, *self._schedule, told, marks)
+        self._plan_fits(program, seen, marks)
         super().plan_update(program, seen)
-        self._schedule.plan_count(program, seen._replace(weights=program.buffer(0)))
+        program.launch(_set_clock, told, self._told)
 
     def plan_forget(self, program: Program, keep: float) -> None:
         program.host(lambda: self.back_up(self._counts, self._sums))  # a fit may follow, and fail
@@ -119,10 +136,10 @@ class HierarchicalBernoulli(BetaBernoulli, Refitted):
         from bayesband.posteriors.pyro.shared_prior import fit_shared_prior
 
         size, groups, fits = self.num_arms, _numbered(self.groups, self.num_arms), {}
-        for run, (arms, values) in arrivals.items():
-            counts = self._counts[run].cpu().numpy() + np.bincount(arms, minlength=size)
-            sums = self._sums[run].cpu().numpy() + np.bincount(arms, values, size)
-            observed = float(self._told[run]) + len(arms)
+        for run, (arms, values, weights, outcomes) in arrivals.items():
+            counts = self._counts[run].cpu().numpy() + np.bincount(arms, weights, size)
+            sums = self._sums[run].cpu().numpy() + np.bincount(arms, weights * values, size)
+            observed = float(self._told[run]) + outcomes.sum()
             start = self._guide[run].cpu().numpy()
             generator = self._fit_generator(observed)
             with interruptible():

@@ -164,7 +164,7 @@ class PyroPosterior(IndependentPosterior, Refitted):
     def _admit(self, arrivals: Arrivals) -> None:
         """Try the model on what arrives, and refit the runs that are due. All succeed, or none."""
         due, fits = [], {}
-        for run, (arms, values) in arrivals.items():
+        for run, (arms, values, *_) in arrivals.items():
             start = self._start(run)
             old = self._observations(run, _OLD_VALUES_IN_A_TRIAL)
             self._arm_model.check(np.append(old[0], arms), np.append(old[1], values), start)

@@ -17,8 +17,8 @@ from bayesband.posteriors.base import Posterior
 from bayesband.posteriors.schedule import Schedule, as_growth, plan_on_marked
 from bayesband.validation.arrays import as_count
 
-Arrivals = dict[int, tuple[np.ndarray, np.ndarray]]
-"""For some of the runs, the arms and values [M] that are about to be recorded."""
+Arrivals = dict[int, tuple[np.ndarray, ...]]
+"""For some of the runs, the arms, values, weights and counts [M] that are about to be recorded."""
 
 
 class Refitted(Posterior):
@@ -38,9 +38,12 @@ class Refitted(Posterior):
     def _plan_fits(self, program: Program, seen: Observations, marks: Tensor) -> None:
         def fit(runs: list[int]) -> None:
             arms, values = seen.arms[runs, :, 0].cpu().numpy(), seen.values[runs].cpu().numpy()
-            self._admit(
-                dict(zip(runs, zip(*without_padding(arms, arms, values), strict=True), strict=True))
+            weights, counts = (
+                table[runs].cpu().numpy() if table.numel() else np.ones_like(values)
+                for table in (seen.weights, seen.counts)
             )
+            rows = zip(*without_padding(arms, arms, values, weights, counts), strict=True)
+            self._admit(dict(zip(runs, rows, strict=True)))
 
         plan_on_marked(program, marks, fit)
 
