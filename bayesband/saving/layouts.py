@@ -59,7 +59,9 @@ LAYOUTS = {
         "counts=_counts sums=_sums alpha=_prior_alpha beta=_prior_beta clock=_told guide=_guide",
     ),
     "NormalGamma": Layout(
-        "num_arms prior_mean prior_std noise_std", "counts=_counts means=_means squares=_squares"
+        "num_arms prior_mean prior_std noise_std",
+        "counts=_counts means=_means squares=_squares num_values=_num_values skews=_skews",
+        optional="num_values skews",
     ),
     "CoefficientPosterior": Layout(None, "features=_features centre=_centre unread=_unread"),
     "BayesianLinear": Layout(
