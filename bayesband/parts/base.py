@@ -13,6 +13,7 @@ from bayesband.backend.digest import is_ours
 from bayesband.saving.savable import Savable, Unsavable, arguments_of
 from bayesband.saving.values import Encoder
 from bayesband.validation.alignment import Axis
+from bayesband.validation.encoding import Encoding
 
 
 class Frozen(Savable):
@@ -104,7 +105,9 @@ class Named(Frozen):
     def _saved_state(self) -> dict[str, Any]:
         names = {}
         for key, attribute in NAME_KEYS.items():
-            if (axis := getattr(self, attribute)) is not None:
+            if isinstance(axis := getattr(self, attribute), Encoding):
+                names[key] = axis.names, axis.kind, axis.slots, axis.unproven
+            elif axis is not None:
                 with suppress(Unsavable):  # labels of a user's class must not cost the whole part
                     Encoder().encode(axis.names)
                     names[key] = axis.names, axis.kind
@@ -113,7 +116,7 @@ class Named(Frozen):
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
         for key in NAME_KEYS.keys() & state.keys():
-            setattr(self, NAME_KEYS[key], Axis(*state[key]))
+            setattr(self, NAME_KEYS[key], (Encoding if state[key][2:] else Axis)(*state[key]))
 
 
 def overrides(part: object, method: str, planned_as: str | None = None) -> bool:

@@ -1,4 +1,8 @@
-"""Users' contexts, on their way to a posterior that supports "context"."""
+"""Users' contexts, on their way to a posterior that supports "context".
+
+It has a `context_size` c, and a method `_widen(count)` that adds as many columns, which were 0 in
+all that it has seen. Those are for the indicators of levels that it is told for the first time.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +13,9 @@ import numpy as np
 
 from bayesband.backend.arrays import check_size
 from bayesband.backend.state import Change
-from bayesband.validation.alignment import Axis, beside, by_last, is_labelled, shared_axis
-from bayesband.validation.arrays import ArrayLike, as_finite, as_numbers, broadcast
+from bayesband.validation.alignment import Axis, beside, is_labelled, shared_axis
+from bayesband.validation.arrays import ArrayLike, as_finite, broadcast, is_sparse
+from bayesband.validation.encoding import Encoding, encoded, live_encoding, with_new_levels
 
 
 def missing_context(state: Any) -> ValueError:
@@ -19,9 +24,16 @@ def missing_context(state: Any) -> ValueError:
     )
 
 
-def asked_contexts(state: Any, context: ArrayLike) -> np.ndarray:
-    """[..., c]. Nothing is remembered."""
-    return _read(state, context)[0]
+def asked_contexts(state: Any, context: ArrayLike, keep_sparse: bool = False) -> Any:
+    """[..., c]. With `keep_sparse`, many sparse rows stay so. Nothing is remembered."""
+    if is_labelled(context):
+        context = _as_table(context)
+        return _as_numbers(context, _columns_for(state, context), state.context_size)
+    is_kept = keep_sparse and is_sparse(context) and context.shape[1:] == (state.context_size,)
+    if is_kept and context.shape[0] > 1:
+        as_finite((context := context.tocsr()).data, "context")
+        return context
+    return _as_numbers(context, None, state.context_size)
 
 
 def learn_in_contexts(
@@ -32,32 +44,41 @@ def learn_in_contexts(
     learn: Callable[[np.ndarray], None],
 ) -> None:
     """Call `learn` with the contexts [runs, N, 1, c] of the N `rounds` that the caller gave as
-    `action`. The names of their columns are kept if it succeeds."""
-    if getattr(context, "ndim", 0) == 2:
-        context = beside(context, action, "context")
-    table, names = _read(state, context)
+    `action`. Their columns and levels are kept if it succeeds."""
+    columns, size = state._context_names, state.context_size
+    if is_labelled(context):
+        context = _as_table(context)
+        if getattr(context, "ndim", 0) == 2 and not len(context) == rounds == 1:
+            context = beside(context, action, "context")
+        columns = _columns_for(state, context)
+        if isinstance(columns, Encoding):
+            columns = with_new_levels(columns, context, "context")
+            size = max(size, columns.width)
+    table = _as_numbers(context, columns, size)
     if table.ndim == 1 and rounds == 1 and not state.batch_shape:
         table = table[None, None, None]
     else:
-        shape = rounds, *state.batch_shape, table.shape[-1]
-        check_size(shape, state.device)
-        table = broadcast(table, shape, "context").reshape(rounds, state.runs, 1, shape[-1])
+        check_size(shape := (rounds, *state.batch_shape, size), state.device)
+        table = broadcast(table, shape, "context").reshape(rounds, state.runs, 1, size)
         table = table.swapaxes(0, 1)
-    if names is state._context_names:
+    if columns is state._context_names or not rounds:
         return learn(table)
     with Change(state):
+        if size > state.context_size:
+            state._widen(size - state.context_size)
+            state.plans.clear()
         learn(table)
-        state._context_names = names
+        state._context_names = columns
 
 
 def has_row_for_each(context: ArrayLike, arms: ArrayLike) -> bool:
     """Whether a flat list of `arms` has a context for each, and so is a log of single picks."""
+    if np.ndim(arms) != 1 or len(arms) < 2:
+        return False
+    context = _as_table(context)
     if isinstance(context, list | tuple):
-        is_table = bool(context) and (is_labelled(context) or np.ndim(context[0]) == 1)
-        rows = len(context) if is_table else 1
-    else:
-        rows = context.shape[0] if getattr(context, "ndim", 1) == 2 else 1
-    return rows > 1 and np.shape(arms) == (rows,)
+        return len(context) == len(arms) and (is_labelled(context) or np.ndim(context[0]) == 1)
+    return getattr(context, "ndim", 1) == 2 and context.shape[0] == len(arms)
 
 
 def as_single_picks(*told: np.ndarray | None) -> list[Any]:
@@ -65,12 +86,39 @@ def as_single_picks(*told: np.ndarray | None) -> list[Any]:
     return [None if table is None else table.swapaxes(1, 2) for table in told]
 
 
-def _read(state: Any, context: ArrayLike) -> tuple[np.ndarray, Axis | None]:
-    names, size = state._context_names, state.context_size
-    if is_labelled(context):
-        names = shared_axis(names, Axis.of_last(context))
-        context = by_last(context, names, "context")
-    table = as_finite(as_numbers(context, "context"), "context")
-    if table.shape[-1:] != (size,):
-        raise ValueError(f"context has shape {table.shape}, but [{size}] or [N, {size}] is needed")
-    return table, names
+def _as_table(context: Any) -> Any:
+    """A dict of columns becomes a DataFrame."""
+    first = next(iter(context.values()), 0) if type(context) is dict else 0
+    if isinstance(first, list) or getattr(first, "ndim", 0):
+        import pandas as pd
+
+        return pd.DataFrame(context)
+    return context
+
+
+def _columns_for(state: Any, context: Any) -> Axis | None:
+    known, size = state._context_names, state.context_size
+    if known is not None:
+        is_final = known.has_labels or isinstance(known, Encoding)
+        return known if is_final else shared_axis(known, Axis.of_last(context))
+    columns = live_encoding(context, "context")
+    has_levels = isinstance(columns, Encoding)
+    # A size above the number of columns may have counted the indicators.
+    if columns and len(columns.names) != size and not (has_levels and len(columns.names) < size):
+        raise ValueError(f"context has {len(columns.names)} columns, but context_size is {size}")
+    if has_levels and state.counts.any():
+        raise ValueError(
+            f"context has text or categories, but {type(state).__name__} has so far been told "
+            "plain numbers; go on with those, or tell a new one tables from the start"
+        )
+    return columns
+
+
+def _as_numbers(context: Any, columns: Axis | None, size: int) -> np.ndarray:
+    table = as_finite(encoded(context, columns, "context"), "context")
+    if table.shape[-1:] == (size,):
+        return table
+    if isinstance(columns, Encoding) and is_labelled(context):
+        spare = np.zeros((*table.shape[:-1], size - table.shape[-1]))
+        return np.concatenate([table, spare], -1)
+    raise ValueError(f"context has shape {table.shape}, but [{size}] or [N, {size}] is needed")

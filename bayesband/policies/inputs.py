@@ -32,8 +32,10 @@ from bayesband.validation.arrays import (
     as_rounds,
     broadcast,
     check_arms,
+    is_sparse,
     padded,
 )
+from bayesband.validation.encoding import Encoding, encoded
 from bayesband.validation.labels import Labels
 
 FEATURES_OF = "arms", "action"
@@ -73,7 +75,8 @@ def as_request(
     if learner.takes_context:
         refuse_features(state, features)
         if context is not None:
-            context = as_rows(asked_contexts(state, context), "context", state.context_size)
+            context = asked_contexts(state, context, keep_sparse=not batch)
+            context = as_rows(context, "context", state.context_size)
     elif features is not None or context is not None:
         if not learner.takes_features:
             state.require({"features"}, "features= or context=")
@@ -234,13 +237,15 @@ def as_features_told(
         features, features_of = _rows_in_order(
             policy, features, action, arms, "arms" if sees_all else features_of
         )
-        names, features, context = _by_feature(model, features, context)
         if getattr(action, "ndim", 0) == getattr(context, "ndim", 0) == 2:
             context = beside(context, action, "context")
+        names, features, context = _by_feature(model, features, context)
     if sees_all:
         rounds = np.broadcast_to(np.arange(model.num_arms), (*rounds.shape[:2], model.num_arms))
-    if features is not None:
-        features = as_numbers(without_labels(features, "features"), "features")
+    if is_sparse(features) and features.ndim == 2 and features.shape[0] > rounds.shape[2]:
+        features = features.tocsr()  # only the rows that were played are made dense
+    elif features is not None:
+        features = as_numbers(features, "features")
     if features_of is not None or sees_all or not _could_list_either(policy, rounds, features):
         return _rows_told(model, rounds, features, context, features_of), names
     rows, others = (_rows_told(model, rounds, features, context, it) for it in FEATURES_OF)
@@ -255,12 +260,16 @@ def as_features_told(
 def _by_feature(
     model: Any, features: ArrayLike, context: ArrayLike
 ) -> tuple[Axis | None, ArrayLike, ArrayLike]:
-    """Both with their columns in the posterior's order, and the names of that order.
+    """Both as numbers in the posterior's order of columns, and the names of that order.
 
     A posterior that was built from an array has no names until it is told a table.
     """
-    names = shared_axis(model._feature_names, Axis.of_last(features), Axis.of_last(context))
-    return names, by_last(features, names, "features"), by_last(context, names, "context")
+    names = model._feature_names
+    if not isinstance(names, Encoding):
+        names = shared_axis(names, Axis.of_last(features), Axis.of_last(context))
+    # The rows of arms that were not played may have gaps.
+    features = encoded(features, names, "features", allow_nan=True)
+    return names, features, encoded(context, names, "context")
 
 
 def _rows_in_order(
@@ -303,7 +312,7 @@ def _could_list_either(policy: Learner, arms: np.ndarray, features: np.ndarray |
 def _rows_told(
     model: CoefficientPosterior,
     arms: np.ndarray,
-    table: np.ndarray | None,
+    table: Any,
     context: ArrayLike,
     features_of: str | None,
 ) -> np.ndarray:
@@ -335,7 +344,7 @@ def _rows_told(
                 f"of the {model.num_arms} arms, or for each arm of the action"
             )
         if table.ndim == 2 and not is_by_slot:
-            rows = table[arms]
+            rows = as_numbers(table[arms.ravel()], "features").reshape(*arms.shape, size)
         else:
             table = broadcast(table, (rounds, *batch, listed, size), "features")
             if not is_by_slot:

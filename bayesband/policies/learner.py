@@ -46,7 +46,7 @@ class Request(NamedTuple):
 
     mask: np.ndarray | None = None  # [., choices]
     features: np.ndarray | Tensor | None = None  # [., L, d], not copied and not yet checked for NaN
-    context: np.ndarray | None = None  # [., d]
+    context: Any = None  # [., d], an array or a SciPy sparse one
     users: int | None = None
 
 
@@ -290,7 +290,8 @@ class _PlannedAsk:
         if mask is not None:
             self._mask.write(mask if len(mask) == 1 else mask[rows])
         if context is not None:
-            self._scales.write(context if len(context) == 1 else context[rows])
+            own = context if context.shape[0] == 1 else context[rows]
+            self._scales.write(own if type(own) is np.ndarray else own.toarray())
         if features is None or self._context is None:
             self.program.run()
             return self.action

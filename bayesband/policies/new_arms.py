@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesband.posteriors.base import Posterior
-from bayesband.posteriors.gp.process import by_column
 from bayesband.validation.alignment import (
     Axis,
     in_order_of,
+    row_names,
     rows_in_order_of,
     shared_axis,
     without_labels,
 )
 from bayesband.validation.arrays import ArrayLike, as_count, as_numbers
+from bayesband.validation.encoding import by_column, is_one_point
 from bayesband.validation.labels import Labels, as_labels, as_ordered
 
 
@@ -67,6 +68,8 @@ class NewArms(NamedTuple):
             raise ValueError(f"new arms of {kind} {'need' if has_features else 'take no'} features")
         if (old is None) != (labels is None):
             raise ValueError("give the new arms' labels exactly if the others have labels")
+        if is_one_point(features, posterior._feature_names):
+            features = [features]
         table, names = Axis.of_rows(labels), Axis.of_rows(features)
         if labels is not None:
             labels = [labels] if isinstance(labels, str | Integral) else as_ordered(labels)
@@ -74,8 +77,9 @@ class NewArms(NamedTuple):
         names = names if labels is not None else shared_axis(names, *map(Axis.of_last, others))
         counts = {count, None if labels is None else len(labels)}
         if has_features:
+            if Axis.of_rows(features) or row_names(features):
+                features = rows_in_order_of(features, names, table, "features")
             features = by_column(features, posterior._feature_names, "features")
-            features = rows_in_order_of(features, names, table, "features")
             features = np.atleast_1d(as_numbers(features, "features"))
             counts.add(features.shape[-min(features.ndim, 2)])
         if len(known := [n for n in counts if n is not None]) != 1:

@@ -395,6 +395,8 @@ class Policy(Learner):
         self, available: Any, features: Any, context: Any, draws: int
     ) -> tuple[Request, Tensor]:
         request = as_request(self, available, features, context, None, self._mask_labels)
+        if request.users == 1:  # a table of one row
+            request = request._replace(users=None)
         if self._state.batch_shape or request.users:
             raise ValueError("chances are for one posterior and one user at a time")
         self._follow_state()

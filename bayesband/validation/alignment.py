@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from bayesband.validation.arrays import as_numbers
+from bayesband.validation.arrays import as_numbers, is_sparse
 
 LABELS, NUMBERS, DEFAULT, POSITIONS = "labels", "numbers", "default", "positions"
 """The kinds of axis: labels for sure; an unnamed index of whole numbers; one that counts from 0,
@@ -33,7 +33,7 @@ def is_labelled(values: object) -> bool:
     """Whether it is a dict, a Series or a DataFrame, or a list of those."""
     if type(values) in (list, tuple) and values:
         values = values[0]  # type: ignore[index]
-    return hasattr(values, "items")
+    return hasattr(values, "items") and not is_sparse(values)  # one sparse format is a dict
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Axis:
     @classmethod
     def of_rows(cls, values: Any) -> Axis | None:
         """Of a dict, a Series or a DataFrame, and otherwise `None`."""
-        if isinstance(values, Mapping):
+        if isinstance(values, Mapping) and not is_sparse(values):
             keys = tuple(map(as_label, values))
             # Keys that number the entries say where each belongs.
             return cls(range(len(keys)) if set(keys) == set(range(len(keys))) else keys)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from bayesband.backend.arrays import CPU, check_size, device_of, owned
+from bayesband.backend.arrays import CPU, MOST_NUMBERS, check_size, device_of, owned
 
 ArrayLike = Any
 """A list, a NumPy array, a pandas object or a tensor."""
@@ -31,8 +31,13 @@ def as_numbers(values: ArrayLike, name: str, are_ids: bool = False) -> np.ndarra
         except (TypeError, RuntimeError):  # off the CPU, tracked by autograd, or bfloat16
             array = (values.double() if values.is_floating_point() else values).numpy(force=True)
     else:
-        if type(values) not in _PLAIN_TYPES and not are_ids:
-            _refuse_categories(values, name)
+        if type(values) not in _PLAIN_TYPES:
+            values = _dense(values, name) if is_sparse(values) else values
+            if not are_ids:
+                _refuse_categories(values, name)
+        elif type(values) is list and values and is_sparse(values[0]):
+            check_size((len(values), *values[0].shape), CPU)
+            values = [as_numbers(part, name) for part in values]
         try:
             array = np.asarray(values)
             if array.dtype.kind == "O":
@@ -45,6 +50,21 @@ def as_numbers(values: ArrayLike, name: str, are_ids: bool = False) -> np.ndarra
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, not {array.dtype.name} values")
     return array
+
+
+def is_sparse(values: object) -> bool:
+    """Whether it is a SciPy sparse matrix or array."""
+    return hasattr(type(values), "tocsr")
+
+
+def _dense(values: Any, name: str) -> np.ndarray:
+    if math.prod(values.shape) > (most := MOST_NUMBERS["cpu"]):
+        shape = " x ".join(f"{n:,}" for n in values.shape)
+        raise ValueError(
+            f"{name} is sparse, but is needed in full: {shape} numbers, above the limit of "
+            f"{most:,}; use fewer rows at a time, or fewer columns"
+        )
+    return values.toarray()
 
 
 def _refuse_categories(values: Any, name: str) -> None:

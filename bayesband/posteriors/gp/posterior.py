@@ -18,9 +18,10 @@ from bayesband.posteriors.gp.factors import Factors, rows_to_hold
 from bayesband.posteriors.gp.matern import Inputs, MaternProcess
 from bayesband.posteriors.gp.pool import PoolPrior
 from bayesband.posteriors.gp.priors import KernelProcess, TabulatedProcess, process_of_botorch
-from bayesband.posteriors.gp.process import Process, by_column
+from bayesband.posteriors.gp.process import Process
 from bayesband.validation.alignment import Axis, by_rows, with_shared_axis
 from bayesband.validation.arrays import ArrayLike, as_count, as_finite, as_scalar, as_scale
+from bayesband.validation.encoding import by_column, is_one_point, learn_encoding
 
 _PROBES = 16
 
@@ -39,7 +40,8 @@ class GaussianProcess(PoolPosterior):
     its most probable value, each time that the data have grown by a fifth.
 
     Args:
-        candidates: The arms' inputs, [L, d] or [L]. A DataFrame's labels are remembered.
+        candidates: The arms' inputs, [L, d] or [L]. A DataFrame's labels are remembered, and its
+            text and categories become indicators.
         kernel: A GPyTorch kernel, which is copied and stays as given; the prior mean is then 0. By
             default a constant mean and a Matérn 5/2 kernel with a lengthscale for each input (ARD)
             are learned, in any unit.
@@ -60,8 +62,10 @@ class GaussianProcess(PoolPosterior):
     ) -> None:
         self._arm_names = Axis.of_rows(candidates)
         if getattr(candidates, "ndim", 2) == 2:
-            self._feature_names = Axis.of_last(candidates)
-        points = _as_pool(by_column(candidates, self._feature_names, "candidates"))
+            self._feature_names, candidates = learn_encoding(candidates, "candidates")
+        elif hasattr(candidates, "iloc") and candidates.dtype.kind not in "biuf":
+            self._feature_names, candidates = learn_encoding(candidates.to_frame(), "candidates")
+        points = _as_pool(candidates)
         if kernel is None:
             kernel = MaternProcess(Inputs.spanning(points))
         elif not isinstance(kernel, Process):
@@ -122,7 +126,7 @@ class GaussianProcess(PoolPosterior):
         """
         if self._prior.points_are_arms:
             raise ValueError("a process from a covariance matrix has no prior for new arms")
-        names = Axis.of_rows(candidates)
+        names = None if is_one_point(candidates, self._feature_names) else Axis.of_rows(candidates)
         candidates = by_column(candidates, self._feature_names, "candidates")
         new, dimensions = _as_pool(candidates), self._candidates.shape[1]
         if new.shape[1] != dimensions:

@@ -15,8 +15,9 @@ from bayesband.backend.arrays import as_tensor
 from bayesband.backend.precision import multiply
 from bayesband.posteriors.gp.data import Outcomes
 from bayesband.saving.savable import Savable
-from bayesband.validation.alignment import Axis, by_last
+from bayesband.validation.alignment import Axis
 from bayesband.validation.arrays import ArrayLike, as_finite
+from bayesband.validation.encoding import by_column
 
 # Kernels make many temporaries; on the CPU these are several times quicker if they fit the cache.
 _NUMBERS_PER_CHUNK = {"cpu": 1 << 18, "cuda": 1 << 26}
@@ -32,13 +33,6 @@ def chunks(
         max(_NUMBERS_PER_CHUNK[device.type] // max(numbers_each, 1), least) // multiple * multiple
     )
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
-
-
-def by_column(points: ArrayLike, columns: Axis | None, name: str) -> ArrayLike:
-    """Points with their inputs in the order of `columns`. A Series is one input of many points."""
-    if getattr(points, "ndim", 2) == 1:
-        return points
-    return by_last(points, columns, name)
 
 
 def factorise(gram: Tensor, noise: Tensor) -> Tensor:
