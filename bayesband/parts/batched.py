@@ -29,6 +29,9 @@ class BatchedState(Named):
     _by_member: tuple[str, ...] = ()
     """The constants [1 or runs, ...], which have a row for each run if they differ between runs."""
 
+    _removals = 0
+    """How often arms were removed, by which a learner can tell that its numbers are out of date."""
+
     dtype = torch.float64
     """That of any large tables. All other state, and every result, is float64."""
 

@@ -77,7 +77,7 @@ class Learner(Frozen, ABC):
     ) -> None:
         self._state, self._rule = state, rule
         self.oracle, self.feedback, self.outcome_range = oracle, feedback, outcome_range
-        self._arms_known = state.num_arms
+        self._arms_known, self._removals_known = state.num_arms, state._removals
         self._outcome_width = feedback.outcome_width(state.num_arms)
         self._t = allocate((state.runs,), state.device, fill=1.0)
         seed = None if seed is None else as_count(seed, "seed", least=0)
@@ -216,6 +216,11 @@ class Learner(Frozen, ABC):
     def _follow_state(self) -> None:
         """The state can be moved or grown on its own, which drops all plans and so leads here."""
         state = self._state
+        if state._removals != self._removals_known:
+            raise ValueError(
+                "the posterior has lost arms that its policy still has; remove arms through the "
+                "policy's remove_arms"
+            )
         if state.num_arms != self._arms_known:
             raise ValueError(
                 f"the posterior now has {state.num_arms} arms, but its policy has "

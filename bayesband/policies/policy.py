@@ -44,7 +44,7 @@ from bayesband.policies.new_arms import NewArms
 from bayesband.posteriors.base import Posterior, as_posterior
 from bayesband.posteriors.linear.context import Context
 from bayesband.validation.alignment import Axis, in_order_of, is_labelled, shared_axis
-from bayesband.validation.arrays import ArrayLike, Range, as_count, as_scale, as_weights
+from bayesband.validation.arrays import ArrayLike, Range, arms_left, as_count, as_scale, as_weights
 from bayesband.validation.labels import Labels, as_labels
 
 if TYPE_CHECKING:
@@ -285,14 +285,40 @@ class Policy(Learner):
                 weights = cast(Tensor, as_weights(new.in_order(weights, "weights"), new.number))
                 weights = torch.cat([self._weights, weights])
             names = names and names.followed_by(new.names, new.number)
-            oracle = self._grown_oracle(oracle, size)
+            oracle = self._oracle_for(oracle, size)
             oracle = oracle.arranged(new.labels.axis if new.labels else names)
             prior = {name: new.in_order(values, name) for name, values in prior.items()}
             self.posterior.add_arms(new.described, **prior)
             if names is not None:
                 self._state._arm_names = new.labels.axis if new.labels else names
-            vars(self).update(_weights=weights, oracle=oracle, _labels=new.labels, _arms_known=size)
-            self._outcome_width = self.feedback.outcome_width(size)
+            self._take_arms(new.labels, weights, oracle)
+
+    def remove_arms(self, arms: Any, *, oracle: Oracle | None = None) -> None:
+        """Take arms out for good, keeping what their outcomes have taught of the others.
+
+        The others keep their order and labels, and are numbered anew from 0. So without labels,
+        tell any late feedback first. With labels, feedback for a removed arm raises a `KeyError`.
+
+        Args:
+            arms: Their labels, or their numbers if there are no labels.
+            oracle: One for the arms that are left, if the present one was built for L.
+        """
+        state = self._state
+        with state.plans.lock, Change(state):
+            self._follow_state()
+            state.require({state._word_for_removing}, "remove_arms")
+            labels, weights = self._labels, self._weights
+            if labels is not None:
+                arms = labels.indices([arms] if arms in labels else arms)
+            kept = arms_left(arms, self.num_arms)
+            if oracle is None and len(kept) == self.num_arms:
+                return
+            labels = labels and as_labels(labels.axis.at(kept).names, len(kept))
+            names = labels.axis if labels else state._arm_names and state._arm_names.at(kept)
+            oracle = self._oracle_for(oracle, len(kept)).arranged(names)
+            state.remove_arms(np.delete(np.arange(self.num_arms), kept))
+            state.plans.clear()
+            self._take_arms(labels, None if weights is None else weights[kept], oracle)
 
     def chances(
         self,
@@ -436,7 +462,13 @@ class Policy(Learner):
                 "whole action; use Thompson(), or algorithms.lin_ucb on action vectors"
             )
 
-    def _grown_oracle(self, new: Oracle | None, num_arms: int) -> Oracle:
+    def _take_arms(self, labels: Labels | None, weights: Tensor | None, oracle: Oracle) -> None:
+        """Follow a posterior whose arms have just been changed through this policy."""
+        vars(self).update(_labels=labels, _weights=weights, oracle=oracle)
+        self._arms_known, self._removals_known = self.num_arms, self._state._removals
+        self._outcome_width = self.feedback.outcome_width(self.num_arms)
+
+    def _oracle_for(self, new: Oracle | None, num_arms: int) -> Oracle:
         old = self.oracle
         if new is None and old.num_arms is not None:
             raise ValueError(f"{old!r} is for {old.num_arms} arms; give oracle= one for {num_arms}")

@@ -16,7 +16,7 @@ from bayesband.backend.arrays import allocate, owned
 from bayesband.backend.program import Port, Program
 from bayesband.backend.random import Stream
 from bayesband.backend.state import Change
-from bayesband.parts.base import refuse_overrides
+from bayesband.parts.base import overrides, refuse_overrides
 from bayesband.parts.batched import BatchedState
 from bayesband.parts.contexts import (
     as_single_picks,
@@ -30,6 +30,7 @@ from bayesband.validation.arrays import (
     REAL,
     ArrayLike,
     Range,
+    arms_left,
     as_count,
     as_finite,
     as_indices,
@@ -52,6 +53,7 @@ _LACKS = {
         "has a fixed number of arms",
         "BetaBernoulli, NormalGamma or a model with features",
     ),
+    "remove_arms": ("cannot remove arms", "BetaBernoulli, NormalGamma or a model with features"),
     "sums": ("cannot learn from totals", "BayesianLinear, or GaussianProcess with a given kernel"),
     "features": ("takes no features or context", "BayesianLinear or BayesianLogistic"),
     "context": ("takes no context of its own", "ContextualLinear"),
@@ -76,7 +78,7 @@ class Posterior(BatchedState, ABC):
 
     Attributes:
         supports: What other parts may require of it: some of "variance", "quantile", "sample",
-            "sample_means", "forget", "weights", "add_arms", "sums" (learning from totals),
+            "sample_means", "forget", "weights", "add_arms" (and remove them), "sums" (learning from totals),
             "features" (given round by round), "context" (of `context_size` numbers, in every
             round), "points" (arms with features), "gaussian" and "ellipsoid" (for `OFUL`).
     """
@@ -87,6 +89,8 @@ class Posterior(BatchedState, ABC):
     _by_arm: tuple[str, ...] = ()
     """The tensors [..., L] that `_reorder` rearranges; none where it cannot."""
     _serves_a_learner = False
+    _word_for_removing = "add_arms"
+    """What it must support. Built-in posteriors that can add arms can remove them too."""
     from_model: ClassVar[Callable[[Any], Posterior]]
     """Set in `posteriors/__init__.py`, since it builds a subclass."""
 
@@ -203,6 +207,28 @@ class Posterior(BatchedState, ABC):
             **prior: What this kind of posterior needs to know of them.
         """
         self.require({"add_arms"}, "add_arms")
+
+    def remove_arms(self, arms: ArrayLike) -> None:
+        """Take arms out for good. The others keep their order, and are numbered anew from 0.
+
+        What their outcomes have taught of the other arms is kept.
+
+        Args:
+            arms: Their numbers.
+        """
+        self.require({self._word_for_removing}, "remove_arms")
+        if overrides(self, "add_arms", "_by_arm") and not overrides(self, "remove_arms"):
+            raise ValueError(
+                f"{type(self).__name__} has an add_arms of its own, so it needs a remove_arms too"
+            )
+        with self.plans.lock, Change(self):
+            kept = arms_left(arms, self.num_arms)
+            if len(kept) < self.num_arms:
+                self._reorder(kept)
+                names = self._arm_names and self._arm_names.at(kept)
+                vars(self).update(num_arms=len(kept), _arm_names=names)
+                self._removals += 1
+                self.plans.clear()
 
     def require(self, needs: Iterable[str], who: str) -> None:
         """Raise unless it supports all that another part requires.
@@ -329,6 +355,8 @@ class Posterior(BatchedState, ABC):
         return by_slot(values, given, np.atleast_1d(arms), self.arm_names(), name)
 
     def _reorder(self, order: list[int]) -> None:
+        """Make arm `order[i]` arm i. Those that are left out are being removed, and the caller
+        then sets `num_arms`. Tensors are replaced and not overwritten, so that it can be undone."""
         for name in self._by_arm:
             vars(self)[name] = owned(vars(self)[name][..., order], self.device)
 

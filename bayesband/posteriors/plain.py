@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import CPU
+from bayesband.backend.arrays import CPU, owned
 from bayesband.backend.generators import plan_generators
 from bayesband.backend.interrupts import interruptible
 from bayesband.backend.program import Port, Program
@@ -34,6 +34,7 @@ _OPTIONAL = {
     "sample": "a method sample(rng)",
     "forget": "a method forget(keep)",
     "add_arms": "a method add_arms(count)",
+    "remove_arms": "a method remove_arms(arms)",
     "weights": "a method update(arms, values, weights)",
 }
 # A user's update cannot be undone, so Ctrl-C waits for it. If it hangs, a later one goes through.
@@ -49,7 +50,8 @@ def from_model(model: Any) -> Posterior:
     Args:
         model: It has `mean` [L] and `update(arms, values)`, which gets checked NumPy arrays. It
             may have `variance` [L]; `quantile(q)` and `sample(rng)`, which give [L] (`rng` is a
-            NumPy generator); `forget(keep)`, for a `half_life`; `add_arms(count, **prior)`; an
+            NumPy generator); `forget(keep)`, for a `half_life`; `add_arms(count, **prior)`
+            and `remove_arms(arms)`; an
             `outcome_range`; and a third parameter of `update`, named `weights`, for weights and
             `counts=`. Values may then be means, of as many outcomes as a further parameter
             `counts` says, which the weights include.
@@ -72,6 +74,7 @@ class PlainPosterior(IndependentPosterior):
     """See `Posterior.from_model`."""
 
     _per_run = ("_counts", "_sums")
+    _word_for_removing = "remove_arms"
     plan_seen = Posterior.plan_seen  # the model may have had data before
 
     def __init__(self, model: Any) -> None:
@@ -102,6 +105,22 @@ class PlainPosterior(IndependentPosterior):
             self._model_names = self._arm_names = Axis.of_rows(trial.mean) or self._arm_names
             for model in self.models:
                 model.add_arms(count, **prior)
+
+    def _reorder(self, order: list[int]) -> None:
+        """Only ever for a removal, since it has no `_by_arm`."""
+        removed = np.delete(np.arange(self.num_arms), order)
+        (trial := copy.deepcopy(self.models[0])).remove_arms(removed.copy())
+        if np.shape(trial.mean) != (len(order),):
+            raise ValueError(
+                f"after remove_arms, the model's mean has shape {np.shape(trial.mean)}, "
+                f"not ({len(order)},)"
+            )
+        self._counts, self._sums = (
+            owned(it[:, order], self.device) for it in (self._counts, self._sums)
+        )
+        self._model_names = self._model_names and self._model_names.at(order)
+        for model in self.models:
+            model.remove_arms(removed.copy())
 
     def plan_mean(self, program: Program) -> Tensor:
         return self._plan_each(program, "mean", lambda: [model.mean for model in self.models])

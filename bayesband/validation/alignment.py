@@ -120,6 +120,11 @@ class Axis:
             return Axis(range(numbers.stop), self.kind)
         return Axis((*self.names, *(new.names if new and new.has_labels else numbers)), self.kind)
 
+    def at(self, places: list[int]) -> Axis:
+        """With only these entries, which are numbered anew if they have no labels."""
+        names = tuple(self.names[i] for i in places) if self.has_labels else range(len(places))
+        return Axis(names, self.kind)
+
     def _could_hold_any(self, numbers: Iterable[Hashable]) -> bool:
         return any(number in self.places or str(number) in self.places for number in numbers)
 

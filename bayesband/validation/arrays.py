@@ -182,6 +182,19 @@ def check_arms(arms: np.ndarray, num_arms: int) -> None:
         raise IndexError(f"arm {arms[outside][0]} is out of range for {num_arms} arms")
 
 
+def arms_left(removed: ArrayLike, num_arms: int) -> list[int]:
+    """The arms that stay, of which there must be one."""
+    removed = list(removed) if isinstance(removed, set | frozenset) else removed
+    arms = as_indices(removed, "arms").reshape(-1)
+    if (outside := (arms < 0) | (arms >= num_arms)).any():
+        raise IndexError(f"arm {arms[outside][0]} is out of range for {num_arms} arms")
+    stays = np.ones(num_arms, bool)
+    stays[arms] = False
+    if not stays.any():
+        raise ValueError("that would remove every arm; add the new ones first")
+    return np.flatnonzero(stays).tolist()
+
+
 def as_mask(values: ArrayLike, name: str, shape: tuple[int, ...]) -> np.ndarray:
     """Booleans with `shape`, to which leading axes are broadcast."""
     array = as_numbers(values, name)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from bayesband.backend.arrays import CPU, check_size
-from bayesband.validation.alignment import LABELS, Axis, by_last, is_labelled
+from bayesband.validation.alignment import LABELS, Axis, by_last, is_labelled, row_names
 from bayesband.validation.arrays import ArrayLike, as_numbers
 from bayesband.validation.cells import Cells, Level
 
@@ -125,6 +125,12 @@ def by_column(points: ArrayLike, columns: Axis | None, name: str) -> ArrayLike:
             return points
         points = points.to_frame(columns.names[0])
     return encoded(points, columns, name)
+
+
+def new_rows(table: ArrayLike, columns: Axis | None, name: str) -> tuple[Axis | None, ArrayLike]:
+    """For `add_arms`: the labels of the rows, if they have any, and the rows as numbers."""
+    names = None if is_one_point(table, columns) else Axis.of_rows(table) or row_names(table)
+    return names, by_column(table, columns, name)
 
 
 def is_one_point(points: Any, columns: Axis | None) -> bool:

@@ -34,7 +34,11 @@ _SHARPEST_IN_FLOAT32 = 1e5
 
 
 class PoolPosterior(GaussianPosterior):
-    """`process` at `candidates` [L, d], given the observations so far."""
+    """`process` at `candidates` [L, d], given the observations so far.
+
+    Removed arms that were observed stay in the pool, and in its means and variances, after the L
+    present ones.
+    """
 
     _per_run = ("_mean", "_variance", "_counts", "_noise_variance", "_least_noise")
 
@@ -57,7 +61,7 @@ class PoolPosterior(GaussianPosterior):
         self._process: Process | None = None
 
     def _arms_as_points(self) -> Tensor:
-        return self._candidates
+        return self._candidates[: self.num_arms]
 
     def process(self) -> Process:
         self._require_one_run()
@@ -87,14 +91,22 @@ class PoolPosterior(GaussianPosterior):
         return super().plan_seen(program) if has_data else self._counts
 
     def plan_mean(self, program: Program) -> Tensor:
-        return self._mean
+        return self._plan_present(program, self._mean)
 
     def plan_variance(self, program: Program) -> Tensor:
-        return self._variance
+        return self._plan_present(program, self._variance)
 
     def plan_draws(self, program: Program, stream: Stream, n: int) -> Tensor:
-        out = program.buffer(n, self.num_arms)
+        out = program.buffer(n, len(self._candidates))
         program.host(partial(self._draw, out, stream))
+        return self._plan_present(program, out)
+
+    def _plan_present(self, program: Program, table: Tensor) -> Tensor:
+        """A `table` [runs, ..., pool] without the removed arms."""
+        if table.shape[-1] == self.num_arms:
+            return table
+        out = program.buffer(*table.shape[1:-1], self.num_arms)
+        program.dense(partial(out.copy_, table[..., : self.num_arms]))
         return out
 
     def plan_update(self, program: Program, seen: Observations) -> None:
@@ -205,7 +217,7 @@ class PoolPosterior(GaussianPosterior):
         if (worth[data.counts > 0] < _NEGLIGIBLE).any():
             data = data.discounted(worth >= _NEGLIGIBLE).merged()
         dtype = _safe_dtype(dtype or self.dtype, data, noise_variance, least_noise)
-        factors = self._factors.with_room(data.size, self.num_arms, dtype)
+        factors = self._factors.with_room(data.size, len(self._candidates), dtype)
         gram = torch.stack(
             [p.gram(data.arms[run], data.amounts[run]) for run, p in enumerate(each)]
         )

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import device_of, owned
+from bayesband.backend.arrays import allocate, device_of, owned
 from bayesband.backend.state import Change
 from bayesband.posteriors.gp.conditioning import PoolPosterior
 from bayesband.posteriors.gp.data import Dataset
@@ -21,7 +21,7 @@ from bayesband.posteriors.gp.priors import KernelProcess, TabulatedProcess, proc
 from bayesband.posteriors.gp.process import Process
 from bayesband.validation.alignment import Axis, by_rows, with_shared_axis
 from bayesband.validation.arrays import ArrayLike, as_count, as_finite, as_scalar, as_scale
-from bayesband.validation.encoding import by_column, is_one_point, learn_encoding
+from bayesband.validation.encoding import learn_encoding, new_rows
 
 _PROBES = 16
 
@@ -126,20 +126,18 @@ class GaussianProcess(PoolPosterior):
         """
         if self._prior.points_are_arms:
             raise ValueError("a process from a covariance matrix has no prior for new arms")
-        names = None if is_one_point(candidates, self._feature_names) else Axis.of_rows(candidates)
-        candidates = by_column(candidates, self._feature_names, "candidates")
+        names, candidates = new_rows(candidates, self._feature_names, "candidates")
         new, dimensions = _as_pool(candidates), self._candidates.shape[1]
         if new.shape[1] != dimensions:
             shape = as_finite(candidates, "candidates").shape
             raise ValueError(f"candidates must be [N, {dimensions}], but has shape {shape}")
         with self.plans.lock, Change(self):
-            self._append(len(new), names, _mean=0.0, _variance=0.0, _counts=0.0)
-            self._candidates = points = torch.cat([self._candidates, new.to(self.device)])
-            if self._learns:
-                self._set_priors(prior.process.spanning(points) for prior in self._priors)
-            else:
-                self._set_priors(prior.process for prior in self._priors)
-            self._recompute(self._data)
+            size, (present, removed) = self.num_arms, self._candidates.tensor_split([self.num_arms])
+            self._append(len(new), names, _counts=0.0)
+            points = torch.cat([present, new.to(self.device), removed])
+            priors = (prior.process for prior in self._priors)
+            priors = (prior.spanning(points) if self._learns else prior for prior in priors)
+            self._set_pool(points, priors, self._data.arms + len(new) * (self._data.arms >= size))
 
     def numbers_per_run(self, rounds: int) -> int:
         rows = rows_to_hold(min(self._data.size + rounds, self.num_arms))
@@ -165,10 +163,20 @@ class GaussianProcess(PoolPosterior):
 
     def _reorder(self, order: list[int]) -> None:
         super()._reorder(order)
-        if not self._prior.points_are_arms:
-            self._candidates = self._candidates[order]
-        self._set_priors(prior.process.reordered(order) for prior in self._priors)
-        self._recompute(self._data._replace(arms=np.argsort(order)[self._data.arms]))
+        observed = self._data.arms[self._data.amounts != 0]
+        order = [*order, *np.setdiff1d(observed, order).tolist()]
+        places = np.zeros(len(self._candidates), np.int64)
+        places[order] = np.arange(len(order))
+        rows = slice(len(order)) if self._prior.points_are_arms else order
+        priors = (prior.process.reordered(order) for prior in self._priors)
+        self._set_pool(self._candidates[rows], priors, places[self._data.arms])
+
+    def _set_pool(self, points: Tensor, priors: Iterable[Process], arms: np.ndarray) -> None:
+        """Move to new `points`, among which the data are at `arms`."""
+        self._candidates, shape = points, (self.runs, len(points))
+        self._mean, self._variance = allocate(shape, self.device), allocate(shape, self.device)
+        self._set_priors(priors)
+        self._recompute(self._data._replace(arms=arms))
 
     def _saved_arguments(self) -> dict[str, Any]:
         return {**super()._saved_arguments(), "kernel": self._prior}
@@ -182,9 +190,11 @@ class GaussianProcess(PoolPosterior):
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
+        if 0 < (size := state["counts"].shape[-1]) < self.num_arms:  # the others were removed
+            vars(self).update(num_arms=size, _counts=allocate((self.runs, size), self.device))
         super()._restore(state)
         as_scalar(self._pending, "pending", 0.5, 1)
-        self._data = Dataset.checked(state["data"], self.runs, self.num_arms)
+        self._data = Dataset.checked(state["data"], self.runs, len(self._candidates))
         self._factors = Factors.restored(state, self._data.size, self._mean)
         if self._prior.fits_kernel:
             self._set_priors(self._prior.with_fit(*fit) for fit in state["fits"])

@@ -125,6 +125,7 @@ class TabulatedProcess(Process):
 
     def reordered(self, order: list[int]) -> Self:
         twin = copy.copy(self)
+        twin.size = len(order)
         twin._mean, twin._covariance = self._mean[order], self._covariance[order][:, order]
         return twin
 
