@@ -78,9 +78,10 @@ class Posterior(BatchedState, ABC):
 
     Attributes:
         supports: What other parts may require of it: some of "variance", "quantile", "sample",
-            "sample_means", "forget", "weights", "add_arms" (and remove them), "sums" (learning from totals),
-            "features" (given round by round), "context" (of `context_size` numbers, in every
-            round), "points" (arms with features), "gaussian" and "ellipsoid" (for `OFUL`).
+            "sample_means", "forget", "weights" (and `counts=`), "add_arms" (and removing them),
+            "sums" (learning from totals), "features" (given round by round), "context" (of
+            `context_size` numbers, in every round), "points" (arms with features), "gaussian" and
+            "ellipsoid" (for `OFUL`).
     """
 
     outcome_range: Range = REAL
