@@ -98,6 +98,12 @@ def forgotten_log(device):
     return [policy.posterior.mean]
 
 
+def daily_totals(device):
+    posterior = bb.BetaBernoulli(3).to(device)
+    posterior.update([0, 1, 2], [0.25, np.nan, 0.5], counts=[4, 0, 6])
+    return [posterior.mean]
+
+
 MEANS, FEATURES, TOP = uniform(5), uniform(5, 3), bb.TopK(2)
 GRID = problems.grid_graph(2)
 CORNERS = GRID.nodes[0], GRID.nodes[-1]
@@ -206,6 +212,7 @@ SCENARIOS = {
         rounds=3,
     ),
     "a forgotten log": forgotten_log,
+    "daily totals": daily_totals,
     "TopK": solved(TOP, 9),
     "PartitionMatroid": solved(bb.PartitionMatroid([0, 0, 0, 1, 1], [2, 1])),
     "SpanningTree": solved(bb.SpanningTree(STREETS)),

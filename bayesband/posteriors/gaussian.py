@@ -16,7 +16,14 @@ from bayesband.posteriors.gp.paths import SamplePaths
 from bayesband.posteriors.gp.process import Process
 from bayesband.saving.savable import root_of
 from bayesband.validation.alignment import beside
-from bayesband.validation.arrays import ArrayLike, as_indices, as_numbers, as_rounds, as_scale
+from bayesband.validation.arrays import (
+    ArrayLike,
+    as_indices,
+    as_numbers,
+    as_rounds,
+    as_scale,
+    broadcast,
+)
 
 
 class GaussianPosterior(Posterior):
@@ -38,14 +45,21 @@ class GaussianPosterior(Posterior):
         """The noise of one observation, as given or as learned so far, [...]."""
         return self._shaped(self._noise_variance.sqrt())
 
-    def update_total(self, arms: ArrayLike, total: ArrayLike) -> None:
+    def update_total(
+        self, arms: ArrayLike, total: ArrayLike, *, counts: ArrayLike | None = None
+    ) -> None:
         """Condition on one noisy sum of the arms' means.
 
         Args:
             arms: [..., K], or a log [N, ..., K].
             total: [...], or [N, ...].
+            counts: Each total is the mean of this many; one number, or in the same shape.
         """
         total = as_numbers(beside(total, arms, "total"), "total")
+        if counts is not None:
+            counts = as_numbers(beside(counts, arms, "counts"), "counts")
+            counts = broadcast(counts, total.shape, "counts")
+            counts = as_rounds(counts[..., None], self.batch_shape, "counts")
         arms = as_indices(arms, "arms")
         indices = as_rounds(arms, self.batch_shape, "arms")
         totals = as_rounds(total[..., None], self.batch_shape, "total")
@@ -53,7 +67,7 @@ class GaussianPosterior(Posterior):
             raise ValueError(f"arms has shape {arms.shape}, but total has shape {total.shape}")
 
         self.require({"sums"} if indices.shape[2] > 1 else (), "update_total")
-        self._update(indices, totals, 1)
+        self._update(indices, totals, 1, counts)
 
     def predict(self, points: ArrayLike) -> tuple[Tensor, Tensor]:
         """The mean and the variance [M] of the function, without noise.
