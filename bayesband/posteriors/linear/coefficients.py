@@ -25,8 +25,9 @@ from bayesband.posteriors.linear import kalman
 from bayesband.posteriors.linear.context import Context, product
 from bayesband.posteriors.schedule import plan_on_marked
 from bayesband.saving.savable import shape_only
-from bayesband.validation.alignment import by_last, by_rows, row_names, with_shared_axis
+from bayesband.validation.alignment import by_rows, row_names
 from bayesband.validation.arrays import ArrayLike, as_finite, broadcast
+from bayesband.validation.encoding import learn_encoding, new_rows
 
 OFFSET_PRIOR_WEIGHT = 1e-12
 """It only keeps the posterior proper while nothing has been told of the offset."""
@@ -65,7 +66,7 @@ class CoefficientPosterior(Posterior):
         self._arm_names = row_names(features)
         if self._arm_names is not None:
             features = by_rows(features, self._arm_names, "features")
-        self._feature_names, (features,) = with_shared_axis(features=features)
+        self._feature_names, features = learn_encoding(features, "features")
         return as_features(features)
 
     def _start(self, features: np.ndarray, has_offset: bool, prior_variance: float) -> None:
@@ -106,7 +107,7 @@ class CoefficientPosterior(Posterior):
         Args:
             features: A row for each, [N, d] or [..., N, d].
         """
-        names, features = row_names(features), by_last(features, self._feature_names, "features")
+        names, features = new_rows(features, self._feature_names, "features")
         features, shared = as_features(features), len(self._features) == 1
         count = features.shape[-2]
         shape = (*(() if shared else self.batch_shape), count, self.num_features)
