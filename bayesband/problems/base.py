@@ -29,9 +29,9 @@ from bayesband.validation.alignment import (
     is_labelled,
     row_names,
     shared_axis,
-    with_shared_axis,
 )
 from bayesband.validation.arrays import REAL, ArrayLike, Range, as_count, as_finite
+from bayesband.validation.encoding import learn_encoding
 from bayesband.validation.labels import as_labels
 
 
@@ -255,7 +255,7 @@ class Problem(Named):
     def _as_features(self, features: ArrayLike) -> Tensor:
         if row_names(features):
             features = by_rows(features, self._arm_names, "features")
-        self._feature_names, (features,) = with_shared_axis(features=features)
+        self._feature_names, features = learn_encoding(features, "features")
         features = as_finite(features, "features")
         if features.ndim not in (2, 3) or features.shape[-2] != self.num_arms:
             raise ValueError(f"features has shape {features.shape}, for {self.num_arms} arms")
