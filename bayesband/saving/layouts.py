@@ -57,6 +57,7 @@ LAYOUTS = {
     "HierarchicalBernoulli": Layout(
         "num_arms groups refit_growth seed",
         "counts=_counts sums=_sums alpha=_prior_alpha beta=_prior_beta clock=_told guide=_guide",
+        "removed",
     ),
     "NormalGamma": Layout(
         "num_arms prior_mean prior_std noise_std",
