@@ -60,7 +60,7 @@ def test_a_process_keeps_only_the_removed_points_that_it_has_observed(rng):
     assert_close(process.predict(pool)[1], whole.variance)
     assert_close(process.sample(4000, seeded()).var(0), whole.variance[kept], 0.05)
     problem = bb.problems.Gaussian(np.arange(5.0), bb.TopK(2), 0.1)
-    assert np.isfinite(final_regret(problem, policy_on(process), rounds=3, runs=2)).all()
+    assert final_regret(problem, policy_on(process), rounds=3, runs=2).isfinite().all()
 
 
 def test_weights_names_and_the_oracle_follow():

@@ -40,7 +40,10 @@ class PoolPosterior(GaussianPosterior):
     present ones.
     """
 
-    _per_run = ("_mean", "_variance", "_counts", "_noise_variance", "_least_noise")
+    _per_run = ("_mean", "_variance", "_counts", "_noise_variance", "_least_noise", "_unit")
+    _unit: Tensor | None = None
+    """Where the outcomes' mean and scale are learned: the prior mean, and a factor on the prior
+    covariance, [runs, 2]. It stands beside the prior, which the runs can then go on sharing."""
 
     def __init__(
         self, candidates: Tensor, process: Process, noise_std: float | None, learns: bool
@@ -59,6 +62,8 @@ class PoolPosterior(GaussianPosterior):
         self._pending = 1.0
         """The true weights are this times the data's, the newest rows' included."""
         self._process: Process | None = None
+        if process.fits_unit and noise_std is None:
+            self._unit = owned(np.array([[0.0, 1.0]]), self.device)
 
     def _arms_as_points(self) -> Tensor:
         return self._candidates[: self.num_arms]
@@ -68,12 +73,16 @@ class PoolPosterior(GaussianPosterior):
         with self.plans.lock, torch.inference_mode(False):
             if self._process is None:
                 data, prior = self._data.merged(), self._priors[0]
+                process = prior.process
+                if self._unit is not None:
+                    centre, factor = self._unit[0].tolist()
+                    process = process.in_unit(centre, factor**0.5)
                 if data.size == 0:
-                    return prior.process
+                    return process
                 sites, design = prior.sites(data.arms[0], data.amounts[0])
                 noise = data.noise(self._noise_variance, self._least_noise)[0]
                 values = owned(data.values[0], self.device)
-                self._process = Conditioned(prior.process, sites, values, noise, design)
+                self._process = Conditioned(process, sites, values, noise, design)
             return self._process
 
     def freeze(self) -> None:
@@ -153,6 +162,8 @@ class PoolPosterior(GaussianPosterior):
         by_prior = (x.flatten(0, 1).chunk(len(priors)) for x in (normals, draws))
         for prior, own_normals, out in zip(priors, *by_prior, strict=True):
             prior.prior_samples(own_normals[:, : prior.num_normals(dtype)], out, dtype)
+        if self._unit is not None:
+            draws *= self._unit[:, 1, None, None].sqrt()
         noise = data.noise(self._noise_variance, self._least_noise)
         errors = self._normals(stream, n, data.size) * noise.sqrt()[:, None]
         if data.size:
@@ -181,7 +192,7 @@ class PoolPosterior(GaussianPosterior):
         width = new.arms.shape[2]
         version = width, factors.whitened.data_ptr(), factors.cholesky.data_ptr()
         moments = self._mean, self._variance, self._noise_variance, self._least_noise
-        build = partial(factors.extension, width, lambda: self._priors, *moments)
+        build = partial(factors.extension, width, lambda: self._priors, self._unit, *moments)
         self.back_up(self._mean, self._variance)
         self.plans.latest("extend", version, build)(new, self._data.size)
         self._data, self._told = data, told
@@ -199,20 +210,23 @@ class PoolPosterior(GaussianPosterior):
         """Discount and merge `data`, refit the runs that are `due`, and compute the whole state,
         which also clears any rounding drift."""
         keep, priors, noise_variance = keep * self._pending, self._priors, self._noise_variance
+        unit = self._unit
         data, told = data.discounted(keep).merged(), self._told if told is None else told
         refit_due = next_refit(self._refit_due, due, told, data.degrees.sum(1))
         if due is not None and due.any():
             check_size((self.runs, data.size, self.num_arms), self.device)  # before the long fit
-            priors, noise_variance = refit(
+            priors, noise_variance, unit = refit(
                 priors,
                 self._candidates,
                 data,
                 np.flatnonzero(due),
                 noise_variance,
                 self._given_noise,
+                unit,
             )
         each = priors * (self.runs // len(priors))
         least_noise = noise_variance.new_tensor([LEAST_NOISE * prior.scale for prior in each])
+        least_noise *= 1.0 if unit is None else unit[:, 1]
         worth = np.maximum(data.counts, _sharpness(data, noise_variance, least_noise))
         if (worth[data.counts > 0] < _NEGLIGIBLE).any():
             data = data.discounted(worth >= _NEGLIGIBLE).merged()
@@ -221,6 +235,7 @@ class PoolPosterior(GaussianPosterior):
         gram = torch.stack(
             [p.gram(data.arms[run], data.amounts[run]) for run, p in enumerate(each)]
         )
+        gram *= 1.0 if unit is None else unit[:, 1, None, None]
         cholesky = factorise(gram, data.noise(noise_variance, least_noise))
 
         self.back_up(self._mean, self._variance, self._noise_variance, self._least_noise)
@@ -230,7 +245,10 @@ class PoolPosterior(GaussianPosterior):
         self._told, self._refit_due, self._pending = told, refit_due, 1.0
         self._noise_variance.copy_(noise_variance)
         self._least_noise.copy_(least_noise)
-        factors.fill(cholesky, priors, data, self._mean, self._variance)
+        if self._unit is not None and unit is not None:
+            self.back_up(self._unit)
+            self._unit.copy_(unit)
+        factors.fill(cholesky, priors, data, self._mean, self._variance, unit)
 
 
 def _sharpness(data: Dataset, noise_variance: Tensor, least_noise: Tensor) -> np.ndarray:

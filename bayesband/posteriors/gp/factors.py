@@ -155,11 +155,18 @@ class Factors(NamedTuple):
         data: Dataset,
         mean: Tensor,
         variance: Tensor,
+        unit: Tensor | None,
     ) -> None:
-        """Take C [runs, n, n], and compute V and the moments [runs, L] anew, in O(L n^2)."""
+        """Take C [runs, n, n], and compute V and the moments [runs, L] anew, in O(L n^2).
+
+        A `unit` [runs, 2] shifts the priors' means, and multiplies their covariances.
+        """
         (runs, num_arms), used = mean.shape, self.used(data.size)
         mean.copy_(torch.stack([prior.mean for prior in priors]))
         variance.copy_(torch.stack([prior.variance for prior in priors]))
+        if unit is not None:
+            mean += unit[:, :1]
+            variance *= unit[:, 1:]
         if data.size == 0:
             return
         used.cholesky.copy_(cholesky)
@@ -167,7 +174,7 @@ class Factors(NamedTuple):
         errors = values - data.sums_of(mean[:, None])[:, 0]
         innovations = torch.linalg.solve_triangular(cholesky, errors[:, :, None], upper=False)
         for part in chunks(num_arms, runs * data.size, mean.device, least=1024):
-            covariance = covariance_of_sums(priors, arms, amounts, part).mT
+            covariance = covariance_of_sums(priors, arms, amounts, unit, part).mT
             rows = torch.linalg.solve_triangular(cholesky.mT, covariance, upper=True, left=False).mT
             tiny = _TINY[self.dtype]
             used.whitened[:, :, part] = rows.hardshrink(tiny) if tiny else rows
@@ -176,7 +183,11 @@ class Factors(NamedTuple):
         variance.clamp_(min=0.0)
 
     def extension(
-        self, width: int, priors: Callable[[], list[PoolPrior]], *moments: Tensor
+        self,
+        width: int,
+        priors: Callable[[], list[PoolPrior]],
+        unit: Tensor | None,
+        *moments: Tensor,
     ) -> Callable[[Dataset, int], None]:
         """What adds sums of `width` terms after a number of rows.
 
@@ -187,7 +198,7 @@ class Factors(NamedTuple):
         values, counts, innovation = (program.buffer() for _ in range(3))
         sizes, num_arms = program.buffer(dtype=torch.int64), self.whitened.shape[2]
         covariance, state = program.buffer(num_arms), (*self, *moments)
-        program.dense(lambda: covariance.copy_(covariance_of_sums(priors(), arms, amounts)))
+        program.dense(lambda: covariance.copy_(covariance_of_sums(priors(), arms, amounts, unit)))
         new, tiny = (arms, amounts, values, counts, covariance), _TINY[self.dtype]
         program.launch(_extend_cholesky, new, state, sizes, innovation)
         lanes = -(-num_arms // _ARMS_PER_LANE[program.device.type])

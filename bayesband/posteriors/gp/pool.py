@@ -38,9 +38,18 @@ def _cached(compute: Callable[..., Value]) -> Callable[..., Value]:
 
 
 def covariance_of_sums(
-    priors: list[PoolPrior], arms: Tensor, amounts: Tensor, part: slice = _EVERY
+    priors: list[PoolPrior],
+    arms: Tensor,
+    amounts: Tensor,
+    unit: Tensor | None = None,
+    part: slice = _EVERY,
 ) -> Tensor:
-    """Of sums [runs, ..., W] with a part of the pool, [runs, ..., N], under 1 or `runs` priors."""
+    """Of sums [runs, ..., W] with a part of the pool, [runs, ..., N], under 1 or `runs` priors.
+
+    The second column of a `unit` [runs, 2] multiplies it.
+    """
+    if unit is not None:
+        amounts = amounts * unit[:, 1].view(-1, *[1] * (amounts.dim() - 1))
 
     def term(i: int) -> Tensor:
         by_prior = zip(priors, arms[..., i].reshape(len(priors), -1), strict=True)

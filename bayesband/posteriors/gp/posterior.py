@@ -42,7 +42,8 @@ class GaussianProcess(PoolPosterior):
     Args:
         candidates: The arms' inputs, [L, d] or [L]. A DataFrame's labels are remembered, and its
             text and categories become indicators.
-        kernel: A GPyTorch kernel, which is copied and stays as given; the prior mean is then 0. By
+        kernel: A GPyTorch kernel, which is copied and stays as given. With a `noise_std` too, the
+            prior mean is 0; without, a constant mean and a factor on the kernel are learned. By
             default a constant mean and a Matérn 5/2 kernel with a lengthscale for each input (ARD)
             are learned, in any unit.
         noise_std: The standard deviation of one observation's noise.
@@ -192,6 +193,8 @@ class GaussianProcess(PoolPosterior):
     def _restore(self, state: dict[str, Any]) -> None:
         if 0 < (size := state["counts"].shape[-1]) < self.num_arms:  # the others were removed
             vars(self).update(num_arms=size, _counts=allocate((self.runs, size), self.device))
+        if "unit" not in state:  # its noise was learned under the kernel as given, and a mean of 0
+            vars(self).pop("_unit", None)
         super()._restore(state)
         as_scalar(self._pending, "pending", 0.5, 1)
         self._data = Dataset.checked(state["data"], self.runs, len(self._candidates))

@@ -36,6 +36,8 @@ def _frozen(module: Any, device: torch.device) -> Any:
 class KernelProcess(Process):
     """shift + scale * f(transform(x)), where f has a GPyTorch `kernel` and `mean_module`."""
 
+    fits_unit = True
+
     def __init__(
         self,
         kernel: Any,
@@ -64,6 +66,12 @@ class KernelProcess(Process):
         if type(inner) in (kernels.RBFKernel, kernels.MaternKernel):
             self._nu, self.num_normals = getattr(inner, "nu", math.inf), NUM_FEATURES
             self._lengthscales, self._active = inner.lengthscale[0], self.kernel.active_dims
+
+    def in_unit(self, centre: float, scale: float) -> Self:
+        twin = copy.copy(self)
+        twin._shift, twin._scale = centre + scale * self._shift, scale * self._scale
+        twin._amplitude = scale * self._amplitude
+        return twin
 
     def encode(self, points: Tensor) -> Tensor:
         points = points if self._transform is None else self._transform(points)

@@ -69,6 +69,9 @@ class Process(Savable, ABC):
     """Whether a point is an arm's number, so that there is no prior for new arms."""
     fits_kernel = False
     """Whether it learns from data. It then has `fitted`, `with_fit`, `fit` and `noise_variance`."""
+    fits_unit = False
+    """Whether, where the noise is learned, the outcomes' mean and scale are too. It then has
+    `in_unit`."""
     fit: tuple[Any, ...]
     """The hyperparameters as plain data, which a file holds for each run."""
     noise_variance: float
@@ -103,6 +106,10 @@ class Process(Savable, ABC):
 
     def with_fit(self, *fit: Any) -> Process:
         """With the hyperparameters of a saved `fit`."""
+        return self
+
+    def in_unit(self, centre: float, scale: float) -> Process:
+        """The process centre + scale * this one."""
         return self
 
     def spanning(self, points: Tensor) -> Process:

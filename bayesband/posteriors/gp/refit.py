@@ -1,4 +1,4 @@
-"""Learns what a Gaussian process was not given: its kernel, or only its noise."""
+"""Learns what a Gaussian process was not given: its kernel, its outcomes' unit, or its noise."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from bayesband.backend.arrays import as_tensor
 from bayesband.posteriors.gp.data import Dataset, Outcomes
 from bayesband.posteriors.gp.matern import MOST_FITTED_POINTS
 from bayesband.posteriors.gp.pool import PoolPrior
+from bayesband.posteriors.gp.process import factorise
 from bayesband.posteriors.scales import fit_scales
 from bayesband.posteriors.schedule import REFIT_GROWTH, next_due
 
@@ -17,6 +18,8 @@ from bayesband.posteriors.schedule import REFIT_GROWTH, next_due
 _LEAST_WEIGHT = 0.01
 # However little is remembered, a fit is too costly for every few observations.
 _LEAST_WAIT = 100
+# As fractions of the outcomes' squares.
+_ROUNDING, _NOISE_WITHOUT_SPREAD = 1e-28, 0.01
 
 
 def next_refit(
@@ -36,9 +39,10 @@ def refit(
     due: np.ndarray,
     noise_variance: Tensor,
     given_noise: float | None,
-) -> tuple[list[PoolPrior], Tensor]:
-    """New priors and noise variances [runs], with the runs that are `due` refitted."""
-    noise_variance = noise_variance.clone()
+    unit: Tensor | None,
+) -> tuple[list[PoolPrior], Tensor, Tensor | None]:
+    """New priors, noise variances [runs] and any `unit` [runs, 2], with the `due` runs refitted."""
+    noise_variance, unit = noise_variance.clone(), None if unit is None else unit.clone()
     if priors[0].process.fits_kernel:
         priors = priors * (len(noise_variance) // len(priors))
     for run in due:
@@ -49,9 +53,12 @@ def refit(
             process = prior.process.fitted(candidates[arms[:, 0]], seen, noise)
             priors[run] = PoolPrior(process, candidates)
             noise_variance[run] = given_noise or size * process.noise_variance
+        elif unit is not None:
+            unit[run, 0], unit[run, 1], noise = _fit_unit(prior, arms, amounts, seen)
+            noise_variance[run] = size * noise
         else:
             noise_variance[run] = size * _fit_noise(prior, arms, amounts, seen)
-    return priors, noise_variance
+    return priors, noise_variance, unit
 
 
 def _to_fit(
@@ -72,14 +79,51 @@ def _to_fit(
     return arms, amounts, Outcomes(counts / size, means, squares / size), size
 
 
-def _fit_noise(prior: PoolPrior, arms: np.ndarray, amounts: np.ndarray, seen: Outcomes) -> Tensor:
-    """Under a fixed kernel, the process is a linear model with a prior variance of 1."""
+def _fit_noise(prior: PoolPrior, arms: np.ndarray, amounts: np.ndarray, seen: Outcomes) -> float:
     errors = seen.means - (prior.mean.cpu().numpy()[arms] * amounts).sum(1)
-    weights, errors = as_tensor(np.sqrt(seen.counts)), as_tensor(np.sqrt(seen.counts) * errors)
-    values, basis = torch.linalg.eigh(weights[:, None] * prior.gram(arms, amounts).cpu() * weights)
+    weights = as_tensor(np.sqrt(seen.counts))
+    gram = weights[:, None] * prior.gram(arms, amounts).cpu() * weights
+    return _fit_variances(gram, weights * as_tensor(errors), seen, 0.0, prior.scale, 1.0)[1]
+
+
+def _fit_unit(
+    prior: PoolPrior, arms: np.ndarray, amounts: np.ndarray, seen: Outcomes
+) -> tuple[float, float, float]:
+    """A constant mean, a factor on the kernel, and the noise variance.
+
+    The mean has a flat prior, so the two variances are fitted to what it cannot explain
+    (restricted maximum likelihood). A sum holds the mean as often as it has arms.
+    """
+    weights = as_tensor(np.sqrt(seen.counts))
+    values, means_in = weights * as_tensor(seen.means), weights * as_tensor(amounts.sum(1))
+    length = float(means_in.norm()) or 1.0
+    along = means_in / length
+    centre, errors = float(along @ values) / length, values - along * (along @ values)
+    if float(errors @ errors) + seen.squares.sum() <= _ROUNDING * float(values @ values):
+        # While all outcomes are equal, their size is the only hint of the unit.
+        hint = centre**2 or 1.0
+        return centre, hint / prior.scale, _NOISE_WITHOUT_SPREAD * hint
+    gram = weights[:, None] * prior.gram(arms, amounts).cpu() * weights
+    across = gram - torch.outer(along, along @ gram)
+    across -= torch.outer(across @ along, along)
+    factor, noise = _fit_variances(across, errors, seen, float(along @ along), prior.scale, None)
+    if along.any():
+        cholesky = factorise(factor / noise * gram, torch.ones_like(along))
+        shares = torch.cholesky_solve(along[:, None], cholesky)[:, 0]
+        centre += float(shares @ errors / (shares @ along)) / length
+    return centre, factor, noise
+
+
+def _fit_variances(
+    gram: Tensor, errors: Tensor, seen: Outcomes, spent: float, signal: float, factor: float | None
+) -> tuple[float, float]:
+    """The `factor` on a weighted `gram`, unless it is given, and the noise variance.
+
+    Under a fixed kernel the process is a linear model. `spent` degrees of freedom went to a mean.
+    """
+    values, basis = torch.linalg.eigh(gram)
     values = values.clamp(min=0.0)[None]
-    totals = [[float(errors @ errors) + seen.squares.sum()], [seen.counts.sum()], [prior.scale]]
-    squares, degrees, signal = values.new_tensor(totals)
-    return fit_scales(
-        values, values.sqrt() * (errors @ basis), squares, degrees, signal, 1.0, None
-    )[1][0]
+    totals = float(errors @ errors) + seen.squares.sum(), max(seen.counts.sum() - spent, 0), signal
+    projections = values.sqrt() * (errors @ basis)
+    fitted = fit_scales(values, projections, *values.new_tensor(totals)[:, None], factor, None)
+    return float(fitted[0]), float(fitted[1])
