@@ -79,8 +79,10 @@ LAYOUTS = {
     "GaussianProcess": Layout(
         "candidates kernel noise_std",
         "mean=_mean variance=_variance counts=_counts noise_variance=_noise_variance "
-        "least_noise=_least_noise learns=_learns told=_told refit_due=_refit_due pending=_pending",
+        "least_noise=_least_noise learns=_learns told=_told refit_due=_refit_due pending=_pending "
+        "unit=_unit",
         "cholesky whitened room data fits reads",
+        optional="unit",
     ),
     "PyroPosterior": Layout(
         "model num_arms method num_draws refit_growth kept_per_arm seed",
