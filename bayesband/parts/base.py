@@ -103,7 +103,7 @@ class Named(Frozen):
             )
 
     def _saved_state(self) -> dict[str, Any]:
-        names = {}
+        names: dict[str, Any] = {}
         for key, attribute in NAME_KEYS.items():
             if isinstance(axis := getattr(self, attribute), Encoding):
                 names[key] = axis.names, axis.kind, axis.slots, axis.unproven

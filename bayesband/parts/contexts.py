@@ -89,7 +89,7 @@ def as_single_picks(*told: np.ndarray | None) -> list[Any]:
 def _as_table(context: Any) -> Any:
     """A dict of columns becomes a DataFrame."""
     first = next(iter(context.values()), 0) if type(context) is dict else 0
-    if isinstance(first, list) or getattr(first, "ndim", 0):
+    if isinstance(first, list) or getattr(first, "ndim", 0) > 0:
         import pandas as pd
 
         return pd.DataFrame(context)

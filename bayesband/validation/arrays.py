@@ -48,7 +48,8 @@ def as_numbers(values: ArrayLike, name: str, are_ids: bool = False) -> np.ndarra
         if array is not values and isinstance(values, np.ndarray) and np.ma.is_masked(values):
             raise ValueError(f"{name} has masked entries; fill them or leave them out")
     if array.dtype.kind not in "biuf":
-        raise ValueError(f"{name} must hold real numbers, not {array.dtype.name} values")
+        held = "text" if array.dtype.kind in "US" else f"{array.dtype.name} values"
+        raise ValueError(f"{name} must hold real numbers, not {held}")
     return array
 
 

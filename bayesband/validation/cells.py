@@ -88,6 +88,8 @@ class Cells(NamedTuple):
                 f"{self.where} has only missing values, so it could be numbers or text; fill it"
             )
         self._refuse_times(present)
+        if any(isinstance(cell, complex) for cell in present):
+            raise ValueError(f"{self.where} must hold real numbers, not complex ones")
         texts = [str(cell) for cell in present if not _is_number(cell)]
         if not texts or any(map(_CODE.fullmatch, texts)):
             return bool(texts)
@@ -95,11 +97,15 @@ class Cells(NamedTuple):
             return False
         others = [text for text in texts if not _AMOUNT.fullmatch(text)]
         if 2 * len(others) <= len(present):
+            held = (
+                f"numbers and text, such as {others[0]!r}"
+                if others
+                else f"numbers as text, such as {texts[0]!r}"
+            )
             raise ValueError(
-                f"{self.where} holds numbers as text, such as {texts[0]!r}"
-                + (f", but also {others[0]!r}" if others and others[0] != texts[0] else "")
-                + "; if they are amounts, convert them, as with pd.to_numeric, and if they are "
-                "codes, use .astype('category') or put a letter before each"
+                f"{self.where} holds {held}; if they are amounts, convert them, as with "
+                "pd.to_numeric, and if they are codes, use .astype('category') or put a letter "
+                "before each"
             )
         return True
 
@@ -135,7 +141,7 @@ class Cells(NamedTuple):
         if _is_missing(cell):
             return np.nan
         if _is_number(cell) or (isinstance(cell, str) and _NUMBER.fullmatch(cell)):
-            return float(cell)
+            return float(Decimal(cell) if isinstance(cell, int) else cell)  # which may give inf
         raise ValueError(
             f"{self.where} holds {cell!r}, but the model has numbers there; text is encoded only "
             "in columns that held text in the model's first table"

@@ -147,7 +147,9 @@ def live_encoding(table: ArrayLike, name: str) -> Axis | None:
     if axis is None or _plain(table, axis, name) is not None:
         return axis
     columns, _ = _columns(table, axis, name)
-    slots = [{} if cells.holds_levels() else place for place, cells in enumerate(columns)]
+    slots: list[Any] = [
+        {} if cells.holds_levels() else place for place, cells in enumerate(columns)
+    ]
     return _axis_with(axis, slots, {i for i, slot in enumerate(slots) if slot == {}})
 
 

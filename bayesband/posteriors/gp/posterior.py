@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -62,6 +62,8 @@ class GaussianProcess(PoolPosterior):
         self, candidates: ArrayLike, kernel: Any = None, noise_std: float | None = None
     ) -> None:
         self._arm_names = Axis.of_rows(candidates)
+        if isinstance(candidates, Mapping):
+            candidates = by_rows(candidates, self._arm_names, "candidates")
         if getattr(candidates, "ndim", 2) == 2:
             self._feature_names, candidates = learn_encoding(candidates, "candidates")
         elif hasattr(candidates, "iloc") and candidates.dtype.kind not in "biuf":

@@ -125,5 +125,6 @@ def _fit_variances(
     values = values.clamp(min=0.0)[None]
     totals = float(errors @ errors) + seen.squares.sum(), max(seen.counts.sum() - spent, 0), signal
     projections = values.sqrt() * (errors @ basis)
-    fitted = fit_scales(values, projections, *values.new_tensor(totals)[:, None], factor, None)
+    squares, degrees, typical = values.new_tensor(totals)[:, None]
+    fitted = fit_scales(values, projections, squares, degrees, typical, factor, None)
     return float(fitted[0]), float(fitted[1])
