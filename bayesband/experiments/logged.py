@@ -41,26 +41,37 @@ def as_logged(log: Any, policy: Policy) -> Logged:
     for role, column in columns.items():
         if column.isna().any():
             raise ValueError(f"row {log.index[column.isna().argmax()]} of the log has no {role}")
-    size, labels = policy.num_arms, policy.labels
+    size, arms = policy.num_arms, as_arms(columns["item"], policy)
     most = policy.oracle.most_arms(size)
-    items = pd.RangeIndex(size) if labels is None else pd.Index(labels, tupleize_cols=False)
-    arms = items.get_indexer(columns["item"]).astype(np.int64)
-    if (arms < 0).all() and items.inferred_type == "string":  # a file gives the id "7" as 7
-        arms = items.get_indexer(columns["item"].astype(str)).astype(np.int64)
-    if (arms < 0).any():
-        own = f"arms 0 to {size - 1}; give it labels=" if labels is None else "labels"
-        unknown = columns["item"][arms < 0].tolist()[0]
-        raise ValueError(f"the log's item {unknown!r} is not among the policy's {own}")
     rewards = as_finite(columns["reward"], "the log's rewards")
     policy.outcome_range.check(rewards, "for this policy, the log's rewards")
-    slots = _as_slots(columns["position"]) if "position" in columns else np.full(len(log), -1)
+    slots = as_slots(columns["position"]) if "position" in columns else np.full(len(log), -1)
     if "propensity" in columns:
         _check_propensities(as_finite(columns["propensity"], "propensities", 0, 1), size, most)
-    _check_counts(arms, slots, items)
+    _check_counts(arms, slots, items_of(policy))
     return Logged(arms, slots, rewards)
 
 
-def _as_slots(column: pd.Series) -> np.ndarray:
+def items_of(policy: Policy) -> pd.Index:
+    labels = policy.labels
+    if labels is None:
+        return pd.RangeIndex(policy.num_arms)
+    return pd.Index(labels, tupleize_cols=False)
+
+
+def as_arms(column: pd.Series, policy: Policy) -> np.ndarray:
+    items = items_of(policy)
+    arms = items.get_indexer(column).astype(np.int64)
+    if (arms < 0).all() and items.inferred_type == "string":  # a file gives the id "7" as 7
+        arms = items.get_indexer(column.astype(str)).astype(np.int64)
+    if (arms < 0).any():
+        own = "labels" if policy.labels else f"arms 0 to {len(items) - 1}; give it labels="
+        unknown = column[arms < 0].tolist()[0]
+        raise ValueError(f"the log's item {unknown!r} is not among the policy's {own}")
+    return arms
+
+
+def as_slots(column: pd.Series) -> np.ndarray:
     positions = as_indices(column, "the log's positions").astype(np.int64)
     present = np.unique(positions)
     if present[0] not in (0, 1) or present[-1] - present[0] != len(present) - 1:

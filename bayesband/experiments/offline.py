@@ -129,21 +129,8 @@ def replay(
         >>> result.estimate > 0.9 > result.logged_rate
         True
     """
-    if not isinstance(policy, Policy):
-        raise ValueError(f"replay needs a Policy, not {type(policy).__name__}")
-    advice = "put that logic in an acquisition or an oracle, or play the rounds in a loop"
-    refuse_overrides(policy, {"ask": "plan_ask", "tell": "plan_tell"}, advice)
-    if policy.oracle.fractional:
-        raise ValueError(f"a log has items, but {policy.oracle!r} gives amounts")
-    if policy.oracle.chooses_nodes:
-        raise ValueError(f"a log has arms, but {policy.oracle!r} chooses nodes and sees edges")
-    if policy.feedback.reveals_all or hasattr(policy.feedback, "observe"):
-        raise ValueError(
-            f"a row of a log has one item's reward, but {policy.feedback!r} needs all of a round"
-        )
-    level = as_scalar(level, "level")
-    if not 0 < level < 1:
-        raise ValueError(f"level must lie strictly between 0 and 1, but got {level:g}")
+    check_fits_a_log(policy, "replay")
+    level = as_level(level)
     learner = policy.replicate(1, as_device(device), as_count(seed, "seed", least=0))
     logged = as_logged(log, policy)
     rows = np.flatnonzero(_play(learner, logged))
@@ -163,6 +150,28 @@ def replay(
         mean_interval(comparable, low, high, level),
         len(comparable),
     )
+
+
+def check_fits_a_log(policy: Policy, caller: str) -> None:
+    if not isinstance(policy, Policy):
+        raise ValueError(f"{caller} needs a Policy, not {type(policy).__name__}")
+    advice = "put that logic in an acquisition or an oracle, or play the rounds in a loop"
+    refuse_overrides(policy, {"ask": "plan_ask", "tell": "plan_tell"}, advice)
+    if policy.oracle.fractional:
+        raise ValueError(f"a log has items, but {policy.oracle!r} gives amounts")
+    if policy.oracle.chooses_nodes:
+        raise ValueError(f"a log has arms, but {policy.oracle!r} chooses nodes and sees edges")
+    if policy.feedback.reveals_all or hasattr(policy.feedback, "observe"):
+        raise ValueError(
+            f"a row of a log has one item's reward, but {policy.feedback!r} needs all of a round"
+        )
+
+
+def as_level(level: float) -> float:
+    level = as_scalar(level, "level")
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie strictly between 0 and 1, but got {level:g}")
+    return level
 
 
 def _play(learner: Policy, logged: Logged) -> np.ndarray:
@@ -204,10 +213,17 @@ def mean_interval(values: np.ndarray, low: float, high: float, level: float) -> 
 
     def end(extra: float, quantile: float) -> float:
         padded = np.append(shares, extra)
-        mean, variance = padded.mean(), padded.var() / (len(padded) + 1)
-        if variance > 0:
-            strength = mean * (1 - mean) / variance - 1
-            mean = betaincinv(strength * mean, strength * (1 - mean), quantile)
-        return float(low + (high - low) * mean)
+        share = beta_quantile(padded.mean(), padded.var() / (len(padded) + 1), quantile)
+        return float(low + (high - low) * share)
 
     return end(0.0, tail), end(1.0, 1 - tail)
+
+
+def beta_quantile(mean: float, variance: float, quantile: float) -> float:
+    """Of the Beta with this mean and variance, or an end of [0, 1] if none is that wide."""
+    if variance <= 0 or not 0 < mean < 1:
+        return float(mean)
+    strength = mean * (1 - mean) / variance - 1
+    if strength <= 0:
+        return float(quantile > 0.5)
+    return float(betaincinv(strength * mean, strength * (1 - mean), quantile))

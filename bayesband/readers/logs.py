@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from bayesband.readers.cells import unused_name
 from bayesband.readers.files import File, read_file
-from bayesband.readers.roles import by_name, header_test
+from bayesband.readers.roles import Roles, by_name, header_test
 from bayesband.readers.tables import Column, Table
 
 _ROLES = {
@@ -19,14 +19,25 @@ _ROLES = {
     "propensity": ("propensity", "propensityscore|pscore|actionprob|probability|prob"),
 }
 _REQUIRED = ("item", "reward")
+ALL_ROLES = {
+    "item": (*_ROLES["item"], "(item|arm|action|product|article|ad)(id)?s|slate"),
+    "reward": (*_ROLES["reward"], "rewards|clicks|outcomes|conversions"),
+    "position": (*_ROLES["position"], "positions|slots|ranks"),
+    "propensity": (*_ROLES["propensity"], "propensities|pscores|probabilities|probs"),
+    "position_propensity": ("position(propensit|probabilit)(y|ies)",),
+    "round": ("round(id)?", "(decision|slate|request|impression)id"),
+}
+"""With those that only `evaluate` reads, and the plurals by which columns of lists go."""
 
 
-def find_roles(names: Sequence[Any], source: object, **chosen: int) -> dict[str, int]:
+def find_roles(
+    names: Sequence[Any], source: object, roles: Roles = _ROLES, **chosen: int
+) -> dict[str, int]:
     """The column of each role that the log has: the chosen one, or else one with a usual name."""
-    columns = by_name(list(map(str, names)), _ROLES, source, chosen)
+    columns = by_name(list(map(str, names)), roles, source, chosen)
     if missing := [role for role in _REQUIRED if role not in columns]:
         raise ValueError(f"{source} has no column for the {missing[0]}; name it {missing[0]!r}")
-    return {role: columns[role] for role in _ROLES if role in columns}
+    return {role: columns[role] for role in roles if role in columns}
 
 
 def read_log(
@@ -71,4 +82,30 @@ def read_log(
             log[name] = table.with_gaps(column, [])
         except ValueError:  # a column that replay does not need must not stop it
             log[name] = table.cells[column]
+    return pd.DataFrame(log)
+
+
+def read_columns(path: File, chosen: Mapping[str, Column], others: Sequence[str]) -> pd.DataFrame:
+    """The column of each of `ALL_ROLES`, and `others` as numbers or as text.
+
+    So too any that is called "context", "available" or "features". Parquet may hold lists, and is
+    given as it is.
+    """
+    content = read_file(path)
+    if isinstance(content, pd.DataFrame):
+        return content
+    table = Table(content, path, header_test(ALL_ROLES, [*chosen.values(), *others]))
+    places = {role: table.find(name) for role, name in chosen.items()}
+    roles = find_roles(table.names, path, ALL_ROLES, **places)
+    usual = [name for name in ("context", "available", "features") if name in table.names]
+    extras = {name: table.find(name) for name in (*usual, *others)}
+    ids = [roles[role] for role in ("item", "round") if role in roles]
+    texts = [column for column in extras.values() if column not in table.numeric]
+    table.load({*roles.values(), *extras.values()} - {*ids, *texts}, ids, texts)
+    log: dict[Column, Any] = {
+        chosen.get(role, role): table.categories(c) if c in ids else table.numbers(c)
+        for role, c in roles.items()
+    }
+    for name, column in extras.items():
+        log[name] = table.cells[column] if column in texts else table.with_gaps(column)
     return pd.DataFrame(log)

@@ -1,0 +1,1 @@
+"""Off-policy evaluation from a log with propensities."""

@@ -1,0 +1,106 @@
+"""The cross-fitted linear model of rewards behind the doubly robust estimate."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesband.backend.arrays import CPU, check_size
+from bayesband.experiments.off_policy.rows import Rows
+from bayesband.validation.arrays import LARGEST
+
+FOLDS = 5
+_MOST_COLUMNS, _MOST_CATEGORIES = 64, 32
+_MOST_DEVIATIONS = 4.0
+_ROWS_FOR_DIRECTIONS = 10_000
+
+
+def design_matrix(context: Any, num_rounds: int) -> np.ndarray:
+    """[N, D]: a column of ones, then the contexts in standard units, with text as indicators.
+
+    A poor model costs the estimate only precision, so gaps are filled and outliers are cut.
+    """
+    columns = []
+    for _, column in () if context is None else pd.DataFrame(context).infer_objects().items():
+        if column.dtype.kind in "biuf":
+            columns.append(_standardised(column.to_numpy(float, na_value=np.nan)))
+        else:
+            codes = pd.factorize(column, use_na_sentinel=False)[0]
+            commonest = np.argsort(-np.bincount(codes), kind="stable")[:_MOST_CATEGORIES]
+            columns += [_standardised(1.0 * (codes == code)) for code in commonest]
+        check_size((num_rounds, len(columns)), CPU)
+    design = np.stack([np.ones(num_rounds), *(it for it in columns if it.any())], 1)
+    if design.shape[1] <= 1 + _MOST_COLUMNS:
+        return design
+    sample = design[:: num_rounds // _ROWS_FOR_DIRECTIONS + 1, 1:]
+    directions = np.linalg.svd(sample, full_matrices=False)[2][:_MOST_COLUMNS]
+    leading = design[:, 1:] @ directions.T
+    return np.hstack([design[:, :1], leading / leading.std()])
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    is_known = np.abs(values) <= LARGEST
+    known = values[is_known]
+    if len(known) == 0 or known.min() == known.max():
+        return np.zeros(len(values))
+    scores = np.where(is_known, values - known.mean(), 0.0) / (known.std() or 1.0)
+    return scores.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+
+
+def fit_rewards(
+    rows: Rows, design: np.ndarray, folds: np.ndarray, cells: np.ndarray, num_arms: int
+) -> np.ndarray:
+    """The coefficients [FOLDS, C, D] of the sorted `cells` [C], each fold's without its own rounds.
+
+    Ridge regressions in turn, each on what the last left: one for all rows, an offset for each
+    position, one for each arm, and an offset for each arm at each position. So an arm with few
+    rows stays near the others.
+    """
+    check_size(shape := (FOLDS, len(cells), design.shape[1]), CPU)
+    x, held_out, coefficients = design[rows.rounds], folds[rows.rounds], np.zeros(shape)
+    left = np.tile(rows.rewards, (FOLDS, 1))
+    is_seen = held_out != np.arange(FOLDS)[:, None]
+
+    def fit_offsets(keys: np.ndarray, wanted: np.ndarray) -> None:
+        size = max(keys.max(), wanted.max()) + 1
+        for fold, seen in enumerate(is_seen):
+            counts = np.bincount(keys, seen, size)
+            offsets = np.bincount(keys, left[fold] * seen, size) / (counts + 1)
+            coefficients[fold, :, 0] += offsets[wanted]
+            left[fold] -= offsets[keys]
+
+    def fit_slopes(own: np.ndarray | slice, wanted: np.ndarray | slice) -> None:
+        fitted = _ridge(x[own], left[:, own], is_seen[:, own])
+        coefficients[:, wanted] += fitted[:, None]
+        left[:, own] -= fitted @ x[own].T
+
+    # The mean is not shrunk, so that the rewards' offset does not matter.
+    means = (left * is_seen).sum(1, keepdims=True) / is_seen.sum(1, keepdims=True).clip(1)
+    coefficients[:, :, 0], left = means, left - means
+    if design.shape[1] > 1:
+        fit_slopes(slice(None), slice(None))
+    if rows.by_position:
+        fit_offsets(rows.cells // num_arms, cells // num_arms)
+    if design.shape[1] > 1:
+        rows_of, cells_of = (_places(it % num_arms) for it in (rows.cells, cells))
+        for arm in rows_of.keys() & cells_of.keys():
+            fit_slopes(rows_of[arm], cells_of[arm])
+    else:
+        fit_offsets(rows.cells % num_arms, cells % num_arms)
+    if rows.by_position:
+        fit_offsets(rows.cells, cells)
+    return coefficients
+
+
+def _places(keys: np.ndarray) -> dict[int, np.ndarray]:
+    return pd.Series(keys).groupby(keys).indices
+
+
+def _ridge(x: np.ndarray, y: np.ndarray, is_seen: np.ndarray) -> np.ndarray:
+    """[FOLDS, D]. The prior is that all slopes together explain as much as the noise does."""
+    size = x.shape[1]
+    penalty = np.diag([1.0, *[size - 1.0] * (size - 1)])
+    parts = np.stack([own.T @ own for own in (x[~seen] for seen in is_seen)])
+    return np.linalg.solve(parts.sum(0) - parts + penalty, ((y * is_seen) @ x)[..., None])[..., 0]
