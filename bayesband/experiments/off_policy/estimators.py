@@ -4,10 +4,10 @@ A cell is an arm, or an arm at a position. The policy's demand for a cell in a r
 probability that it chooses it, times the arm's known multiplier. A row's weight is the demand for
 its cell over its propensity. With rewards r, a model q of them and the mean demand M of a round,
 
-    estimate = mean over rounds of sum(demand * q) + M * sum(weight * (r - q)) / sum(weight).
+    importance weighted = M * sum(weight * r) / sum(weight)      (Swaminathan and Joachims 2015)
+    doubly robust = mean over rounds of sum(demand * q) + sum(weight * (r - q))  (Dudik et al. 2011)
 
-With q = 0 that is self-normalised importance weighting (Swaminathan and Joachims 2015), and
-otherwise the doubly robust estimate (Dudik, Langford and Li 2011), normalised in the same way.
+The second is not normalised, since that would double its bias under a logging policy that learns.
 """
 
 from __future__ import annotations
@@ -25,6 +25,8 @@ from bayesband.experiments.offline import beta_quantile
 # In standard errors: a smaller shortfall of the weights is taken for chance, and a greater one for
 # choices that the logging policy never makes. Between the two the interval widens gradually.
 _CHANCE, _EVIDENT = 2.0, 3.0
+# Chance can hide a real shortfall, so any is allowed rewards this many standard deviations away.
+_DEVIATIONS = 1.5
 _NUMBERS_PER_STEP = 1 << 20
 
 
@@ -37,14 +39,16 @@ class Estimate(NamedTuple):
 
 
 class Predictions(NamedTuple):
-    """A model's rewards."""
+    """What a model says of the rewards."""
 
-    rows: np.ndarray
-    """[R], where the row has any weight."""
+    residuals: np.ndarray
+    """[R]."""
     rounds: np.ndarray
     """[N], the sum over cells of demand times reward."""
     pairs: np.ndarray
     """[P], the sum over the group's rounds."""
+    reach: tuple[float, float] = -1.0, 1.0
+    """How far below and above its prediction a reward may lie."""
 
 
 class Weighting:
@@ -98,8 +102,9 @@ class Weighting:
 
     def predict(
         self, coefficients: np.ndarray, design: np.ndarray, folds: np.ndarray
-    ) -> Predictions:
-        """From a model's `coefficients` [folds, C, D] for `cells`, and the rounds' `design`."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The `rounds` and `pairs` of `Predictions`, from the `coefficients` [folds, C, D] of
+        `cells`, and the rounds' `design` [N, D] and `folds` [N]."""
         groups, rounds = self.trials.groups, np.arange(len(folds))
         fold_of_group = np.zeros(len(self._sizes), np.int64)
         fold_of_group[groups] = folds
@@ -108,10 +113,8 @@ class Weighting:
         shape = len(self._sizes), len(table)
         mixed = sparse.csr_array((self._demand, (self._groups, places)), shape) @ table
         sums = sparse.csr_array((np.ones(len(rounds)), (groups, rounds))) @ design
-        return Predictions(
-            _products(design, self.rows.rounds, table, places[self._pair_of_row]),
-            _products(design, rounds, mixed, groups),
-            _products(sums, self._groups, table, places),
+        return _products(design, rounds, mixed, groups), _products(
+            sums, self._groups, table, places
         )
 
     def estimates(
@@ -120,55 +123,60 @@ class Weighting:
         """Without the model and with it. What is uncovered may earn from `floor` to `ceiling`."""
         if not self.total:
             return Estimate(math.nan, floor, ceiling), Estimate(math.nan, floor, ceiling)
-        tail, nothing = (1 - level) / 2, Predictions(*map(np.zeros_like, model))
-        plain, robust = (self._estimate(it, tail, floor, ceiling) for it in (nothing, model))
-        if not (evidence := self._evidence):
-            return plain, robust
+        tail = (1 - level) / 2
+        # Normalising the weights is the same as modelling every reward by their weighted mean.
+        mean = float(self.weights @ self.rows.rewards) / self.total
+        constant = Predictions(
+            self.rows.rewards - mean, mean * self._round_demand, mean * self._sizes[self._groups]
+        )
+        plain = self._estimate(constant, self.total, tail, floor, ceiling)
+        robust = self._estimate(model, self.demand, tail, floor, ceiling)
         # Manski's bounds. No model can narrow them, since it has no rows there to learn from.
-        most = min(self._shortfall - special.ndtri(tail) * self._error, 1.0)
-        low = plain.low + most * (floor - plain.low)
-        high = plain.high + most * (ceiling - plain.high)
+        most = min(max(self._shortfall - special.ndtri(tail) * self._error, 0.0), 1.0)
+        lowest = plain.low + most * (floor - plain.low)
+        highest = plain.high + most * (ceiling - plain.high)
 
-        def widened(it: Estimate) -> Estimate:
-            below, above = max(it.low - low, 0.0), max(high - it.high, 0.0)
-            return Estimate(it.value, it.low - evidence * below, it.high + evidence * above)
+        def widened(it: Estimate, residuals: np.ndarray) -> Estimate:
+            centred = residuals - self.weights @ residuals / self.total
+            deviation = math.sqrt(self.weights @ centred**2 / self.total)
+            gap = max(self._shortfall, 0.0) * _DEVIATIONS * deviation
+            low = it.low - max(gap, self._evidence * (it.low - lowest))
+            high = it.high + max(gap, self._evidence * (highest - it.high))
+            return Estimate(it.value, max(low, floor), min(high, ceiling))
 
-        return widened(plain), widened(robust)
+        return widened(plain, constant.residuals), widened(robust, model.residuals)
 
-    def _estimate(self, model: Predictions, tail: float, floor: float, ceiling: float) -> Estimate:
-        rows, sizes = self.rows, self._sizes[self._groups]
-        residuals = rows.rewards - model.rows
-        correction = float(self.weights @ residuals) / self.total
-        value = float(model.rounds.sum()) / self.demand + correction
+    def _estimate(
+        self, model: Predictions, total: float, tail: float, floor: float, ceiling: float
+    ) -> Estimate:
+        """`total` is what the weighted residuals are divided by."""
+        weighted, direct = self.weights * model.residuals, float(model.rounds.sum()) / self.demand
+        value = direct + float(weighted.sum()) / total
 
-        # The delta method. A round's terms are added before they are squared, since the items of
-        # one slate meet the same user.
-        terms = self.weights * (residuals - correction) / self.total
-        spread = (model.rounds + (correction - value) * self._round_demand) / self.demand
-        variance = float(np.square(self._by_round(terms) + spread).sum())
-        fitted = model.pairs + correction * sizes
-        by_pair = np.bincount(self._pair_of_row, terms, len(sizes)) / self._demand.clip(1e-300)
-        variance += self._variance_of_trials((by_pair + fitted / self.demand) * self._multipliers)
+        # A round's terms are added before they are squared, since the items of one slate meet the
+        # same user. A log that has too few of the policy's choices is no more precise for that.
+        terms = weighted / min(total, self.total)
+        by_round = self._by_round(terms) + model.rounds / self.demand
+        variance = float(by_round.var()) * len(by_round)
+        by_pair = np.bincount(self._pair_of_row, terms, len(self._groups))
+        worth = by_pair / self._demand.clip(1e-300) + model.pairs / self.demand
+        variance += self._variance_of_trials(worth * self._multipliers)
 
         value = min(max(value, 0.0), 1.0)
         share = 1 / (1 + self.total / self._round_weights.max())
-        unseen = float(self._demand @ (fitted * self._is_unseen)) / self.demand
+        unseen = float(self._demand @ (model.pairs * self._is_unseen)) / self.demand
 
-        def end(extra: float, quantile: float, bound: float) -> float:
+        def end(reach: float, quantile: float, bound: float) -> float:
             # As in `mean_interval`, one more round is added at that end of the range. It has the
             # greatest weight, since that is the kind of round that a log most easily lacks.
+            extra = min(max(value + reach, 0.0), 1.0)
             mean = value + share * (extra - value)
             padded = (1 - share) ** 2 * variance + share**2 * (extra - mean) ** 2
-            return beta_quantile(mean, padded, quantile) + self._unseen * bound - unseen
+            own = beta_quantile(mean, padded, quantile)
+            return own + self._unseen * bound - unseen if self._unseen else own
 
-        gap = max(self._shortfall, 0.0) * math.sqrt(self._reward_variance) * GAP
-        low, high = end(0.0, tail, floor) - gap, end(1.0, 1 - tail, ceiling) + gap
+        low, high = end(model.reach[0], tail, floor), end(model.reach[1], 1 - tail, ceiling)
         return Estimate(value, max(min(low, value), floor), min(max(high, value), ceiling))
-
-    @property
-    def _reward_variance(self) -> float:
-        mean = self.weights @ self.rows.rewards / self.total
-        return float(self.weights @ (self.rows.rewards - mean) ** 2 / self.total)
 
     def _variance_of_trials(self, worth: np.ndarray) -> float:
         """The Monte Carlo error that a group's rounds share, for what each pair is `worth`."""
@@ -198,9 +206,6 @@ class Weighting:
 
     def _by_round(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.rows.rounds, values, self.rows.num_rounds)
-
-
-GAP = 1.0
 
 
 def _products(left: np.ndarray, i: np.ndarray, right: np.ndarray, j: np.ndarray) -> np.ndarray:

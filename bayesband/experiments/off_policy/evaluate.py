@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesband.experiments.off_policy.estimators import Estimate, Weighting
+from bayesband.experiments.off_policy.estimators import Estimate, Predictions, Weighting
 from bayesband.experiments.off_policy.forms import Shown, as_shown
 from bayesband.experiments.off_policy.results import Evaluation, Evaluations
 from bayesband.experiments.off_policy.reward_model import FOLDS, design_matrix, fit_rewards
@@ -143,9 +143,10 @@ def _evaluate(
 
     trials = draw_trials(policy, shown.inputs, folds, draws, seed)
     weighting = Weighting(scaled, trials, multipliers)
-    model = weighting.predict(
-        fit_rewards(scaled, design, folds, weighting.cells, size), design, folds
-    )
+    coefficients, residuals = fit_rewards(scaled, design, folds, weighting.cells, size)
+    model = Predictions(residuals, *weighting.predict(coefficients, design, folds))
+    if limits is None and np.ptp(rewards):
+        model = model._replace(reach=(min(residuals.min(), 0.0), max(residuals.max(), 0.0)))
     ends = _possible_range(low, high, limits, weighting.uncovered)
     floor, ceiling = ((end - low) / (high - low) for end in ends)
     demand = weighting.demand / rows.num_rounds

@@ -86,9 +86,9 @@ def _as_record(record: Any) -> Mapping[str, Any]:
         return record._asdict()
     if hasattr(record, "__dict__") and not isinstance(record, Tensor):
         return vars(record)
-    if isinstance(record, tuple | list) and 2 <= len(record) <= 1 + len(_AFTER_DECISION):
-        if isinstance(record[0], Decision):
-            return dict(zip(("decision", *_AFTER_DECISION), record, strict=False))
+    fits = isinstance(record, tuple | list) and 2 <= len(record) <= 1 + len(_AFTER_DECISION)
+    if fits and isinstance(record[0], Decision):
+        return dict(zip(("decision", *_AFTER_DECISION), record, strict=False))
     raise ValueError(
         "a record must be a dict, or (decision, outcome) followed by any context and available, "
         f"but one is {record!r:.80}"

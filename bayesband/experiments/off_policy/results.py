@@ -63,7 +63,9 @@ class Evaluation:
     def summary(self) -> pd.DataFrame:
         """A row for each estimator and one for the log, with `estimate`, `low` and `high`."""
         index = pd.Index(list(_NAMES), name="estimator")
-        return pd.DataFrame([getattr(self, it) for it in _NAMES], index, ["estimate", "low", "high"])
+        return pd.DataFrame(
+            [getattr(self, it) for it in _NAMES], index, ["estimate", "low", "high"]
+        )
 
     def __repr__(self) -> str:
         lines = [
@@ -84,7 +86,9 @@ class Evaluation:
 
 def _digits(value: float, width: float) -> int:
     """Enough to tell the ends of a narrow interval apart."""
-    return next((digits for digits in range(4, 15) if not abs(value) > width * 10 ** (digits - 2)), 4)
+    return next(
+        (digits for digits in range(4, 15) if not abs(value) > width * 10 ** (digits - 2)), 4
+    )
 
 
 class Evaluations(dict[Hashable, Evaluation]):

@@ -15,6 +15,7 @@ FOLDS = 5
 _MOST_COLUMNS, _MOST_CATEGORIES = 64, 32
 _MOST_DEVIATIONS = 4.0
 _ROWS_FOR_DIRECTIONS = 10_000
+_ROWS_TO_TRUST_WEIGHTS = 10
 
 
 def design_matrix(context: Any, num_rounds: int) -> np.ndarray:
@@ -51,23 +52,26 @@ def _standardised(values: np.ndarray) -> np.ndarray:
 
 def fit_rewards(
     rows: Rows, design: np.ndarray, folds: np.ndarray, cells: np.ndarray, num_arms: int
-) -> np.ndarray:
-    """The coefficients [FOLDS, C, D] of the sorted `cells` [C], each fold's without its own rounds.
+) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients [FOLDS, C, D] of `cells` [C], and the rows' residuals [R].
 
-    Ridge regressions in turn, each on what the last left: one for all rows, an offset for each
-    position, one for each arm, and an offset for each arm at each position. So an arm with few
-    rows stays near the others.
+    Each fold's model is fitted without its own rounds. It is a sum of ridge regressions, each on
+    what the last left: one for all rows, an offset for each position, one for each arm, and an
+    offset for each cell. So an arm with few rows stays near the others. The last goes by inverse
+    propensity, which takes out the bias from whatever the logging policy knew and the log omits.
     """
     check_size(shape := (FOLDS, len(cells), design.shape[1]), CPU)
     x, held_out, coefficients = design[rows.rounds], folds[rows.rounds], np.zeros(shape)
     left = np.tile(rows.rewards, (FOLDS, 1))
     is_seen = held_out != np.arange(FOLDS)[:, None]
 
-    def fit_offsets(keys: np.ndarray, wanted: np.ndarray) -> None:
+    def fit_offsets(keys: np.ndarray, wanted: np.ndarray, weights: Any = 1, prior: int = 1) -> None:
+        """Weighted means, shrunk as if there were `prior` more rows with no residual."""
         size = max(keys.max(), wanted.max()) + 1
-        for fold, seen in enumerate(is_seen):
-            counts = np.bincount(keys, seen, size)
-            offsets = np.bincount(keys, left[fold] * seen, size) / (counts + 1)
+        for fold, own in enumerate(is_seen * weights):
+            totals, squares = (np.bincount(keys, it, size) for it in (own, own**2))
+            more = prior * squares / totals.clip(1) + (totals == 0)
+            offsets = np.bincount(keys, left[fold] * own, size) / (totals + more)
             coefficients[fold, :, 0] += offsets[wanted]
             left[fold] -= offsets[keys]
 
@@ -85,13 +89,12 @@ def fit_rewards(
         fit_offsets(rows.cells // num_arms, cells // num_arms)
     if design.shape[1] > 1:
         rows_of, cells_of = (_places(it % num_arms) for it in (rows.cells, cells))
-        for arm in rows_of.keys() & cells_of.keys():
-            fit_slopes(rows_of[arm], cells_of[arm])
+        for arm, own in rows_of.items():
+            fit_slopes(own, cells_of.get(arm, slice(0)))
     else:
         fit_offsets(rows.cells % num_arms, cells % num_arms)
-    if rows.by_position:
-        fit_offsets(rows.cells, cells)
-    return coefficients
+    fit_offsets(rows.cells, cells, 1 / rows.propensities, _ROWS_TO_TRUST_WEIGHTS)
+    return coefficients, left[held_out, np.arange(len(held_out))]
 
 
 def _places(keys: np.ndarray) -> dict[int, np.ndarray]:

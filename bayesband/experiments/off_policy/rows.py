@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesband.experiments.logged import as_arms, as_slots, items_of
 from bayesband.experiments.off_policy.forms import Shown
-from bayesband.oracles.partition import Partition
+from bayesband.oracles.partition import PartitionMatroid
 from bayesband.policies.policy import Policy
 from bayesband.validation.arrays import LARGEST, as_finite, as_numbers
 
@@ -67,7 +67,9 @@ def as_rows(shown: Shown, policy: Policy, by_position: bool | None) -> Rows:
 def _ranks(policy: Policy) -> bool:
     """Whether an action may be a list that users read, and not a route, a tree or the like."""
     oracle = policy.oracle
-    is_a_set = oracle.adds_scores or hasattr(oracle, "graph") or isinstance(oracle, Partition)
+    is_a_set = (
+        oracle.adds_scores or hasattr(oracle, "graph") or isinstance(oracle, PartitionMatroid)
+    )
     return policy.feedback.by_position or not is_a_set
 
 
