@@ -63,6 +63,8 @@ from .posteriors.base import Posterior as Posterior
 from .posteriors.conjugate.base import Conjugate as Conjugate
 from .posteriors.conjugate.beta_bernoulli import BetaBernoulli as BetaBernoulli
 from .posteriors.conjugate.normal_gamma import NormalGamma as NormalGamma
+from .posteriors.contextual.gp import ContextualGaussianProcess as ContextualGaussianProcess
+from .posteriors.contextual.linear import ContextualLinear as ContextualLinear
 from .posteriors.gp.botorch_model import to_botorch as to_botorch
 from .posteriors.gp.posterior import GaussianProcess as GaussianProcess
 from .posteriors.linear.logistic import BayesianLogistic as BayesianLogistic

@@ -18,6 +18,7 @@ from bayesband.policies.policy import Policy
 from bayesband.posteriors.base import Posterior
 from bayesband.posteriors.conjugate.beta_bernoulli import BetaBernoulli
 from bayesband.posteriors.conjugate.normal_gamma import NormalGamma
+from bayesband.posteriors.contextual.linear import ContextualLinear
 from bayesband.posteriors.gp.posterior import GaussianProcess
 from bayesband.posteriors.linear.logistic import BayesianLogistic
 from bayesband.posteriors.linear.regression import BayesianLinear
@@ -75,6 +76,10 @@ def _posterior(problem: Problem) -> Posterior:
 
 def _untaught(problem: Problem) -> Posterior:
     size = problem.num_arms
+    if problem.context_size is not None:
+        contextual = ContextualLinear(size, problem.context_size, problem.features)
+        contextual._context_names = problem._context_names
+        return contextual
     if problem.features is not None:
         has_log_odds = isinstance(problem, Contextual) and problem.noise_std is None
         if has_log_odds and not problem.feedback.is_total:

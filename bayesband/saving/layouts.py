@@ -76,6 +76,21 @@ LAYOUTS = {
         f"{_COEFFICIENTS} {_PER_ARM} trials=_trials successes=_successes gram=_gram rows=_rows "
         "weights=_weights filled=_filled told=_told refit_due=_refit_due",
     ),
+    "ContextualState": Layout(
+        None,
+        "features=_features items=_items own_mean=_own_mean own_factor=_own_factor "
+        "own_precision=_own_precision shared_mean=_shared_mean shared_factor=_shared_factor "
+        "levels=_levels relevance=_relevance item_relevance=_item_relevance "
+        "noise_variance=_noise_variance gram=_gram degrees=_degrees counts=_counts origin=_origin "
+        "unit=_unit squares=_squares fade=_fade told=_told refit_due=_refit_due "
+        "fitted_to=_fitted_to extremes=_extremes centre=_centre gain=_gain metric=_metric "
+        "landmarks=_landmarks whitening=_whitening",
+    ),
+    "ContextualLinear": Layout("num_arms context_size features prior_std shared_std noise_std"),
+    "ContextualGaussianProcess": Layout(
+        "num_arms context_size features num_landmarks noise_std",
+        "kept=_kept stretches=_stretches steps=_steps",
+    ),
     "GaussianProcess": Layout(
         "candidates kernel noise_std",
         "mean=_mean variance=_variance counts=_counts noise_variance=_noise_variance "
