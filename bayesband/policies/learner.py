@@ -269,7 +269,12 @@ class _PlannedAsk:
     """
 
     def __init__(
-        self, learner: Learner, plan: Callable[..., Tensor], kind: tuple[bool, ...], group: int = 0
+        self,
+        learner: Learner,
+        plan: Callable[..., Tensor],
+        kind: tuple[bool, ...],
+        group: int = 0,
+        is_alike: bool = False,
     ) -> None:
         learner._follow_state()
         (has_mask, has_features, has_context), state = kind, learner._state
@@ -285,7 +290,7 @@ class _PlannedAsk:
             size = getattr(state, "context_size" if learner.takes_context else "num_features")
             self._scales = Port(program.buffer(has_context and size))
             stand_in = program.buffer(0, 0) if has_features else None
-            self._context = Context(stand_in, self._scales.tensor, is_shared=state.runs == 1)
+            self._context = Context(stand_in, self._scales.tensor, state.runs == 1, is_alike)
             extras = [self._context, self.stream]
         lead = (group,) if group else state.batch_shape
         self.action = Port(plan(program, mask, *extras).view(*lead, -1))
@@ -324,11 +329,12 @@ class _PlannedAsk:
                 self.program.run()
                 rows[user] = own  # type: ignore[assignment]
             return out
-        first, most = 0, self._group(1).most_users()
+        is_alike = request.context is not None and request.context.shape[0] == 1
+        first, most = 0, self._group(2 if is_alike else 1, is_alike).most_users()
         starts = owned(self.stream.take_starts(users), action.device)
         while first < users:
             # Powers of two, so that calls for any numbers of users share a few plans.
-            group = self._group(size := 1 << (min(most, users - first).bit_length() - 1))
+            group = self._group(size := 1 << (min(most, users - first).bit_length() - 1), is_alike)
             part = slice(first, first := first + size)
             group.stream.counters.copy_(starts[part])
             out.tensor[part] = group(request, part).tensor
@@ -345,8 +351,8 @@ class _PlannedAsk:
             min(_SCORES_PER_GROUP[kind] // state.num_arms, _NUMBERS_PER_GROUP[kind] // numbers), 1
         )
 
-    def _group(self, size: int) -> _PlannedAsk:
-        key = self._learner, self._plan, self._kind, size
+    def _group(self, size: int, is_alike: bool) -> _PlannedAsk:
+        key = self._learner, self._plan, self._kind, size, is_alike
         return self._learner._state.plans.get(key, _PlannedAsk, *key)
 
 

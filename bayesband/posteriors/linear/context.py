@@ -75,6 +75,8 @@ class Context:
     scales: Tensor
     is_shared: bool = False
     """Whether all runs have the same posterior."""
+    is_alike: bool = False
+    """Whether they all have the same `scales` too."""
 
     def plan_products(
         self, program: Program, vectors: Tensor, own: Tensor, centre: Tensor
