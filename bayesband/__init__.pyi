@@ -22,6 +22,9 @@ from .acquisition.index import Index as Index
 from .acquisition.oful import OFUL as OFUL
 from .experiments import bounds as bounds
 from .experiments.defaults import default_policy as default_policy
+from .experiments.off_policy.evaluate import evaluate as evaluate
+from .experiments.off_policy.results import Evaluation as Evaluation
+from .experiments.off_policy.results import Evaluations as Evaluations
 from .experiments.offline import ReplayResult as ReplayResult
 from .experiments.offline import replay as replay
 from .experiments.relevance import max_observed_relevance as max_observed_relevance
