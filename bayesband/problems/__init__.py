@@ -4,6 +4,7 @@ from bayesband.problems.adaptive import Adaptive, AdaptiveCoverage
 from bayesband.problems.adversarial import Adversarial
 from bayesband.problems.base import Problem
 from bayesband.problems.changing import Contextual, Drifting
+from bayesband.problems.classification import Classification
 from bayesband.problems.fixed_means import Bernoulli, Gaussian, Sampled, Uniform
 from bayesband.problems.instances import (
     disjoint_actions,
@@ -29,6 +30,7 @@ __all__ = [
     "AdaptiveCoverage",
     "Adversarial",
     "Bernoulli",
+    "Classification",
     "Contextual",
     "Coverage",
     "Drifting",

@@ -41,6 +41,17 @@ def _gather_rows(run: int, slot: int, arms: Array, features: Array, out: Array) 
         out[run, slot, i] = features[run, max(arms[run, slot], 0), i]
 
 
+@routine
+def _repeat_row(run: int, slot: int, row: Array, out: Array) -> None:
+    for i in range(row.shape[1]):
+        out[run, slot, i] = row[run, i]
+
+
+@routine
+def _clip(run: int, arm: int, means: Array, low: float, high: float, out: Array) -> None:
+    out[run, arm] = min(max(means[run, arm], low), high)
+
+
 # Two equally good actions can differ by this much, from summing in another order.
 _ROUNDING = 1e-14
 
@@ -104,6 +115,8 @@ class Problem(Named):
     weights: Tensor | None = None
     prior: Posterior | None = None
     """What a policy may believe about the means in advance."""
+    context_size: int | None = None
+    """The numbers in a user's context, where each round has one."""
     _has_plain_route = True
 
     def __init__(
@@ -147,6 +160,8 @@ class Problem(Named):
         """
         if learner.num_arms != self.num_arms:
             raise ValueError(f"it has {learner.num_arms} arms, but the problem has {self.num_arms}")
+        if learner.takes_context and self.context_size is None:
+            raise ValueError("it needs a context in each round, as problems.Classification has")
         own, theirs = self._arm_names, learner._arm_axis()
         if own and own.has_labels and theirs.has_labels and own.conflicts_with(theirs):
             raise ValueError("its arms have other labels than the problem's, or another order")
@@ -179,6 +194,8 @@ class Problem(Named):
         features, keys = self._plan_features(program, world), world.plan_keys(program)
         features = features if learner.takes_features else None
         contexts = [] if features is None else [Context(features, program.buffer(0))]
+        user = self._plan_context(program, keys) if learner.takes_context else None
+        contexts = contexts if user is None else [Context(None, user)]
         action = learner.plan_ask(program, program.buffer(0, dtype=torch.bool), *contexts)
         oracle, is_trusted = self.oracle, learner.uses_its_oracle and is_ours(type(learner))
         if not (is_trusted and oracle.vouches_for(learner.oracle)):
@@ -196,6 +213,10 @@ class Problem(Named):
         if features is not None:
             rows = program.buffer(revealed.shape[1], features.shape[2])
             program.launch(_gather_rows, revealed, features, rows, lanes=revealed.shape[1])
+            played = played._replace(features=rows)
+        if user is not None:
+            rows = program.buffer(revealed.shape[1], user.shape[1])
+            program.launch(_repeat_row, user, rows, lanes=revealed.shape[1])
             played = played._replace(features=rows)
         learner.plan_tell(program, played, outcome[:, None])
 
@@ -238,6 +259,16 @@ class Problem(Named):
         """This round's, [runs, L, d], where each round has its own."""
         return None
 
+    def _plan_context(self, program: Program, keys: Tensor) -> Tensor | None:
+        """The user's in the round of these `keys`, [runs, c], if there is a `context_size`."""
+        return None
+
+    def _plan_best(self, program: Program, means: Tensor) -> Tensor:
+        """The value [runs] of the oracle's answer on this round's `means` [runs, L]."""
+        scores = program.map(_clip, self.num_arms, means, *self.oracle.score_range[:2])
+        best = self.oracle.plan(program, scores, program.buffer(0, dtype=torch.bool))
+        return self.oracle.plan_value(program, best, means)
+
     def _mean_bounds(self) -> tuple[float, float]:
         """No arm's mean is ever outside these."""
         return self.outcome_range.low, self.outcome_range.high
@@ -265,7 +296,7 @@ class Problem(Named):
         parts = [f"{self.num_arms:,} arms", repr(self.oracle), repr(self.feedback)]
         if self.features is not None:
             parts.append(f"num_features={self.features.shape[-1]}")
-        for name in ("num_rows", "period", "runs"):
+        for name in ("context_size", "num_rows", "period", "runs"):
             if value := getattr(self, name, None):
                 parts.append(f"{name}={value}")
         return f"{type(self).__name__}({', '.join(parts)})"

@@ -23,11 +23,6 @@ from bayesband.validation.arrays import BINARY, REAL, ArrayLike, as_count, as_fi
 
 
 @routine
-def _clip(run: int, arm: int, means: Array, low: float, high: float, out: Array) -> None:
-    out[run, arm] = min(max(means[run, arm], low), high)
-
-
-@routine
 def _drift(
     run: int, arm: int, phases: Array, played: Array, period: int, gradual: int, out: Array
 ) -> None:
@@ -78,9 +73,7 @@ class _Changing(Problem):
 
     def plan_round(self, program: Program, turn: Turn) -> Tensor:
         means, oracle, size = self._plan_means(program), self.oracle, self.num_arms
-        scores = program.map(_clip, size, means, *oracle.score_range[:2])
-        best = oracle.plan(program, scores, program.buffer(0, dtype=torch.bool))
-        values = (oracle.plan_value(program, action, means) for action in (best, turn.action))
+        values = self._plan_best(program, means), oracle.plan_value(program, turn.action, means)
         program.launch(add_shortfall, *values, oracle.sign, turn.regret)
         seen = turn.arms.shape[1], turn.arms, turn.keys, means
         if self.noise_std is None:

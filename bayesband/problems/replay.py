@@ -23,14 +23,14 @@ _ODD_BITS, _ODD_PAIRS, _ODD_NIBBLES = (
 
 
 @routine
-def _pick_row(run: int, keys: Array, num_rows: int) -> int:
+def pick_row(run: int, keys: Array, num_rows: int) -> int:
     return np.int64(next_uniform(lane_state(keys, run, 0))[0] * num_rows)  # type: ignore[return-value]
 
 
 @routine
 def _read_row(run: int, slot: int, arms: Array, keys: Array, matrix: Array, out: Array) -> None:
     if arms[run, slot] >= 0:
-        out[run, slot] = matrix[_pick_row(run, keys, matrix.shape[0]), arms[run, slot]]
+        out[run, slot] = matrix[pick_row(run, keys, matrix.shape[0]), arms[run, slot]]
 
 
 @routine
@@ -47,7 +47,7 @@ def _count_bits(word: Bits) -> Bits:
 def _show_list(
     run: int, action: Array, keys: Array, fans: Array, num_users: int, value: Array, clicks: Array
 ) -> None:
-    user, reading = _pick_row(run, keys, num_users), 1
+    user, reading = pick_row(run, keys, num_users), 1
     for slot in range(action.shape[1]):
         item = action[run, slot]
         click = (fans[item, user >> 6] >> (user & 63)) & reading if item >= 0 else 0

@@ -1,0 +1,1 @@
+"""Posteriors over arms whose means depend on a user's context."""
