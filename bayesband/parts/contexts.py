@@ -40,14 +40,20 @@ def learn_in_contexts(
     state: Any,
     context: ArrayLike,
     action: Any,
-    rounds: int,
-    learn: Callable[[np.ndarray], None],
+    told: tuple[Any, ...],
+    learn: Callable[..., None],
 ) -> None:
-    """Call `learn` with the contexts [runs, N, 1, c] of the N `rounds` that the caller gave as
-    `action`. Their columns and levels are kept if it succeeds."""
+    """Call `learn(*told, contexts)`, with the contexts [runs, N, 1, c] of the N rounds.
+
+    `told` starts with the arms, which the caller gave as `action`, and their outcomes. Each entry
+    is [runs, N, .] or `None`. The columns and levels are kept if it succeeds.
+    """
+    context, (runs, rounds, slots) = _as_table(context), told[0].shape
+    if runs == rounds == 1 < slots == told[1].shape[2] and _has_rows(context, slots):
+        # A flat list of arms with a context for each is a log of single picks.
+        told, rounds = tuple(it if it is None else it.swapaxes(1, 2) for it in told), slots
     columns, size = state._context_names, state.context_size
     if is_labelled(context):
-        context = _as_table(context)
         if getattr(context, "ndim", 0) == 2 and not len(context) == rounds == 1:
             context = beside(context, action, "context")
         columns = _columns_for(state, context)
@@ -62,28 +68,19 @@ def learn_in_contexts(
         table = broadcast(table, shape, "context").reshape(rounds, state.runs, 1, size)
         table = table.swapaxes(0, 1)
     if columns is state._context_names or not rounds:
-        return learn(table)
+        return learn(*told, table)
     with Change(state):
         if size > state.context_size:
             state._widen(size - state.context_size)
             state.plans.clear()
-        learn(table)
+        learn(*told, table)
         state._context_names = columns
 
 
-def has_row_for_each(context: ArrayLike, arms: ArrayLike) -> bool:
-    """Whether a flat list of `arms` has a context for each, and so is a log of single picks."""
-    if np.ndim(arms) != 1 or len(arms) < 2:
-        return False
-    context = _as_table(context)
+def _has_rows(context: ArrayLike, count: int) -> bool:
     if isinstance(context, list | tuple):
-        return len(context) == len(arms) and (is_labelled(context) or np.ndim(context[0]) == 1)
-    return getattr(context, "ndim", 1) == 2 and context.shape[0] == len(arms)
-
-
-def as_single_picks(*told: np.ndarray | None) -> list[Any]:
-    """One round [1, 1, N] of each, as N rounds."""
-    return [None if table is None else table.swapaxes(1, 2) for table in told]
+        return len(context) == count and (is_labelled(context) or np.ndim(context[0]) == 1)
+    return getattr(context, "ndim", 1) == 2 and context.shape[0] == count
 
 
 def _as_table(context: Any) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
-from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -17,12 +16,7 @@ from bayesband.backend.random import Stream
 from bayesband.backend.state import Change
 from bayesband.feedback import Feedback, as_feedback
 from bayesband.oracles.base import Oracle, as_oracle
-from bayesband.parts.contexts import (
-    as_single_picks,
-    has_row_for_each,
-    learn_in_contexts,
-    missing_context,
-)
+from bayesband.parts.contexts import learn_in_contexts, missing_context
 from bayesband.parts.observations import Played
 from bayesband.policies.edges import numbered_edges, refuse_nodes
 from bayesband.policies.explain import (
@@ -32,18 +26,14 @@ from bayesband.policies.explain import (
     posterior_table,
     propensities,
 )
-from bayesband.policies.inputs import (
-    as_counts_told,
-    as_features_told,
-    as_request,
-    as_told,
-    refuse_features,
-)
+from bayesband.policies.features import as_features_told
+from bayesband.policies.fit import arms_of, check_parts, oracle_for
+from bayesband.policies.inputs import as_counts_told, as_request, as_told, refuse_features
 from bayesband.policies.learner import NO_REQUEST, Learner, Request, features_for
 from bayesband.policies.new_arms import NewArms
 from bayesband.posteriors.base import Posterior, as_posterior
 from bayesband.posteriors.linear.context import Context
-from bayesband.validation.alignment import Axis, in_order_of, is_labelled, shared_axis
+from bayesband.validation.alignment import Axis, in_order_of, is_labelled
 from bayesband.validation.arrays import ArrayLike, Range, arms_left, as_count, as_scale, as_weights
 from bayesband.validation.labels import Labels, as_labels
 
@@ -98,7 +88,7 @@ class Policy(Learner):
         size, table = as_posterior(posterior).num_arms, Axis.of_rows(labels)
         as_oracle(oracle).check_num_arms(size)
         self._labels: Labels | None = None if labels is None else as_labels(labels, size)
-        arms = self._labels.axis if self._labels else _arms_of(posterior, oracle, weights)
+        arms = self._labels.axis if self._labels else arms_of(posterior, oracle, weights)
         order, oracle = posterior.order_for(arms, table), oracle.arranged(arms, table)
         rule, feedback = as_acquisition(acquisition, posterior), as_feedback(feedback)
         self._learnable = accepted = posterior.outcome_range.meet(
@@ -113,7 +103,7 @@ class Policy(Learner):
         self.acquisition = acquisition
         self.half_life = None if half_life is None else as_scale(half_life, "half_life")
         self._weights = as_weights(in_order_of(weights, arms, table, "weights"), size)
-        self._check_parts(oracle, size)
+        check_parts(self, oracle, size)
         self.uses_its_oracle = not rule.chooses_action
         self.takes_features = "features" in posterior.supports
         self.takes_context = "context" in posterior.supports
@@ -239,11 +229,8 @@ class Policy(Learner):
                 return self._tell(actions, outcomes, counts)
             if self.takes_context:
                 refuse_features(state, features_of if features is None else features)
-                is_flat = actions.shape[:2] == (1, 1) and actions.shape == outcomes.shape
-                if is_flat and has_row_for_each(context, actions[0, 0]):
-                    actions, outcomes, counts = as_single_picks(actions, outcomes, counts)
-                learn = partial(self._tell, actions, outcomes, counts)
-                return learn_in_contexts(state, context, action, actions.shape[1], learn)
+                told = actions, outcomes, counts
+                return learn_in_contexts(state, context, action, told, self._tell)
             rows, names = as_features_told(
                 self, action, arms, actions, features, context, features_of
             )
@@ -285,7 +272,7 @@ class Policy(Learner):
                 weights = cast(Tensor, as_weights(new.in_order(weights, "weights"), new.number))
                 weights = torch.cat([self._weights, weights])
             names = names and names.followed_by(new.names, new.number)
-            oracle = self._oracle_for(oracle, size)
+            oracle = oracle_for(self, oracle, size)
             oracle = oracle.arranged(new.labels.axis if new.labels else names)
             prior = {name: new.in_order(values, name) for name, values in prior.items()}
             self.posterior.add_arms(new.described, **prior)
@@ -315,7 +302,7 @@ class Policy(Learner):
                 return
             labels = labels and as_labels(labels.axis.at(kept).names, len(kept))
             names = labels.axis if labels else state._arm_names and state._arm_names.at(kept)
-            oracle = self._oracle_for(oracle, len(kept)).arranged(names)
+            oracle = oracle_for(self, oracle, len(kept)).arranged(names)
             state.remove_arms(np.delete(np.arange(self.num_arms), kept))
             state.plans.clear()
             self._take_arms(labels, None if weights is None else weights[kept], oracle)
@@ -430,56 +417,13 @@ class Policy(Learner):
             trials = request._replace(users=as_count(draws, "draws"))
             return request, self._ask(self.plan_ask, trials, lambda actions: actions.tensor)
 
-    # Which parts fit together.
-
-    def _check_parts(self, oracle: Oracle, num_arms: int) -> None:
-        feedback, rule, is_weighted = self.feedback, self._rule, self._weights is not None
-        needs = set(feedback.requires)
-        if (
-            feedback.is_total
-            and not oracle.combines(num_arms)
-            and "gaussian" in self._state.supports
-        ):
-            needs.remove("sums")  # the total of one arm is its value
-        self._state.require(needs, repr(feedback))
-        self._state.require({"forget"} if self.half_life else (), "half_life")
-        if rule.only_ranks and (oracle.adds_scores or is_weighted):
-            raise ValueError(
-                f"{rule!r} only ranks the arms; its scores cannot be weighted, or added up over an "
-                "action"
-            )
-        if is_weighted and hasattr(rule, "choose"):
-            raise ValueError(f"{rule!r} chooses the action itself, so it must apply any weights")
-        if feedback.by_position and oracle.fractional:
-            raise ValueError(f"{feedback!r} needs a list of items, but {oracle!r} gives amounts")
-        if oracle.chooses_nodes and (feedback.by_position or feedback.is_total):
-            raise ValueError(f"{oracle!r} learns from single edges, so it cannot use {feedback!r}")
-        if feedback.is_total and is_weighted:
-            raise ValueError("under Total(), fold the weights into the features")
-        if feedback.is_total and rule.bonus_per_arm and oracle.combines(num_arms):
-            raise ValueError(
-                f"{rule!r} gives each arm a bonus, but under Total() the bonus belongs to the "
-                "whole action; use Thompson(), or algorithms.lin_ucb on action vectors"
-            )
+    # Labels and nodes.
 
     def _take_arms(self, labels: Labels | None, weights: Tensor | None, oracle: Oracle) -> None:
         """Follow a posterior whose arms have just been changed through this policy."""
         vars(self).update(_labels=labels, _weights=weights, oracle=oracle)
         self._arms_known, self._removals_known = self.num_arms, self._state._removals
         self._outcome_width = self.feedback.outcome_width(self.num_arms)
-
-    def _oracle_for(self, new: Oracle | None, num_arms: int) -> Oracle:
-        old = self.oracle
-        if new is None and old.num_arms is not None:
-            raise ValueError(f"{old!r} is for {old.num_arms} arms; give oracle= one for {num_arms}")
-        new = old if new is None else as_oracle(new)
-        if type(new) is not type(old) or new.maximize != old.maximize:
-            raise ValueError(f"{new!r} is of another kind or direction than {old!r}")
-        new.check_num_arms(num_arms)
-        self._check_parts(new, num_arms)
-        return new
-
-    # Labels and nodes.
 
     def _arm_axis(self, values: Any = None) -> Axis:
         return super()._arm_axis(values) if self._labels is None else self._labels.axis
@@ -520,16 +464,3 @@ class Policy(Learner):
         if self.half_life is not None:
             parts.append(f"half_life={self.half_life:g}")
         return f"Policy({', '.join(parts)}, t={self.t})"
-
-
-def _arms_of(posterior: Posterior, oracle: Oracle, weights: ArrayLike) -> Axis:
-    """What the arms go by where there are no labels. A graph's order of edges comes first."""
-    given = (
-        posterior._arm_names,
-        oracle._arm_names,
-        Axis.positions(posterior.num_arms),
-        Axis.of_last(weights),
-    )
-    graph = getattr(oracle, "graph", None)
-    edges = [graph.axis_for(axis) for axis in given if axis] if graph else []
-    return cast(Axis, shared_axis(*edges, *given))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,14 +17,11 @@ from bayesband.backend.random import Stream
 from bayesband.backend.state import Change
 from bayesband.parts.base import overrides, refuse_overrides
 from bayesband.parts.batched import BatchedState
-from bayesband.parts.contexts import (
-    as_single_picks,
-    has_row_for_each,
-    learn_in_contexts,
-    missing_context,
-)
+from bayesband.parts.contexts import learn_in_contexts, missing_context
 from bayesband.parts.observations import CheckedUpdate, Observations, Played
-from bayesband.validation.alignment import POSITIONS, Axis, by_slot, is_labelled
+from bayesband.posteriors.inputs import as_update
+from bayesband.posteriors.supports import LACKS
+from bayesband.validation.alignment import POSITIONS, Axis
 from bayesband.validation.arrays import (
     REAL,
     ArrayLike,
@@ -33,37 +29,9 @@ from bayesband.validation.arrays import (
     arms_left,
     as_count,
     as_finite,
-    as_indices,
-    as_mask,
-    as_numbers,
-    as_rounds,
     as_scalar,
     broadcast,
 )
-
-# For each thing that a posterior may support: what it means to lack it, and who has it.
-_LACKS = {
-    "variance": ("has no variance", "a built-in posterior"),
-    "quantile": ("has no quantiles", "a built-in posterior"),
-    "sample": ("cannot be sampled", "a built-in posterior"),
-    "sample_means": ("keeps no sample means", "BetaBernoulli or NormalGamma"),
-    "forget": ("cannot forget", "BetaBernoulli, NormalGamma or a model with features"),
-    "weights": ("takes no weights", "BetaBernoulli, NormalGamma or a model with features"),
-    "add_arms": (
-        "has a fixed number of arms",
-        "BetaBernoulli, NormalGamma or a model with features",
-    ),
-    "remove_arms": ("cannot remove arms", "BetaBernoulli, NormalGamma or a model with features"),
-    "sums": ("cannot learn from totals", "BayesianLinear, or GaussianProcess with a given kernel"),
-    "features": ("takes no features or context", "BayesianLinear or BayesianLogistic"),
-    "context": ("takes no context of its own", "ContextualLinear"),
-    "points": ("has no features for its arms", "BayesianLinear or GaussianProcess"),
-    "gaussian": ("is no Gaussian posterior", "BayesianLinear or GaussianProcess"),
-    "ellipsoid": (
-        "has no confidence ellipsoid",
-        "BayesianLinear with prior_std and noise_std given",
-    ),
-}
 
 
 class Posterior(BatchedState, ABC):
@@ -161,31 +129,13 @@ class Posterior(BatchedState, ABC):
             counts: Each value is the mean of this many outcomes; one number, or in the same
                 shape. With 0 it is skipped.
         """
-        given = arms
-        arms = slots = as_indices(given, "arms")
-        values = as_numbers(self._by_slot(values, given, arms, "values"), "values")
-        if mask is not None:
-            mask = self._by_slot(mask, given, arms, "mask")
-            arms = np.where(as_mask(mask, "mask", values.shape), self._pair(arms, values), -1)
-        indices = as_rounds(arms, self.batch_shape, "arms")
-        outcomes = as_rounds(values, self.batch_shape, "values")
-        if indices.shape != outcomes.shape:
-            raise ValueError(f"arms has shape {arms.shape}, but values has shape {values.shape}")
-        if counts is not None:
-            counts = as_numbers(self._by_slot(counts, given, slots, "counts"), "counts")
-            if counts.ndim and counts.shape not in (values.shape, (*values.shape[:-1], 1)):
-                raise ValueError(f"values has shape {values.shape}, but counts has {counts.shape}")
-            counts = as_rounds(
-                broadcast(counts, values.shape, "counts"), self.batch_shape, "counts"
-            )
+        indices, outcomes, counts = as_update(self, arms, values, mask, counts)
         if context is None:
             return self._update(indices, outcomes, None, counts)
         self.require({"context"}, "context=")
-        if not self.batch_shape and has_row_for_each(context, arms):
-            indices, outcomes, counts = as_single_picks(indices, outcomes, counts)
         with self.plans.lock:
-            learn = partial(self._update, indices, outcomes, None, counts)
-            learn_in_contexts(self, context, given, indices.shape[1], learn)
+            told = indices, outcomes, None, counts
+            learn_in_contexts(self, context, arms, told, self._update)
 
     def forget(self, keep: float) -> None:
         """Discount the data, which moves the posterior toward the prior.
@@ -239,10 +189,10 @@ class Posterior(BatchedState, ABC):
             who: What requires them, for the message.
         """
         for need in sorted(set(needs) - self.supports):
-            if need not in _LACKS:
-                raise ValueError(f"{who} requires {need!r}, which is none of {', '.join(_LACKS)}")
+            if need not in LACKS:
+                raise ValueError(f"{who} requires {need!r}, which is none of {', '.join(LACKS)}")
             name, remedy = self._lacking(need)
-            lack, others = _LACKS[need]
+            lack, others = LACKS[need]
             raise ValueError(
                 f"{who} does not work with {name}, which {lack}; {remedy or f'use {others}'}"
             )
@@ -350,11 +300,6 @@ class Posterior(BatchedState, ABC):
             key, size = (arms.shape, width, shapes), math.prod(rows or arms.shape)
             self.plans.get(key, CheckedUpdate, *settings, size=size)(arms, values, contexts, counts)
 
-    def _by_slot(self, values: Any, given: Any, arms: np.ndarray, name: str) -> Any:
-        if not is_labelled(values):
-            return values
-        return by_slot(values, given, np.atleast_1d(arms), self.arm_names(), name)
-
     def _reorder(self, order: list[int]) -> None:
         """Make arm `order[i]` arm i. Those that are left out are being removed, and the caller
         then sets `num_arms`. Tensors are replaced and not overwritten, so that it can be undone."""
@@ -396,12 +341,6 @@ class Posterior(BatchedState, ABC):
             stream,
             Port(self._shaped(self.plan_draws(program, stream, n)).movedim(-2, 0)),
         )
-
-    @staticmethod
-    def _pair(arms: np.ndarray, values: np.ndarray) -> np.ndarray:
-        if arms.shape[-1:] != values.shape[-1:]:
-            raise ValueError(f"arms has shape {arms.shape}, but values has shape {values.shape}")
-        return broadcast(arms, values.shape, "arms")
 
 
 def as_posterior(posterior: object) -> Posterior:
