@@ -158,7 +158,7 @@ def as_counts_told(
             "each user's own clicks, which a mean has lost. Tell the lists one by one, or tell "
             "each item's clicks / views under SemiBandit()"
         )
-    learner._state.require({"weights"}, "counts=")  # type: ignore[attr-defined]
+    learner._state._require_counts()  # type: ignore[attr-defined]
     shape = None
     if not is_labelled(counts):
         with suppress(ValueError):  # rounds of different lengths

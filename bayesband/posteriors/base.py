@@ -197,6 +197,10 @@ class Posterior(BatchedState, ABC):
                 f"{who} does not work with {name}, which {lack}; {remedy or f'use {others}'}"
             )
 
+    def _require_counts(self) -> None:
+        """Raise unless it can be told means."""
+        self.require({"weights"}, "counts=")
+
     def _lacking(self, need: str) -> tuple[str, str | None]:
         """What the user calls this posterior, and what they could add to it."""
         return type(self).__name__, None
@@ -287,7 +291,8 @@ class Posterior(BatchedState, ABC):
         def plan(program: Program, played: Played, told: Tensor) -> None:
             if contexts is None and "context" in self.supports:
                 raise missing_context(self)
-            self.require(() if counts is None else {"weights"}, "counts=")
+            if counts is not None:
+                self._require_counts()
             seen = Observations.of(program, played, told)
             self.plan_update(program, seen.counted(program, played.counts))
 

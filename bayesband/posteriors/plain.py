@@ -39,6 +39,7 @@ _OPTIONAL = {
 }
 # A user's update cannot be undone, so Ctrl-C waits for it. If it hangs, a later one goes through.
 _SECONDS_BEFORE_FORCING = 5.0
+_MOST_SPELLED_OUT = 10**7
 
 
 def from_model(model: Any) -> Posterior:
@@ -48,13 +49,12 @@ def from_model(model: Any) -> Posterior:
     refused when the policy is built.
 
     Args:
-        model: It has `mean` [L] and `update(arms, values)`, which gets checked NumPy arrays. It
-            may have `variance` [L]; `quantile(q)` and `sample(rng)`, which give [L] (`rng` is a
-            NumPy generator); `forget(keep)`, for a `half_life`; `add_arms(count, **prior)`
-            and `remove_arms(arms)`; an
-            `outcome_range`; and a third parameter of `update`, named `weights`, for weights and
-            `counts=`. Values may then be means, of as many outcomes as a further parameter
-            `counts` says, which the weights include.
+        model: It has `mean` [L] and `update(arms, values)`, which gets checked NumPy arrays in
+            which an arm may repeat. It may have `variance` [L]; `quantile(q)` and `sample(rng)`,
+            which give [L] (`rng` is a NumPy generator); `forget(keep)`, for a `half_life`;
+            `add_arms(count, **prior)` and `remove_arms(arms)`; an `outcome_range`; and a third
+            parameter of `update`, named `weights`. With that, a mean told with `counts=` arrives
+            once and weighted, and a further parameter `counts` gets those. Without, it is repeated.
 
     Example:
         >>> class Latest:
@@ -154,6 +154,7 @@ class PlainPosterior(IndependentPosterior):
         if "weights" in self.supports and not seen.weights.numel():
             seen = seen._replace(weights=program.buffer(seen.values.shape[1], fill=1.0))
         named = {"weights": seen.weights} if seen.weights.numel() else {}
+        is_spelled_out = bool(named) and "weights" not in self.supports
         if named and "counts" in inspect.signature(self.models[0].update).parameters:
             ones = program.buffer(seen.values.shape[1], fill=1.0)
             named["counts"] = seen.counts if seen.counts.numel() else ones
@@ -163,6 +164,8 @@ class PlainPosterior(IndependentPosterior):
         def update() -> None:
             told = [port.on_host() for port in ports]
             models = self.models if rounds == 1 else [m for m in self.models for _ in range(rounds)]
+            if is_spelled_out:
+                _check_whole(told[2], told[0] >= 0, type(models[0]).__name__)
             with interruptible(_SECONDS_BEFORE_FORCING):
                 for model, arms, values, *others in zip(
                     models, *without_padding(told[0], *told), strict=True
@@ -171,7 +174,9 @@ class PlainPosterior(IndependentPosterior):
                         model.forget(keep)
                     if not len(arms):
                         continue
-                    if others:
+                    if is_spelled_out:
+                        model.update(*_spelled_out(arms, values, others[0], self.outcome_range))
+                    elif others:
                         model.update(arms, values, **dict(zip(named, others, strict=True)))
                     else:
                         model.update(arms, values)
@@ -198,6 +203,9 @@ class PlainPosterior(IndependentPosterior):
 
         program.host(fill, run_by_run=True)
         return out
+
+    def _require_counts(self) -> None:
+        """A model without weights is told each outcome."""
 
     def _lacking(self, need: str) -> tuple[str, str | None]:
         remedy = f"give it {_OPTIONAL[need]}" if need in _OPTIONAL else None
@@ -232,3 +240,25 @@ class PlainPosterior(IndependentPosterior):
 
     def __repr__(self) -> str:
         return f"Posterior.from_model({type(self.models[0]).__name__}, num_arms={self.num_arms})"
+
+
+def _check_whole(counts: np.ndarray, is_told: np.ndarray, model: str) -> None:
+    counts = np.where(is_told, counts, 0.0)
+    if (counts % 1).any() or counts.sum(1).max() > _MOST_SPELLED_OUT:
+        raise ValueError(
+            f"{model} is told each outcome, so counts must be whole, and at most "
+            f"{_MOST_SPELLED_OUT:,} a round; give it {_OPTIONAL['weights']}"
+        )
+
+
+def _spelled_out(
+    arms: np.ndarray, means: np.ndarray, counts: np.ndarray, accepted: Range
+) -> tuple[np.ndarray, np.ndarray]:
+    """Arms and single outcomes with these `means`: the means repeated, or else the range's ends."""
+    sizes = counts.astype(np.int64)
+    if not accepted.ends_only:
+        return arms.repeat(sizes), means.repeat(sizes)
+    low, high, _ = accepted
+    highs = np.rint(counts * (means - low) / (high - low or 1.0)).astype(np.int64)
+    ends = np.tile([high, low], len(arms)).repeat(np.column_stack([highs, sizes - highs]).ravel())
+    return arms.repeat(sizes), ends

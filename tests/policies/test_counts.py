@@ -1,5 +1,7 @@
 """Outcomes that are means of several, such as a day's clicks over its impressions."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -114,6 +116,20 @@ def test_a_plain_model_of_zeros_and_ones_gets_means():
     assert model.told == [[[0, 3], [0.5, 0.5], [2, 4], [2, 8]], [[3], [0.5], [4], [8]]]
     with pytest.raises(ValueError, match="0 or 1"):
         policy.posterior.update([0], [0.5])
+
+
+@pytest.mark.parametrize(
+    ("outcome_range", "outcomes"), [({0, 1}, [1, 0, 0, 0, 1]), ((0, 1), [0.25] * 4 + [1])]
+)
+def test_a_plain_model_without_weights_gets_each_outcome(outcome_range, outcomes):
+    told = []
+    model = SimpleNamespace(mean=np.zeros(4), outcome_range=outcome_range)
+    model.update = lambda arms, values: told.append([arms.tolist(), values.tolist()])
+    posterior = bb.Posterior.from_model(model)
+    posterior.update([2, 1, 0], [0.25, np.nan, 1], counts=[4, 0, 1])
+    with pytest.raises(ValueError, match="counts must be whole"):
+        posterior.update([2], [0.25], counts=4.5)
+    assert told == [[[2, 2, 2, 2, 0], outcomes]] and posterior.counts.tolist() == [1, 0, 4, 0]
 
 
 @pytest.mark.parametrize(
