@@ -59,12 +59,13 @@ def items_of(policy: Policy) -> pd.Index:
     return pd.Index(labels, tupleize_cols=False)
 
 
-def as_arms(column: pd.Series, policy: Policy) -> np.ndarray:
+def as_arms(column: pd.Series, policy: Policy, allow_others: bool = False) -> np.ndarray:
+    """With `allow_others`, some of the items may be unknown to the policy, and are -1."""
     items = items_of(policy)
     arms = items.get_indexer(column).astype(np.int64)
     if (arms < 0).all() and items.inferred_type == "string":  # a file gives the id "7" as 7
         arms = items.get_indexer(column.astype(str)).astype(np.int64)
-    if (arms < 0).any():
+    if (arms < 0).all() if allow_others else (arms < 0).any():
         own = "labels" if policy.labels else f"arms 0 to {len(items) - 1}; give it labels="
         unknown = column[arms < 0].tolist()[0]
         raise ValueError(f"the log's item {unknown!r} is not among the policy's {own}")

@@ -129,7 +129,7 @@ def replay(
         >>> result.estimate > 0.9 > result.logged_rate
         True
     """
-    check_fits_a_log(policy, "replay")
+    check_fits_a_log(policy, "replay", learns=True)
     level = as_level(level)
     learner = policy.replicate(1, as_device(device), as_count(seed, "seed", least=0))
     logged = as_logged(log, policy)
@@ -152,7 +152,7 @@ def replay(
     )
 
 
-def check_fits_a_log(policy: Policy, caller: str) -> None:
+def check_fits_a_log(policy: Policy, caller: str, learns: bool) -> None:
     if not isinstance(policy, Policy):
         raise ValueError(f"{caller} needs a Policy, not {type(policy).__name__}")
     advice = "put that logic in an acquisition or an oracle, or play the rounds in a loop"
@@ -161,7 +161,7 @@ def check_fits_a_log(policy: Policy, caller: str) -> None:
         raise ValueError(f"a log has items, but {policy.oracle!r} gives amounts")
     if policy.oracle.chooses_nodes:
         raise ValueError(f"a log has arms, but {policy.oracle!r} chooses nodes and sees edges")
-    if policy.feedback.reveals_all or hasattr(policy.feedback, "observe"):
+    if policy.feedback.reveals_all or (learns and hasattr(policy.feedback, "observe")):
         raise ValueError(
             f"a row of a log has one item's reward, but {policy.feedback!r} needs all of a round"
         )

@@ -136,6 +136,18 @@ def learning(rng, k=1, rounds=400, is_random=True, half_life=None):
     return policy, log, attention @ chances @ rates
 
 
+def learning_by_context(rng, rounds=400):
+    """A contextual policy logs through `decide` as it learns whom each arm suits."""
+    parts = bb.ContextualLinear(3, 1), bb.Thompson(), bb.TopK(1)
+    live, log = bb.Policy(*parts, seed=int(rng.integers(2**31))), []
+    for context in rng.uniform(-1, 1, (rounds, 1)):
+        decision = live.decide(context=context, draws=127)
+        reward = 5 + (decision.action.numpy() - 1) * context / 2 + rng.normal()
+        live.tell(decision.action, reward, context=context)
+        log.append((decision, reward, context))
+    return fixed([2, 1, 0]), log, 5.0
+
+
 def stock(rng, rounds=2000):
     """The best arm is in stock only on slow days."""
     is_slow = rng.random(rounds) < 0.5
@@ -163,6 +175,7 @@ WORLDS = {
     "Learning logger, fixed policy": partial(learning, is_random=False),
     "Learning logger that forgets": partial(learning, is_random=False, half_life=30),
     "The same, with slates": partial(learning, k=2, half_life=30),
+    "Learning logger with contexts": learning_by_context,
     "30% of users never shown the arm": partial(blind_spot, share=0.3),
     "10% never shown it": partial(blind_spot, share=0.1),
     "5% never shown it": partial(blind_spot, share=0.05),

@@ -64,8 +64,8 @@ def evaluate(
         reward_range: (low, high) of one item's reward, for what the log does not cover. By default
             it is (0, 1) for clicks, and otherwise comes from the log.
         level: The confidence level of the intervals, strictly between 0 and 1.
-        draws: How many trial actions the policy's probabilities are from; by default 100,000, and
-            fewer beyond 200 arms. Each distinct context gets at least 4.
+        draws: How many trial actions the policy's probabilities are from; by default 1,000 to a
+            million, as their cost allows. Each distinct context gets at least 4.
         seed: Starts the trial actions and the split into folds.
 
     Returns:
@@ -105,7 +105,7 @@ def evaluate(
 
 
 def _check_policy(policy: Policy) -> None:
-    check_fits_a_log(policy, "evaluate")
+    check_fits_a_log(policy, "evaluate", learns=False)
     if policy.posterior.batch_shape:
         raise ValueError("evaluate takes one posterior at a time, not a batch")
     if policy.oracle.combines(policy.num_arms):
@@ -114,9 +114,9 @@ def _check_policy(policy: Policy) -> None:
                 f"under {policy.feedback!r} a click depends on the items above it, which the "
                 "propensities of single items cannot correct for; `replay` takes such a policy"
             )
-        if policy.feedback.is_total:
+        if policy.feedback.outcome_size:
             raise ValueError(
-                f"under {policy.feedback!r} a log has only each round's sum, which the "
+                f"under {policy.feedback!r} a log has only each round's sum or summary, which the "
                 "propensities of single items cannot correct for"
             )
 
@@ -132,8 +132,9 @@ def _evaluate(
     draws: int | None,
     seed: int,
 ) -> Evaluation:
-    size, rewards = policy.num_arms, rows.rewards
-    multipliers = np.ones(size) if policy.weights is None else policy.weights.numpy(force=True)
+    rewards, multipliers = rows.rewards, np.ones(len(rows.items))
+    if (weights := policy.weights) is not None:
+        multipliers[: len(weights)], multipliers[len(weights) :] = weights.numpy(force=True), np.nan
     if limits is None and np.isin(rewards, (0, 1)).all():
         limits = UNIT
     if limits is not None:
@@ -143,7 +144,7 @@ def _evaluate(
 
     trials = draw_trials(policy, shown.inputs, folds, draws, seed)
     weighting = Weighting(scaled, trials, multipliers)
-    coefficients, residuals = fit_rewards(scaled, design, folds, weighting.cells, size)
+    coefficients, residuals = fit_rewards(scaled, design, folds, weighting.cells)
     model = Predictions(residuals, *weighting.predict(coefficients, design, folds))
     if limits is None and np.ptp(rewards):
         model = model._replace(reach=(min(residuals.min(), 0.0), max(residuals.max(), 0.0)))
@@ -155,13 +156,31 @@ def _evaluate(
         for estimate in weighting.estimates(model, level, floor, ceiling)
     )
 
-    amounts = rows.scales * multipliers[rows.cells % size]
-    totals = np.bincount(rows.rounds, amounts * rewards, rows.num_rounds)
-    most = np.bincount(rows.rounds, amounts).max()
-    least, most = min(totals.min(), most * low), max(totals.max(), most * high)
-    logged = Estimate(float(totals.mean()), *mean_interval(totals, least, most, level))
-    checks = weighting.effective_sample_size, weighting.uncovered, rows.by_position
-    return Evaluation(robust, plain, logged, level, len(totals), *checks, policy.oracle.maximize)
+    counts = np.bincount(rows.cells % len(multipliers), minlength=policy.num_arms)
+    return Evaluation(
+        doubly_robust=robust,
+        importance_weighted=plain,
+        logged=_own_mean(rows, multipliers, low, high, level),
+        level=level,
+        rounds=rows.num_rounds,
+        effective_sample_size=weighting.effective_sample_size,
+        uncovered=weighting.uncovered,
+        by_position=rows.by_position,
+        maximize=policy.oracle.maximize,
+        in_sample=np.array_equal(policy.posterior.counts.numpy(force=True), counts),
+    )
+
+
+def _own_mean(
+    rows: Rows, multipliers: np.ndarray, low: float, high: float, level: float
+) -> Estimate:
+    amounts = rows.scales * multipliers[rows.cells % len(multipliers)]
+    if np.isnan(amounts).any():
+        return Estimate(math.nan, math.nan, math.nan)
+    totals = np.bincount(rows.rounds, amounts * rows.rewards, rows.num_rounds)
+    fullest = np.bincount(rows.rounds, amounts).max()
+    least, most = min(totals.min(), fullest * low), max(totals.max(), fullest * high)
+    return Estimate(float(totals.mean()), *mean_interval(totals, least, most, level))
 
 
 def _seen_range(rewards: np.ndarray, limits: Range | None) -> tuple[float, float]:

@@ -66,7 +66,9 @@ def as_shown(log: Any, names: Mapping[str, Any], inputs: Mapping[str, Any]) -> S
 
 
 def _as_table(log: Any) -> pd.DataFrame:
-    if isinstance(log, Iterable) and not isinstance(log, pd.DataFrame | Mapping | np.ndarray):
+    if isinstance(log, Mapping):
+        log = pd.DataFrame(log)
+    elif isinstance(log, Iterable) and not isinstance(log, pd.DataFrame | np.ndarray):
         log = pd.DataFrame([_as_record(record) for record in log])
     if not isinstance(log, pd.DataFrame):
         raise ValueError(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 import pandas as pd
@@ -20,6 +20,7 @@ _HINT = (
     "large:\nin percent, for any position where the log has positions, or for slates with no "
     "column of rounds."
 )
+_IN_SAMPLE = "{} seems to have learned from these rows, which flatters it; use later ones."
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,7 +31,8 @@ class Evaluation:
         doubly_robust: (value, low, high), with a model of the rewards. The value is NaN if no row
             shows what the policy would choose.
         importance_weighted: The same, by self-normalised importance weighting.
-        logged: The same for the logging policy: the log's own mean.
+        logged: The same for the logging policy: the log's own mean. It is NaN if the policy has
+            `weights`, but none for some of the log's items.
         level: The confidence level of the intervals.
         rounds: The number of rounds in the log.
         effective_sample_size: How many rows of equal weight would be as precise.
@@ -38,6 +40,8 @@ class Evaluation:
             them to be like the rest, and the intervals allow them any reward.
         by_position: Whether an item counted only at the position that the policy gives it.
         maximize: Whether the rewards are gains, and not costs.
+        in_sample: Whether the policy has been told each arm just as often as the log shows it. It
+            has then learned from these rows, which flatters it.
     """
 
     doubly_robust: Estimate
@@ -49,6 +53,7 @@ class Evaluation:
     uncovered: float
     by_position: bool
     maximize: bool
+    in_sample: bool
 
     @property
     def estimate(self) -> float:
@@ -81,7 +86,8 @@ class Evaluation:
             f"Effective sample size {self.effective_sample_size:,.0f}. The log cannot speak for "
             f"{self.uncovered:.1%} of the policy's choices."
         )
-        return "\n".join(lines + [_HINT] * (self.uncovered > _WORTH_A_HINT))
+        lines += [_HINT] * (self.uncovered > _WORTH_A_HINT)
+        return "\n".join(lines + [_IN_SAMPLE.format("The policy")] * self.in_sample)
 
 
 def _digits(value: float, width: float) -> int:
@@ -92,7 +98,14 @@ def _digits(value: float, width: float) -> int:
 
 
 class Evaluations(dict[Hashable, Evaluation]):
-    """Each policy's `Evaluation`, by its name. Printing it shows a summary."""
+    """A dict of each policy's `Evaluation`. Printing it shows a summary.
+
+    Args:
+        results: By the policies' names.
+    """
+
+    def __init__(self, results: Mapping[Hashable, Evaluation]) -> None:
+        super().__init__(results)
 
     def summary(self) -> pd.DataFrame:
         """A row for each policy: the doubly robust `estimate` with `low` and `high`, the
@@ -113,4 +126,6 @@ class Evaluations(dict[Hashable, Evaluation]):
 
     def __repr__(self) -> str:
         formats = {"effective_sample_size": "{:,.0f}".format, "uncovered": "{:.1%}".format}
-        return self.summary().to_string(formatters=formats) if self else "Evaluations()"
+        table = self.summary().to_string(formatters=formats) if self else "Evaluations()"
+        notes = [_IN_SAMPLE.format(repr(name)) for name, it in self.items() if it.in_sample]
+        return "\n".join([table, *notes])

@@ -51,7 +51,7 @@ def _standardised(values: np.ndarray) -> np.ndarray:
 
 
 def fit_rewards(
-    rows: Rows, design: np.ndarray, folds: np.ndarray, cells: np.ndarray, num_arms: int
+    rows: Rows, design: np.ndarray, folds: np.ndarray, cells: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The coefficients [FOLDS, C, D] of `cells` [C], and the rows' residuals [R].
 
@@ -62,7 +62,7 @@ def fit_rewards(
     """
     check_size(shape := (FOLDS, len(cells), design.shape[1]), CPU)
     x, held_out, coefficients = design[rows.rounds], folds[rows.rounds], np.zeros(shape)
-    left = np.tile(rows.rewards, (FOLDS, 1))
+    left, num_arms = np.tile(rows.rewards, (FOLDS, 1)), len(rows.items)
     is_seen = held_out != np.arange(FOLDS)[:, None]
 
     def fit_offsets(keys: np.ndarray, wanted: np.ndarray, weights: Any = 1, prior: int = 1) -> None:

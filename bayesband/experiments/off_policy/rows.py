@@ -11,6 +11,7 @@ from bayesband.experiments.logged import as_arms, as_slots, items_of
 from bayesband.experiments.off_policy.forms import Shown
 from bayesband.oracles.partition import PartitionMatroid
 from bayesband.policies.policy import Policy
+from bayesband.validation.alignment import as_label
 from bayesband.validation.arrays import LARGEST, as_finite, as_numbers
 
 # Right propensities pass both, however they were rounded: a count that is this many standard
@@ -31,10 +32,12 @@ class Rows(NamedTuple):
     """1, but where rows are single draws from slates: 1 / the share of rows at that position."""
     num_rounds: int
     by_position: bool
+    items: pd.Index
+    """[L]: the policy's arms, then any that only the log has."""
 
 
 def as_rows(shown: Shown, policy: Policy, by_position: bool | None) -> Rows:
-    columns, rounds, size = shown.columns, shown.rounds, policy.num_arms
+    columns, rounds = shown.columns, shown.rounds
     if by_position is None:
         has_both = {"propensity", "position_propensity"} <= columns.keys()
         is_only_by_position = "position_propensity" in columns and not has_both
@@ -49,18 +52,21 @@ def as_rows(shown: Shown, policy: Policy, by_position: bool | None) -> Rows:
     for name, column in columns.items():
         if column.isna().any():
             raise ValueError(f"row {index[column.isna().argmax()]} of the log has no {name}")
-    arms = as_arms(columns["item"], policy)
+    # Items come and go, but an unknown arm number more likely means that the log counts from 1.
+    arms = as_arms(columns["item"], policy, allow_others=policy.labels is not None)
+    codes, others = pd.factorize(columns["item"][arms < 0].astype(object))
+    arms[arms < 0] = policy.num_arms + codes
+    items = items_of(policy).astype(object).append(others)
     slots = _slots(columns, rounds, shown, policy) if by_position else np.zeros_like(arms)
-    _refuse_repeats(rounds * size + arms, index, "item")
+    _refuse_repeats(rounds * len(items) + arms, index, "item")
     if by_position:
         _refuse_repeats(rounds * (slots.max() + 1) + slots, index, "position")
     counts = np.bincount(slots)
     scales = (len(slots) / counts)[slots] if shown.are_apart else np.ones(len(slots))
     propensities = _as_propensities(columns[role if role in columns else "propensity"]) / scales
     rewards = as_finite(columns["reward"], "the log's rewards")
-    cells = slots * size + arms
-    rows = Rows(rounds, cells, rewards, propensities, scales, shown.num_rounds, bool(by_position))
-    _check_frequencies(rows, policy)
+    cells, layout = slots * len(items) + arms, (shown.num_rounds, bool(by_position), items)
+    _check_frequencies(rows := Rows(rounds, cells, rewards, propensities, scales, *layout))
     return rows
 
 
@@ -107,16 +113,16 @@ def _as_propensities(column: pd.Series) -> np.ndarray:
     return values
 
 
-def _check_frequencies(rows: Rows, policy: Policy) -> None:
+def _check_frequencies(rows: Rows) -> None:
     """A cell's inverse propensities add up to the number of rounds in which it could be shown."""
     inverses = 1 / rows.propensities
     totals, squares = (np.bincount(rows.cells, it) for it in (inverses, inverses**2))
     is_sure = totals - rows.num_rounds > _TOO_MANY_ERRORS * np.sqrt(squares)
     if (wrong := is_sure & (totals > _TOO_MANY_TIMES * rows.num_rounds)).any():
-        slot, arm = divmod(cell := int(wrong.argmax()), policy.num_arms)
+        slot, arm = divmod(cell := int(wrong.argmax()), len(rows.items))
         place = f" at its position number {slot + 1}" if rows.by_position else ""
         raise ValueError(
-            f"the log shows item {items_of(policy).tolist()[arm]!r}{place} "
+            f"the log shows item {as_label(rows.items[arm])!r}{place} "
             f"{totals[cell] / rows.num_rounds:.3g} times as often as its propensities allow; each "
             f"must be the probability of showing that one item {'there' if place else 'anywhere'}, "
             "and no rows may have been dropped for their item or their reward"

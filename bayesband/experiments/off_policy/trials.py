@@ -10,10 +10,10 @@ import pandas as pd
 from bayesband.backend.arrays import CPU, check_size
 from bayesband.experiments.off_policy.forms import row_hashes
 from bayesband.policies.inputs import as_request
-from bayesband.policies.learner import Request
+from bayesband.policies.learner import Request, _PlannedAsk
 from bayesband.policies.policy import Policy
 
-_DRAWS, _SCORES = 100_000, 20_000_000
+_LEAST_DRAWS, _DRAWS, _SCORES = 1000, 100_000, 20_000_000
 # Few draws leave an estimate unbiased, but make the weights of a random policy more uneven.
 _LEAST_PER_ROUND, _ENOUGH_PER_GROUP = 4, 256
 _NUMBERS_PER_CALL = 1 << 22
@@ -35,11 +35,11 @@ def draw_trials(
 ) -> Trials:
     twin = policy.replicate(1, policy.device, seed)
     vars(twin._state)["batch_shape"] = ()  # one posterior, which serves many users
-    given = _as_request(twin, inputs)[:3]
+    given: tuple[Any, ...] = _as_request(twin, inputs)[:3]
     keys = {i: row_hashes(it) for i, it in enumerate(given) if it is not None and len(it) > 1}
     groups = pd.factorize(row_hashes(pd.DataFrame(keys | {-1: folds})))[0]
     _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
-    draws = draws or min(_DRAWS, _SCORES // policy.num_arms + 1)
+    draws = draws or _usual_draws(twin, given, len(sizes))
     least = np.minimum(_LEAST_PER_ROUND * sizes, _ENOUGH_PER_GROUP)
     counts = np.maximum(np.ceil(draws * (sizes / len(groups))).astype(np.int64), least)
     check_size((int(counts.sum()), policy.oracle.most_arms(policy.num_arms)), CPU)
@@ -58,6 +58,17 @@ def draw_trials(
     most = max(it.shape[1] for it in actions)
     even = [np.pad(it, ((0, 0), (0, most - it.shape[1])), constant_values=-1) for it in actions]
     return Trials(groups, counts, np.concatenate(even))
+
+
+def _usual_draws(policy: Policy, given: tuple[Any, ...], num_groups: int) -> int:
+    """About a second's work at most, where the oracle is quick."""
+    draws = min(_DRAWS, _SCORES // policy.num_arms)
+    kind = tuple(it is not None for it in given)
+    if _PlannedAsk(policy, policy.plan_ask, kind).program.needs_host:
+        draws //= 10
+    elif any(kind[1:]):  # users are then served in batches
+        draws = min(max(draws, _ENOUGH_PER_GROUP * num_groups), 10 * draws)
+    return max(draws, _LEAST_DRAWS)
 
 
 def _as_request(policy: Policy, inputs: dict[str, Any]) -> Request:
