@@ -26,8 +26,9 @@ def missing_context(state: Any) -> ValueError:
 
 def asked_contexts(state: Any, context: ArrayLike, keep_sparse: bool = False) -> Any:
     """[..., c]. With `keep_sparse`, many sparse rows stay so. Nothing is remembered."""
-    if is_labelled(context):
-        context = _as_table(context)
+    if type(context) is np.ndarray:
+        return _as_numbers(context, None, state.context_size)
+    if is_labelled(context := _as_table(context)):
         return _as_numbers(context, _columns_for(state, context), state.context_size)
     is_kept = keep_sparse and is_sparse(context) and context.shape[1:] == (state.context_size,)
     if is_kept and context.shape[0] > 1:
@@ -42,24 +43,29 @@ def learn_in_contexts(
     action: Any,
     told: tuple[Any, ...],
     learn: Callable[..., None],
+    is_by_slot: bool = True,
 ) -> None:
     """Call `learn(*told, contexts)`, with the contexts [runs, N, 1, c] of the N rounds.
 
     `told` starts with the arms, which the caller gave as `action`, and their outcomes. Each entry
-    is [runs, N, .] or `None`. The columns and levels are kept if it succeeds.
+    is [runs, N, .] or `None`. `is_by_slot` says that each arm of a list has its own outcome.
+    The columns and levels are kept if it succeeds.
     """
     context, (runs, rounds, slots) = _as_table(context), told[0].shape
-    if runs == rounds == 1 < slots == told[1].shape[2] and _has_rows(context, slots):
+    if is_by_slot and runs == rounds == 1 < slots and _has_rows(context, slots):
         # A flat list of arms with a context for each is a log of single picks.
         told, rounds = tuple(it if it is None else it.swapaxes(1, 2) for it in told), slots
+    elif rounds == 1 and _has_rows(context, 0) and (told[0] < 0).all():
+        return None  # an empty log
     columns, size = state._context_names, state.context_size
     if is_labelled(context):
         if getattr(context, "ndim", 0) == 2 and not len(context) == rounds == 1:
             context = beside(context, action, "context")
         columns = _columns_for(state, context)
         if isinstance(columns, Encoding):
-            columns = with_new_levels(columns, context, "context")
+            columns, context = with_new_levels(columns, context, "context")
             size = max(size, columns.width)
+            context = _with_spare(context, size)
     table = _as_numbers(context, columns, size)
     if table.ndim == 1 and rounds == 1 and not state.batch_shape:
         table = table[None, None, None]
@@ -79,12 +85,14 @@ def learn_in_contexts(
 
 def _has_rows(context: ArrayLike, count: int) -> bool:
     if isinstance(context, list | tuple):
-        return len(context) == count and (is_labelled(context) or np.ndim(context[0]) == 1)
+        return len(context) == count > 0 and (is_labelled(context) or np.ndim(context[0]) == 1)
     return getattr(context, "ndim", 1) == 2 and context.shape[0] == count
 
 
 def _as_table(context: Any) -> Any:
-    """A dict of columns becomes a DataFrame."""
+    """A dict of columns becomes a DataFrame, and a named tuple a dict."""
+    if hasattr(context, "_asdict"):
+        return context._asdict()
     first = next(iter(context.values()), 0) if type(context) is dict else 0
     if isinstance(first, list) or getattr(first, "ndim", 0) > 0:
         import pandas as pd
@@ -112,10 +120,16 @@ def _columns_for(state: Any, context: Any) -> Axis | None:
 
 
 def _as_numbers(context: Any, columns: Axis | None, size: int) -> np.ndarray:
-    table = as_finite(encoded(context, columns, "context"), "context")
-    if table.shape[-1:] == (size,):
-        return table
-    if isinstance(columns, Encoding) and is_labelled(context):
-        spare = np.zeros((*table.shape[:-1], size - table.shape[-1]))
-        return np.concatenate([table, spare], -1)
-    raise ValueError(f"context has shape {table.shape}, but [{size}] or [N, {size}] is needed")
+    if columns is not None and is_labelled(context):
+        context = encoded(context, columns, "context")
+        context = _with_spare(context, size) if isinstance(columns, Encoding) else context
+    table = as_finite(context, "context")
+    if table.shape[-1:] != (size,):
+        raise ValueError(f"context has shape {table.shape}, but [{size}] or [N, {size}] is needed")
+    return table
+
+
+def _with_spare(table: np.ndarray, size: int) -> np.ndarray:
+    """With zeros for the columns that were counted for indicators, but have no level yet."""
+    spare = size - table.shape[-1]
+    return np.concatenate([table, np.zeros((*table.shape[:-1], spare))], -1) if spare else table

@@ -230,7 +230,8 @@ class Policy(Learner):
             if self.takes_context:
                 refuse_features(state, features_of if features is None else features)
                 told = actions, outcomes, counts
-                return learn_in_contexts(state, context, action, told, self._tell)
+                is_by_slot = not (self._outcome_width or self.oracle.fractional)
+                return learn_in_contexts(state, context, action, told, self._tell, is_by_slot)
             rows, names = as_features_told(
                 self, action, arms, actions, features, context, features_of
             )

@@ -80,12 +80,13 @@ class Cells(NamedTuple):
 
     def holds_levels(self) -> bool:
         """For a column that is seen for the first time. What could be read two ways is refused."""
-        if self.codes is None or self.is_categorical:
+        if self.is_categorical or (self.codes is None and not np.isnan(self.distinct).all()):
             return self.is_categorical
         present = [cell for cell in self.distinct if not _is_missing(cell)]
         if not present:
             raise ValueError(
-                f"{self.where} has only missing values, so it could be numbers or text; fill it"
+                f"{self.where} has only missing values (None or NaN), so it could be numbers or "
+                "text; fill them with finite numbers, or with a word such as 'unknown'"
             )
         self._refuse_times(present)
         if any(isinstance(cell, complex) for cell in present):

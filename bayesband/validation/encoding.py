@@ -143,8 +143,9 @@ def is_one_point(points: Any, columns: Axis | None) -> bool:
 
 def live_encoding(table: ArrayLike, name: str) -> Axis | None:
     """The columns of the first of a stream of tables, each in its own place, with no levels yet."""
-    axis = Axis.of_last(table)
-    if axis is None or _plain(table, axis, name) is not None:
+    if (axis := Axis.of_last(table)) is None:
+        return None
+    if (numbers := _plain(table, axis, name)) is not None and not np.isnan(numbers).any():
         return axis
     columns, _ = _columns(table, axis, name)
     slots: list[Any] = [
@@ -153,21 +154,23 @@ def live_encoding(table: ArrayLike, name: str) -> Axis | None:
     return _axis_with(axis, slots, {i for i, slot in enumerate(slots) if slot == {}})
 
 
-def with_new_levels(axis: Encoding, table: ArrayLike, name: str) -> Encoding:
-    """`axis`, or a wider one with an indicator at the end for each level that is new to it."""
-    if axis.known_row(table) is not None:
-        return replace(axis, unproven=frozenset()) if axis.unproven else axis
+def with_new_levels(axis: Encoding, table: ArrayLike, name: str) -> tuple[Encoding, np.ndarray]:
+    """`axis`, or a wider one with an indicator at the end for each level that is new to it, and
+    the table as numbers by that."""
+    if (row := axis.known_row(table)) is not None:
+        return replace(axis, unproven=frozenset()) if axis.unproven else axis, row
+    columns, shape = _columns(table, axis, name)
     slots, unproven, width = list(axis.slots), set(axis.unproven), axis.width
-    for i, (cells, known) in enumerate(zip(_columns(table, axis, name)[0], slots, strict=True)):
+    for i, (cells, known) in enumerate(zip(columns, slots, strict=True)):
         if not isinstance(known, int):
             first = width if known else i
             rest = width + bool(known)
             slots[i], repeats = _with_levels(known, cells, first, rest, i not in unproven)
             width += max(len(slots[i]), 1) - max(len(known), 1)  # type: ignore[arg-type]
             unproven -= {i} if repeats else set()
-    if tuple(slots) == axis.slots and unproven == axis.unproven:
-        return axis
-    return replace(axis, slots=tuple(slots), unproven=frozenset(unproven))
+    if tuple(slots) != axis.slots or unproven != axis.unproven:
+        axis = replace(axis, slots=tuple(slots), unproven=frozenset(unproven))
+    return axis, _complete(_numbers(columns, shape, axis), axis, name)
 
 
 def _axis_with(axis: Axis, slots: list[Any], unproven: Any = ()) -> Axis:

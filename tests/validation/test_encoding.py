@@ -167,6 +167,22 @@ def test_a_bad_context_changes_nothing(arguments, error, cause):
     assert (model.context_size, model._context_names.width, policy.t) == (2, 2, 2)
 
 
+def test_a_contextual_model_grows_with_its_levels_and_is_saved_with_them(rng, tmp_path):
+    users = pd.DataFrame({"age": rng.normal(size=12), "city": list("aabaacbbadca")})
+    numbers = pd.get_dummies(users).to_numpy(float)
+    table, array = (
+        policy_on(bb.ContextualLinear(4, size, SHOP, prior_std=1, noise_std=1)) for size in (2, 5)
+    )
+    for user, row in zip(users.itertuples(index=False), numbers, strict=True):
+        told = rng.permutation(4)[:2], rng.random(2)
+        table.tell(*told, context=user, counts=3)
+        array.tell(*told, context=row, counts=3)
+        if user.city == "c":
+            table.save(tmp_path / "users.bb")
+            table = bb.load(tmp_path / "users.bb")
+    assert_close(table.posterior.predict(users)[0], array.posterior.predict(numbers)[0], 1e-7)
+
+
 def test_ids_in_a_live_context_are_noticed():
     policy = policy_on(Recorder(1))
     policy.tell([0] * 50, [1] * 50, context=[{"visit": f"v{i}"} for i in range(50)])
