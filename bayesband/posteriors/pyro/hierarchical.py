@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import allocate, as_tensor, check_size, owned
+from bayesband.backend.arrays import allocate, as_tensor, check_size
 from bayesband.backend.interrupts import interruptible
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
@@ -18,15 +18,13 @@ from bayesband.parts.observations import Observations, weight_of
 from bayesband.posteriors.conjugate.beta_bernoulli import SHAPE_RANGE, BetaBernoulli
 from bayesband.posteriors.pyro import import_pyro
 from bayesband.posteriors.pyro.refitted import Arrivals, Refitted
+from bayesband.posteriors.removed import KeepsRemoved
 from bayesband.posteriors.schedule import is_due, next_due
-from bayesband.saving.savable import checked_like
 from bayesband.validation.alignment import as_label, with_shared_axis
 from bayesband.validation.arrays import as_count
 
 # Fewer observations than this say too little of a prior to be worth a fit.
 _FIRST_FIT = 16.0
-# Fits go on reading the counts of the latest removed arms, until those have been forgotten.
-_MOST_REMOVED, _LEAST_COUNT = 100_000, 1e-3
 
 
 @routine
@@ -45,7 +43,7 @@ def _set_clock(run: int, then: Array, told: Array) -> None:
     told[run] = then[run]
 
 
-class HierarchicalBernoulli(BetaBernoulli, Refitted):
+class HierarchicalBernoulli(KeepsRemoved, BetaBernoulli, Refitted):
     """A hierarchical Beta-Bernoulli model: the arms of a group share a learned prior.
 
     The groups' priors are in turn drawn towards each other, as far as the data suggest. They start
@@ -59,8 +57,9 @@ class HierarchicalBernoulli(BetaBernoulli, Refitted):
         seed: Of the fits.
     """
 
-    _per_run = ("_prior_alpha", "_prior_beta", "_guide", "_removed")
-    _not_saved = ("_removed",)  # its shape changes
+    _per_run = ("_prior_alpha", "_prior_beta", "_guide")
+    _most_removed = 100_000  # they are read only in a fit
+    _removed_groups: tuple[Hashable, ...] = ()
 
     def __init__(
         self, num_arms: int, groups: Any = None, *, refit_growth: float | None = 1.5, seed: int = 0
@@ -70,9 +69,7 @@ class HierarchicalBernoulli(BetaBernoulli, Refitted):
         self._arm_names, (groups,) = with_shared_axis(groups=groups)
         self.groups = None if groups is None else _as_groups(groups, self.num_arms)
         self._guide = self._new_guide(_numbered(self.groups, self.num_arms))
-        # The groups, and the counts and sums [runs, 2, R], of removed arms that were observed.
-        self._removed_groups: tuple[Hashable, ...] = ()
-        self._removed = allocate((1, 2, 0), self.device)
+        self._pooled = "_counts", "_sums"
 
     @property
     def prior(self) -> tuple[Tensor, Tensor]:
@@ -120,28 +117,25 @@ class HierarchicalBernoulli(BetaBernoulli, Refitted):
         program.launch(_set_clock, told, self._told)
 
     def plan_forget(self, program: Program, keep: float) -> None:
-        # A fit may follow, and fail.
-        program.host(lambda: self.back_up(self._counts, self._sums, self._removed))
-        program.dense(lambda: self._removed.mul_(keep))
+        tables = [it for it in (self._counts, self._sums, self._removed) if it is not None]
+        program.host(lambda: self.back_up(*tables))  # a fit may follow, and fail
         super().plan_forget(program, keep)
 
     def _reorder(self, order: list[int]) -> None:
-        leaving = np.delete(np.arange(self.num_arms), order)
-        data = torch.stack([self._counts, self._sums], 1)[..., leaving]
-        data, groups = torch.cat([self._removed, data], 2), self.groups
-        kept = (data[:, 0] > _LEAST_COUNT).any(0).nonzero()[-_MOST_REMOVED:, 0].tolist()
         super()._reorder(order)
-        self._removed = owned(data[..., kept], self.device)
-        if groups is not None:
-            removed = (*self._removed_groups, *(groups[arm] for arm in leaving))
-            self._removed_groups = tuple(removed[arm] for arm in kept)
-            vars(self)["groups"] = tuple(groups[arm] for arm in order)
+        if self.groups is not None:
+            vars(self)["groups"] = tuple(self.groups[arm] for arm in order)
             self._guide = self._new_guide(self._all_groups())
+
+    def _note_removed(self, leaving: np.ndarray, kept: list[int]) -> None:
+        groups = self.groups or (None,) * self.num_arms
+        removed = (*self._removed_groups, *(groups[arm] for arm in leaving))
+        self._removed_groups = tuple(removed[place] for place in kept)
 
     def _all_groups(self) -> np.ndarray:
         """The numbers of the groups of the present arms, and then of the removed ones, [L + R]."""
         labels = None if self.groups is None else (*self.groups, *self._removed_groups)
-        return _numbered(labels, self._counts.shape[1] + self._removed.shape[2])
+        return _numbered(labels, self._counts.shape[1] + len(self._removed_groups))
 
     def _new_guide(self, numbers: np.ndarray) -> Tensor:
         import_pyro()
@@ -153,16 +147,12 @@ class HierarchicalBernoulli(BetaBernoulli, Refitted):
         return {}  # its prior is state
 
     def _saved_state(self) -> dict[str, Any]:
-        removed = (
-            {"removed": (self._removed, self._removed_groups)} if self._removed.numel() else {}
-        )
-        return super()._saved_state() | removed
+        groups = {"removed_groups": self._removed_groups} if self._removed_groups else {}
+        return super()._saved_state() | groups
 
     def _restore(self, state: dict[str, Any]) -> None:
-        if "removed" in state:
-            data, self._removed_groups = state["removed"]
-            like = allocate((len(state["counts"]), 2, data.shape[-1]), self.device)
-            self._removed = like.copy_(checked_like(like, data, "removed"))
+        if "removed_groups" in state:
+            self._removed_groups = tuple(state["removed_groups"])
             self._guide = self._new_guide(self._all_groups())
         super()._restore(state)
 
@@ -174,7 +164,8 @@ class HierarchicalBernoulli(BetaBernoulli, Refitted):
         for run, (arms, values, weights, outcomes) in arrivals.items():
             counts = self._counts[run].cpu().numpy() + np.bincount(arms, weights, size)
             sums = self._sums[run].cpu().numpy() + np.bincount(arms, weights * values, size)
-            counts, sums = np.hstack([(counts, sums), self._removed[run].cpu().numpy()])
+            if self._removed is not None:
+                counts, sums = np.hstack([(counts, sums), self._removed[run].cpu().numpy()])
             observed = float(self._told[run]) + outcomes.sum()
             start = self._guide[run].cpu().numpy()
             generator = self._fit_generator(observed)
