@@ -37,7 +37,7 @@ class KeepsRemoved(Posterior):
     _per_run: tuple[str, ...] = ("_removed",)
     _not_saved: ClassVar[tuple[str, ...]] = ("_removed",)  # its shape changes
     _pooled: tuple[str, ...] = ()
-    """The S tensors [1 or runs, L] that the fit reads, the counts first; none if there is no fit."""
+    """The S tensors [1 or runs, L] that the fit reads, the counts first; none without a fit."""
     _unfading: ClassVar[tuple[str, ...]] = ()
     """Those of them that forgetting leaves as they are, such as means."""
     _most_removed: ClassVar[int] = 1000

@@ -36,6 +36,8 @@ def test_the_others_go_on_as_if_nothing_had_been_removed(kind, rng, tmp_path, de
     pruned.save(tmp_path / "pruned.bb")
     loaded = bb.load(tmp_path / "pruned.bb", device=device)
     assert loaded.labels == tuple("acdfh") and loaded.ask() == pruned.ask()
+    for policy in (whole, loaded):
+        policy.posterior.forget(0.7)
     for _ in range(8):  # past a refit
         told = rng.choice(list("acdh"), 2), rng.random(2)
         for policy in (whole, loaded):
