@@ -60,6 +60,12 @@ class KeepsRemoved(Posterior):
         size = self.num_arms + removed.shape[2]
         return tuple(program.map(_join, size, it, removed, row) for row, it in enumerate(tables))
 
+    def _plan_present(self, program: Program, table: Tensor) -> Tensor:
+        """What a fit gives for all arms [runs, 1], or for each [runs, L + R], less the removed."""
+        if table.shape[1] <= self.num_arms:
+            return table
+        return program.map(_join, self.num_arms, table, self._removed, 0)
+
     def _reorder(self, order: list[int]) -> None:
         leaving = np.delete(np.arange(self.num_arms), order)
         if self._pooled and len(leaving):

@@ -29,7 +29,7 @@ def policy_on(posterior, oracle=None, **settings):
 @pytest.mark.parametrize("kind", MAKERS)
 def test_the_others_go_on_as_if_nothing_had_been_removed(kind, rng, tmp_path, device):
     whole = policy_on(MAKERS[kind](), labels=list("abcdefgh")).to(device)
-    whole.tell(rng.choice(list("abcef"), (9, 2)), rng.random((9, 2)))
+    whole.tell(np.resize(list("abcefg"), (9, 2)), rng.random((9, 2)))
     pruned = copy.deepcopy(whole)
     pruned.remove_arms("e")
     pruned.remove_arms({"g", "b"})
