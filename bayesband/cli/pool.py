@@ -44,6 +44,12 @@ class _Replays(NamedTuple):
         yield Progress(self.rounds, shortfall(self.values, tried)[None], work_clock() - began)
 
 
+def only_target(targets: list[str]) -> str:
+    if len(targets) > 1:
+        raise ValueError(f"give one --target, not {' and '.join(targets)}; --ignore other outcomes")
+    return targets[0]
+
+
 def compare(
     table: Experiments, maximize: bool, batch: int, settings: Settings, executor: Any
 ) -> bb.Results:

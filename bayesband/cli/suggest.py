@@ -16,6 +16,7 @@ from bayesband.readers.roles import ID_NAME
 
 # A spreadsheet may save fewer digits of a number than it was given.
 _ROUNDING = 1e-6
+_MOST_NAMED = 5
 
 
 def suggest(table: Experiments, file: Path, batch: int, maximize: bool, seed: int) -> None:
@@ -28,7 +29,7 @@ def suggest(table: Experiments, file: Path, batch: int, maximize: bool, seed: in
     if left == 0:
         raise ValueError(f"{file} has no candidates: add new designs, and leave their target empty")
     optimizer = Optimizer(inputs[tried | candidates], maximize=maximize, seed=seed)
-    optimizer.tell(inputs[done], table.outcomes[done])
+    optimizer._record(inputs[done], table.outcomes[done], warns=False)
     optimizer.tell_failed(inputs[table.failed])
     optimizer.add_pending(inputs[table.pending])
     rows = optimizer.ask(min(batch, left))
@@ -46,6 +47,10 @@ def suggest(table: Experiments, file: Path, batch: int, maximize: bool, seed: in
         remarks.append(f"There are fewer than the batch of {batch:,}, so all are listed.")
     if done.sum() < optimizer.initial:
         remarks.append("With so few outcomes, the first suggestions only spread over the space.")
+    for line in optimizer.outliers().index[:_MOST_NAMED] if done.sum() > 1 else ():
+        remarks.append(
+            f"Check line {line}: {table.outcomes[line]:g} does not fit the other results."
+        )
     print(" ".join(remarks), file=sys.stderr)
     # Where the table has the columns of an earlier plate's predictions, the new ones go there.
     cells = table.cells.loc[rows.index]

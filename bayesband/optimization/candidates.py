@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from bayesband.optimization.columns import Column, Columns
 from bayesband.optimization.constraints import Constraints
-from bayesband.optimization.space import DONE, PENDING, Scorer, Space, Trial
+from bayesband.optimization.space import DONE, PENDING, Options, Scores, Space, Trial, next_number
 
 # A pick only lowers the others' acquisition values, so later picks of a batch come from the first
 # one's best.
@@ -20,6 +20,8 @@ _SHORTLIST = 4096
 _RIVALS_IN_A_START = 16
 # Numbers match to six digits, which survives float32 and a CSV.
 _MATCH_TOLERANCE = 1e-6
+# A row that is within this fraction of each range of a candidate has tried that candidate.
+_NEARLY = 0.01
 
 
 class Candidates(Space):
@@ -34,27 +36,32 @@ class Candidates(Space):
         self.table = table.copy()
         self.columns = columns or Columns(Column.from_cells(table[name]) for name in table.columns)
         self._designs = self.columns.read(table)
-        self._coordinates = self.columns.coordinates(self._designs)
         self._feasible = Constraints(constraints, self.columns).hold(
             self._designs, _MATCH_TOLERANCE
         )
         if not self._feasible.any():
             raise ValueError("no candidate meets the constraints")
 
-    def identify(self, rows: pd.DataFrame, trials: list[Trial]) -> list[Trial]:
-        """Of equal candidates: the one with the row's label, else a pending or an untried one."""
-        designs, found, index = self.columns.read(rows), [], self.table.index
+    def identify(self, designs: np.ndarray, labels: pd.Index, trials: list[Trial]) -> list[Trial]:
+        """Of equal candidates: the one with the row's label, else a pending or an untried one. A
+        row that equals none keeps its own values, and stands for one that it nearly is, if any."""
+        index, found = self.table.index, {}
         status = {trial.number: trial.status for trial in trials}
-        labelled = index.get_indexer(rows.index) if index.is_unique else np.full(len(rows), -1)
+        labelled = index.get_indexer(labels) if index.is_unique else np.full(len(labels), -1)
         for row, (design, guess) in enumerate(zip(designs, labelled, strict=True)):
-            equal = self._equal_to(design)
-            if not equal:
-                cells = self.describe(rows, row)
-                raise ValueError(f"row {rows.index[row]} matches no candidate: {cells}")
-            number = min(equal, key=lambda n: (n != guess, status.get(n) != PENDING, n in status))
-            status[number] = DONE
-            found.append(self._trial(number))
-        return found
+            if equal := self._equal_to(design):
+                number = min(
+                    equal, key=lambda n: (n != guess, status.get(n) != PENDING, n in status)
+                )
+                status[number], found[row] = DONE, self.trial(number)
+        if rest := [row for row in range(len(designs)) if row not in found]:
+            pending = [t for t in trials if t.status == PENDING == status[t.number]]
+            matches = self.match(designs[rest], labelled[rest], pending)
+            fresh = next_number(trials, len(self.table))
+            for place, row in enumerate(rest):
+                number = matches[place] if place in matches else self._nearest(designs[row], fresh)
+                found[row], fresh = Trial(designs[row], number), fresh + (number == fresh)
+        return [found[row] for row in range(len(designs))]
 
     def count_open(self, trials: list[Trial]) -> float:
         return len(self._open(trials))
@@ -63,33 +70,73 @@ class Candidates(Space):
         """Of a few random candidates, the farthest from those tried. The farthest of all would
         always be a corner."""
         rivals = rng.choice(self._open(trials), _RIVALS_IN_A_START)
-        tried = self._coordinates[[trial.number for trial in trials]]
-        crowding = torch.cdist(self._coordinates[rivals], tried, p=1).reciprocal().sum(1)
-        return self._trial(rivals[int(crowding.argmin())])
+        crowding = self.crowding(self._designs[rivals], trials)
+        return self.trial(rivals[crowding.argmin()])
 
-    def searcher(self, rng: np.random.Generator) -> Callable[[Scorer, list[Trial]], Trial]:
+    def searcher(self, rng: np.random.Generator) -> Callable[[Scores, list[Trial]], Trial]:
         shortlist = np.empty(0, np.int64)
 
-        def search(acquisition: Scorer, trials: list[Trial]) -> Trial:
+        def search(acquisition: Scores, trials: list[Trial]) -> Trial:
             nonlocal shortlist
             # Shuffled, so that ties do not go to the top of the table.
             rows = shortlist if len(shortlist) else rng.permutation(self._open(trials))
-            ranked = rows[np.argsort(-acquisition(self._coordinates[rows]), kind="stable")]
+            ranked = rows[np.argsort(-acquisition(self._designs[rows]), kind="stable")]
             shortlist = ranked[1:_SHORTLIST]
-            return self._trial(ranked[0])
+            return self.trial(ranked[0])
 
         return search
 
-    def frame(self, trials: list[Trial]) -> pd.DataFrame:
-        return self.table.iloc[[trial.number for trial in trials]].copy()
+    def options(
+        self,
+        acquisition: Scores,
+        trials: list[Trial],
+        planned: np.ndarray,
+        rng: np.random.Generator,
+    ) -> Options:
+        rows = rng.permutation(self._open(trials))
+        designs = self._designs[rows]
+        return Options(designs, rows, acquisition(designs) if len(rows) else np.empty(0))
 
-    def _trial(self, number: int) -> Trial:
+    def restricted(self, allowed: dict[int, np.ndarray], rng: np.random.Generator) -> Space:
+        masks = [np.isin(self._designs[:, i], values) for i, values in allowed.items()]
+        return self.masked(np.all(masks, axis=0))
+
+    def masked(self, available: np.ndarray) -> Candidates:
+        twin = copy.copy(self)
+        twin._feasible = self._feasible & available
+        return twin
+
+    def frame(self, trials: list[Trial]) -> pd.DataFrame:
+        """Rows that are no candidates are labelled as if they continued the table."""
+        numbers, designs = np.array([t.number for t in trials], int), self.stacked(trials)
+        index, rows = self.table.index, np.minimum(numbers, len(self.table) - 1)
+        is_listed = (numbers == rows) & (designs == self._designs[rows]).all(1)
+        if is_listed.all():
+            return self.table.iloc[rows].copy()
+        labels = index[rows].tolist()
+        for place in np.flatnonzero(numbers > rows):
+            count = int(numbers[place] - rows[place])
+            labels[place] = index.max() + count if index.dtype.kind in "iu" else f"extra {count}"
+        parts = self.table.iloc[rows[is_listed]], self.columns.write(designs[~is_listed])
+        order = np.argsort(np.argsort(~is_listed, kind="stable"))
+        frame = pd.concat([part for part in parts if len(part)], ignore_index=True).iloc[order]
+        return frame.set_axis(pd.Index(labels, name=index.name, tupleize_cols=False))
+
+    def trial(self, number: int) -> Trial:
         return Trial(self._designs[number], int(number))
 
     def _open(self, trials: list[Trial]) -> np.ndarray:
         allowed = self._feasible.copy()
-        allowed[[trial.number for trial in trials]] = False
+        allowed[[trial.number for trial in trials if trial.number < len(allowed)]] = False
         return np.flatnonzero(allowed)
+
+    def _nearest(self, design: np.ndarray, otherwise: int) -> int:
+        rows, misses = np.arange(len(self.table)), np.zeros(len(self.table))
+        for i, column in enumerate(self.columns):
+            place = column.scaled if column.numeric else np.asarray
+            misses = np.maximum(misses, np.abs(place(self._designs[rows, i]) - place(design[i])))
+            rows, misses = rows[misses <= _NEARLY], misses[misses <= _NEARLY]
+        return int(rows[misses.argmin()]) if len(rows) else otherwise
 
     def _equal_to(self, design: np.ndarray) -> list[int]:
         projections, order, weights = self._by_projection

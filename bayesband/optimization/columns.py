@@ -1,4 +1,4 @@
-"""The inputs of an experiment, and how their values become the model's coordinates.
+"""The inputs of an experiment, and how a user's values are read and written.
 
 Inside, a design is a row of floats: the number itself, or the position of a choice.
 """
@@ -6,8 +6,8 @@ Inside, a design is a row of floats: the number itself, or the position of a cho
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,14 +16,12 @@ import pandas as pd
 from torch import Tensor
 
 from bayesband.backend.arrays import CPU, as_tensor, check_size
-from bayesband.posteriors.gp.matern import Inputs
 from bayesband.readers.cells import numbers_if_numeric
 from bayesband.validation.arrays import as_count, as_finite, as_scalar, as_scale
 
-MOST_COORDINATES = 2000
-# The squared distance between two choices, where the two ends of a range are 1 apart.
-_CHOICE_DISTANCE = 0.15
 _RATIO_FOR_LOG_SCALE = 100
+# Where a 0 goes on a log scale, in ranges.
+_PLACE_OF_ZERO = -0.5
 
 
 @dataclass(frozen=True)
@@ -69,6 +67,8 @@ class Column:
     choices: tuple[Any, ...] = ()
     """All that it can be, if those are listed. Numbers are sorted, and keep their distances."""
     numeric: bool = True
+    others: tuple[Any, ...] = ()
+    """What was told, but is never suggested: further choices, or other values of a constant."""
 
     @classmethod
     def from_range(cls, name: Hashable, allowed: Any) -> Column:
@@ -87,7 +87,7 @@ class Column:
         listed = allowed.tolist() if isinstance(allowed, np.ndarray) else allowed
         if not all(map(pd.api.types.is_hashable, listed)):
             raise ValueError(f"the choices of {name!r} must be hashable, such as tuples or text")
-        choices = tuple(dict.fromkeys(listed))
+        choices = tuple({_exactly(choice): choice for choice in listed}.values())
         if any(isinstance(c, bool) or not isinstance(c, int | float | np.number) for c in choices):
             return cls(name, 0, len(choices) - 1, choices=choices, numeric=False)
         return cls._spanning(name, as_finite(choices, repr(name)), tuple(sorted(choices)))
@@ -118,35 +118,64 @@ class Column:
         return math.inf if self.high > self.low else 1
 
     @property
-    def width(self) -> int:
-        """How many coordinates it takes."""
-        return 1 if self.numeric else len(self.choices)
+    def levels(self) -> tuple[Any, ...]:
+        return self.choices + self.others
+
+    @property
+    def varies(self) -> bool:
+        return self.high > self.low or bool(self.others)
+
+    def holds(self, values: np.ndarray) -> np.ndarray:
+        """Which of `values` it can be."""
+        return np.isclose(self.from_unit(self.to_unit(np.nan_to_num(values))), values, 1e-9, 0)
+
+    def widened(self, cells: pd.Series) -> Column:
+        """With room in the model for all of `cells`."""
+        if self.numeric and self.varies:
+            return self
+        values = self.read(cells)
+        if self.numeric:
+            farthest = values[np.abs(values - self.low).argmax()]
+            is_same = math.isclose(farthest, self.low, rel_tol=1e-6)
+            return self if is_same else replace(self, others=(float(farthest),))
+        if not (is_new := np.isnan(values)).any():
+            return self
+        new = list(map(_choice, cells[is_new].tolist()))
+        if "" in new:
+            row = cells.index[is_new][new.index("")]
+            raise ValueError(f"row {row}, column {self.name!r}: the choice is missing")
+        return replace(self, others=(*self.others, *{_exactly(c): c for c in new}.values()))
 
     def read(self, cells: pd.Series) -> np.ndarray:
         """A user's values as floats; NaN for a choice that is unknown."""
         if not self.numeric:
-            positions = {_choice(choice): i for i, choice in enumerate(self.choices)}
-            return np.array([positions.get(_choice(c), np.nan) for c in cells.tolist()], float)
+            positions = self._positions
+            exact = ((positions.get(_exactly(cell)), cell) for cell in cells.tolist())
+            found = [positions.get(_choice(cell), np.nan) if i is None else i for i, cell in exact]
+            return np.array(found, float)
         numbers = numbers_if_numeric(cells.astype(object) if cells.dtype == "category" else cells)
         if numbers is None:
             raise ValueError(f"column {self.name!r} must hold numbers, but has {cells.iloc[0]!r}")
         return numbers
 
     def write(self, values: np.ndarray, index: Any) -> Any:
-        if not self.choices:
-            return values.astype(np.int64) if self.integer else values
-        positions = np.searchsorted(self.choices, values) if self.numeric else values.astype(int)
-        picked = [self.choices[i] for i in positions]
-        # As objects, or pandas would turn a choice of None into NaN.
-        return picked if self.numeric else pd.Series(picked, index, dtype=object)
+        if not self.numeric:
+            # As objects, or pandas would turn a choice of None into NaN.
+            return pd.Series([self.levels[i] for i in values.astype(int)], index, dtype=object)
+        if self.choices:
+            as_listed = {float(choice): choice for choice in self.choices}
+            return [as_listed.get(value, value) for value in values.tolist()]
+        is_whole = self.integer and ((values % 1 == 0) & (abs(values) < 2**63)).all()
+        return values.astype(np.int64) if is_whole else values
 
     def scaled(self, values: np.ndarray) -> np.ndarray:
-        """A number's place in the range, from 0 to 1."""
-        if self.high == self.low:
-            return np.zeros_like(values)
-        if self.log:
-            return np.log(np.maximum(values / self.low, 1e-300)) / math.log(self.high / self.low)
-        return (values - self.low) / (self.high - self.low)
+        """A number's place in the range: from 0 to 1, if it is inside."""
+        if self.log and self.high > self.low:
+            ratios = np.maximum(values / self.low, 1e-300)
+            places = np.log(ratios) / math.log(self.high / self.low)
+            return np.where(values > 0, places, _PLACE_OF_ZERO)
+        span = self.high - self.low or (self.others[0] - self.low if self.others else math.inf)
+        return (values - self.low) / span
 
     def from_unit(self, unit: np.ndarray) -> np.ndarray:
         """Maps [0, 1] evenly onto all that it can be."""
@@ -167,6 +196,18 @@ class Column:
             return ((values - self.low + 0.5) / self.size).clip(0, 1)
         return self.scaled(values).clip(0, 1)
 
+    @cached_property
+    def _positions(self) -> dict[Any, int]:
+        """A choice as it stands goes first, so that those which only look alike stay apart."""
+        levels = list(enumerate(self.levels))
+        return {key(choice): i for key in (_choice, _exactly) for i, choice in levels[::-1]}
+
+
+def _exactly(cell: Any) -> tuple[bool, Any]:
+    """A key under which True is not 1, and the NaN that pandas makes of None is None again."""
+    is_missing = not isinstance(cell, str) and pd.api.types.is_scalar(cell) and pd.isna(cell)
+    return isinstance(cell, bool | np.bool_), None if is_missing else cell
+
 
 def _choice(cell: Any) -> Any:
     """Spaces around a choice mean nothing, and all kinds of empty are one choice."""
@@ -175,29 +216,48 @@ def _choice(cell: Any) -> Any:
     return "" if pd.api.types.is_scalar(cell) and pd.isna(cell) else cell
 
 
+def as_table(rows: Any) -> pd.DataFrame | None:
+    """From a DataFrame, one row as a Series, a dict or a list of dicts; otherwise `None`."""
+    if isinstance(rows, pd.Series):
+        return pd.DataFrame([rows])
+    if isinstance(rows, Mapping):
+        several = any(isinstance(v, list | range | np.ndarray | pd.Series) for v in rows.values())
+        return pd.DataFrame(dict(rows) if several else [dict(rows)])
+    if isinstance(rows, Sequence) and rows and all(isinstance(row, dict) for row in rows):
+        return pd.DataFrame(list(rows))
+    return rows if isinstance(rows, pd.DataFrame) else None
+
+
 class Columns(tuple[Column, ...]):
-    """All the inputs. One that never varies is kept for the user and hidden from the model."""
+    """All the inputs."""
 
     @cached_property
     def names(self) -> list[Hashable]:
         return [column.name for column in self]
 
     def as_frame(self, rows: Any) -> pd.DataFrame:
-        """From a DataFrame, a Series, a dict or a list of dicts that has all these columns."""
-        if isinstance(rows, pd.Series):
-            rows = pd.DataFrame([rows])
-        elif isinstance(rows, dict):
-            several = any(isinstance(v, list | np.ndarray | pd.Series) for v in rows.values())
-            rows = pd.DataFrame(rows if several else [rows])
-        elif isinstance(rows, Sequence) and all(isinstance(row, dict) for row in rows):
-            rows = pd.DataFrame(list(rows), columns=None if rows else self.names)
-        if not isinstance(rows, pd.DataFrame):
+        """As `as_table`, checked to have all these columns."""
+        is_empty = isinstance(rows, list | tuple) and not rows
+        table = pd.DataFrame(columns=self.names) if is_empty else as_table(rows)
+        if table is None:
             raise ValueError(f"rows must be a DataFrame or a dict, not {type(rows).__name__}")
-        given = list(rows.columns)
+        given = list(table.columns)
         for name in self.names:
             if (count := given.count(name)) != 1:
                 raise ValueError(f"rows must have one column {name!r}, but has {count or 'none'}")
-        return rows
+        return table
+
+    def position(self, name: Any) -> int:
+        if name not in self.names:
+            raise ValueError(f"there is no input {name!r}")
+        return self.names.index(name)
+
+    def widened(self, frame: pd.DataFrame) -> Columns:
+        """These very columns if they can hold `frame`, and otherwise wider ones."""
+        if len(frame) == 0:
+            return self
+        wider = [c if c.numeric and c.varies else c.widened(frame[c.name]) for c in self]
+        return self if all(a is b for a, b in zip(self, wider, strict=True)) else Columns(wider)
 
     def read(self, frame: pd.DataFrame) -> np.ndarray:
         """[N, P]."""
@@ -207,31 +267,7 @@ class Columns(tuple[Column, ...]):
         pairs = zip(self, designs.T, strict=True)
         return pd.DataFrame({c.name: c.write(values, index) for c, values in pairs}, index=index)
 
-    def inputs(self) -> Inputs:
-        """How the model scales `coordinates`."""
-        varying = [column for _, column in self._varying]
-        widths = [column.width for column in varying]
-        is_choice = np.repeat([not column.numeric for column in varying], widths)
-        spans = np.where(is_choice, math.sqrt(2 / _CHOICE_DISTANCE), 1.0)
-        owners = np.repeat(np.arange(len(widths)), widths)
-        return Inputs(*map(as_tensor, (0.5 * ~is_choice, spans, owners, np.flatnonzero(is_choice))))
-
-    def coordinates(self, designs: np.ndarray) -> Tensor:
-        """[N, d]: each number's place in its range, and a 0 or 1 for each choice."""
-        check_size((len(designs), sum(column.width for _, column in self._varying)), CPU)
-        parts = [
-            c.scaled(designs[:, i, None]) if c.numeric else designs[:, i, None] == np.arange(c.size)
-            for i, c in self._varying
-        ]
-        return as_tensor(np.concatenate(parts, axis=1, dtype=float))
-
-    @cached_property
-    def _varying(self) -> list[tuple[int, Column]]:
-        varying = [(i, c) for i, c in enumerate(self) if c.high > c.low] or [(0, self[0])]
-        if (total := sum(column.width for _, column in varying)) > MOST_COORDINATES:
-            widest = max(self, key=lambda column: column.width)
-            raise ValueError(
-                f"numeric inputs and choices add up to {total:,}, above the limit of "
-                f"{MOST_COORDINATES:,}; {widest.name!r} alone has {widest.width:,}"
-            )
-        return varying
+    def places(self, designs: np.ndarray) -> Tensor:
+        """[N, P]: each number's place in its range, and each choice's position."""
+        pairs = zip(self, designs.T, strict=True)
+        return as_tensor(np.stack([c.scaled(v) if c.numeric else v for c, v in pairs], axis=1))

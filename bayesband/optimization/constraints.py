@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +33,7 @@ class Constraints:
         self._equal = np.array([equal for _, _, equal in parsed], dtype=bool)
         self._inequalities = self._matrix[~self._equal], self._limits[~self._equal]
         self._equalities = self._matrix[self._equal], self._limits[self._equal]
+        self.involved = (self._matrix != 0).any(0)
 
     def __bool__(self) -> bool:
         return len(self._limits) > 0
@@ -44,18 +47,7 @@ class Constraints:
         """Nearby designs that meet them. Rounding a discrete input can leave some that do not."""
         if not self:
             return designs
-        places, centre, size = self._places(designs), self._centre, len(self._low)
-        faces, sides = self._inequalities
-        onto_planes = self._projection(self._span > 0)
-        for _ in range(_PROJECTIONS):
-            for face, side in zip(faces, sides, strict=True):
-                places -= np.maximum(places @ face - side, 0)[:, None] * face
-            places = onto_planes(places.clip(0, 1))
-        # Alternating projections only approach the feasible set; a step to its centre gets in.
-        faces = np.vstack([faces, np.eye(size), -np.eye(size)])
-        room = np.concatenate([sides, np.ones(size), np.zeros(size)]) - faces @ centre
-        used = (places - centre) @ faces.T / np.maximum(room, 1e-12)
-        places = centre + (places - centre) / np.maximum(used.max(1, keepdims=True), 1)
+        places = self._pulled_in(self._places(designs))
         designs = self._low + places * self._span
         real = np.array([column.size == np.inf for column in self._columns])
         for i in np.flatnonzero(~real):
@@ -63,16 +55,85 @@ class Constraints:
         adjusted = self._low + self._projection(real)(self._places(designs)) * self._span
         return np.where(real, adjusted.clip(self._low, self._high), designs)
 
+    def inside(self, designs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Starts for a `walk`: `designs` moved onto the feasible set, and some way into it."""
+        places = self._pulled_in(self._places(designs))
+        inwards = rng.random((len(places), 1)) / self.involved.sum().clip(2) * self.involved
+        return self._low + (places + inwards * (self._centre - places)) * self._span
+
+    def walk(self, designs: np.ndarray, rng: np.random.Generator, sweeps: int) -> np.ndarray:
+        """Feasible `designs` after Gibbs sampling, which tends to the uniform distribution over the
+        feasible set, on each input's own scale. Discrete inputs are left for `repair` to round."""
+        places, planes = self._places(designs), self._equalities[0]
+        faces, sides = self._faces(self.involved)
+        for i in np.tile(np.flatnonzero(self.involved), sweeps):
+            # The equalities are kept by a few other inputs, which are drawn anew for each step.
+            weights = np.exp(rng.uniform(-8, 0, len(self._low)))
+            weights[i] = 0.0
+            direction = -weights * (np.linalg.pinv(planes * weights) @ planes[:, i])
+            direction[i] = 1.0
+            if np.abs(planes @ direction).max(initial=0) > 1e-9:  # the equalities fix this input
+                continue
+            rates, room = faces @ direction, (sides - places @ faces.T).clip(0)
+            back, forth = (
+                (room[:, sign * rates > 1e-9] / abs(rates[sign * rates > 1e-9])).min(1)
+                for sign in (-1, 1)
+            )
+            share = rng.random(len(places))
+            step = share * (back + forth) - back
+            if self._columns[i].log:
+                now = places[:, i] + self._low[i] / self._span[i]
+                least = np.maximum(now - back, self._low[i] / self._span[i])
+                step = least * ((now + forth) / least) ** share - now
+            places += step[:, None] * direction
+        return self._low + places * self._span
+
+    def narrowed(self) -> Columns:
+        """The columns, cut to what is feasible where that is under half of a range. Steps and
+        lengthscales are fractions of a range, and would otherwise be far too long."""
+        from scipy.optimize import linprog
+
+        columns = list(self._columns)
+        for i in np.flatnonzero(self.involved):
+            cost, column = np.arange(len(columns)) == i, columns[i]
+            ends = [
+                linprog(sign * cost, *self._inequalities, *self._equalities, bounds=(0, 1))
+                for sign in (1, -1)
+            ]
+            if all(end.success for end in ends) and not column.choices:
+                low, high = (float(self._low[i] + end.x[i] * self._span[i]) for end in ends)
+                if 1e-6 < np.ptp(column.scaled(np.array([low, high]))) < 0.5:
+                    low, high = (
+                        (math.floor(low), math.ceil(high)) if column.integer else (low, high)
+                    )
+                    columns[i] = replace(column, low=low, high=high)
+        return Columns(columns)
+
+    def _pulled_in(self, places: np.ndarray) -> np.ndarray:
+        centre, onto_planes = self._centre, self._projection(self._span > 0)
+        for _ in range(_PROJECTIONS):
+            for face, side in zip(*self._inequalities, strict=True):
+                places -= np.maximum(places @ face - side, 0)[:, None] * face
+            places = onto_planes(places.clip(0, 1))
+        # Alternating projections only approach the feasible set; a step to its centre gets in.
+        faces, sides = self._faces(self.involved)
+        used = (places - centre) @ faces.T / np.maximum(sides - faces @ centre, 1e-12)
+        inside = centre + (places - centre) / used.max(1, keepdims=True, initial=1)
+        return np.where(self.involved, inside, places)
+
+    def _faces(self, bounded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The inequalities, with the ranges of the inputs in the mask `bounded`."""
+        (faces, sides), box = self._inequalities, np.eye(len(bounded))[bounded]
+        ends = np.repeat([1.0, 0.0], len(box))
+        return np.vstack([faces, box, -box]), np.concatenate([sides, ends])
+
     @cached_property
     def _centre(self) -> np.ndarray:
         """The Chebyshev centre of the inequalities and the ranges that they involve."""
         from scipy.optimize import linprog
 
-        size, used = len(self._low), (self._matrix != 0).any(0)
-        (faces, sides), (planes, limits) = self._inequalities, self._equalities
-        box = np.eye(size)[used]
-        faces = np.vstack([faces, box, -box])
-        sides = np.concatenate([sides, np.ones(len(box)), np.zeros(len(box))])
+        size, used = len(self._low), self.involved
+        (faces, sides), (planes, limits) = self._faces(used), self._equalities
         # Only a face that the equalities leave room to move across can be kept at a distance.
         depths = np.linalg.norm(faces - faces @ np.linalg.pinv(planes) @ planes, axis=1)
         result = linprog(

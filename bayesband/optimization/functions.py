@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -78,14 +79,17 @@ def minimize(
 
 
 def _run(function: Callable[..., Any], optimizer: Optimizer, evaluations: int) -> Optimizer:
-    for _ in range(int(min(as_count(evaluations, "evaluations"), optimizer.remaining))):
+    evaluations, size = as_count(evaluations, "evaluations"), optimizer.remaining
+    if size < evaluations and (doubt := optimizer._two_choices()):
+        warnings.warn(f"the search ends after {size} evaluations{doubt}", stacklevel=3)
+    for _ in range(int(min(evaluations, size))):
         try:
             row = optimizer.ask()
             value = function(**row.to_dict("records")[0])
             if value is None or math.isnan(value):
                 optimizer.tell_failed(row)
             else:
-                optimizer.tell(row, value)
+                optimizer._record(row, value, warns=False)  # a function makes no slips of the pen
         except BaseException as error:
             error.optimizer = optimizer  # type: ignore[attr-defined]
             raise

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesband.optimization.columns import Columns
+from bayesband.optimization.columns import Column, Columns
 from bayesband.optimization.constraints import Constraints
-from bayesband.optimization.space import DONE, PENDING, Scorer, Space, Trial
+from bayesband.optimization.space import PENDING, Options, Scores, Space, Trial, next_number
 
 _START_POINTS, _RANDOM_POINTS = 1024, 512
 _PARENTS, _CHILDREN = 6, 32
+_SWEEPS = 20
 _FIRST_STEP, _LAST_STEP = 0.2, 0.002
-# Fractions of a range by which a told row may differ from a pending one: from rounding, or from a
-# setting that was only roughly met if the row kept its label.
-_ROUNDED, _ROUGHLY_MET = 1e-3, 0.05
 
 
 class Ranges(Space):
@@ -27,31 +25,24 @@ class Ranges(Space):
         from scipy.stats import qmc
 
         self.columns, self._constraints = columns, Constraints(constraints, columns)
+        self._given_constraints = constraints
         self._is_choice = np.array([not column.numeric for column in columns])
         self._spacing = np.array([1 / column.size for column in columns])
         points = self._from_unit(qmc.Sobol(len(columns), seed=rng).random(_START_POINTS))
-        # Points that are feasible as they are fill the space more evenly than repaired ones.
+        # Points that are feasible as they are fill the space more evenly than random ones.
         inside = self._constraints.hold(points)
-        self._start = np.vstack([points[inside], self._feasible(points[~inside])])
+        self._start = np.vstack([points[inside], self._feasible(points[~inside], rng)])
         if len(self._start) == 0:
             raise ValueError("no design was found that meets the constraints")
 
-    def identify(self, rows: pd.DataFrame, trials: list[Trial]) -> list[Trial]:
-        designs, found, fresh = self._read_allowed(rows), [], _next_number(trials)
-        pending = {
-            t.number: self._to_unit(t.design[None])[0] for t in trials if t.status == PENDING
-        }
-        for design, unit, label in zip(designs, self._to_unit(designs), rows.index, strict=True):
-            misses = {
-                number: np.abs(unit - asked).max() / (_ROUGHLY_MET if number == label else _ROUNDED)
-                for number, asked in pending.items()
-            }
-            number = min(misses, key=misses.__getitem__, default=fresh)
-            if misses.get(number, math.inf) > 1:
-                number, fresh = fresh, fresh + 1
-            pending.pop(number, None)
-            found.append(Trial(design, number))
-        return found
+    def identify(self, designs: np.ndarray, labels: pd.Index, trials: list[Trial]) -> list[Trial]:
+        pending = [trial for trial in trials if trial.status == PENDING]
+        labelled = np.array([label if isinstance(label, int) else -1 for label in labels.tolist()])
+        matches, fresh = self.match(designs, labelled, pending), count(next_number(trials))
+        return [
+            Trial(design, matches[row] if row in matches else next(fresh))
+            for row, design in enumerate(designs)
+        ]
 
     def count_open(self, trials: list[Trial]) -> float:
         return math.inf
@@ -60,33 +51,46 @@ class Ranges(Space):
         # Counted on, since a design that was told in rounded form no longer equals its point.
         return _first_new(np.vstack([self._start[len(trials) :], self._random(rng)]), trials)
 
-    def searcher(self, rng: np.random.Generator) -> Callable[[Scorer, list[Trial]], Trial]:
-        return partial(self._search, rng)
+    def searcher(self, rng: np.random.Generator) -> Callable[[Scores, list[Trial]], Trial]:
+        return lambda acquisition, trials: _first_new(self._search(acquisition, rng)[0], trials)
+
+    def options(
+        self,
+        acquisition: Scores,
+        trials: list[Trial],
+        planned: np.ndarray,
+        rng: np.random.Generator,
+    ) -> Options:
+        designs, scores = self._search(acquisition, rng)
+        if len(planned):
+            designs, scores = np.vstack([planned, designs]), np.append(acquisition(planned), scores)
+        first = np.unique(np.vstack([self.stacked(trials), designs]), axis=0, return_index=True)[1]
+        new = first[first >= len(trials)] - len(trials)
+        return Options(designs[new], np.full(len(new), next_number(trials)), scores[new])
+
+    def restricted(self, allowed: dict[int, np.ndarray], rng: np.random.Generator) -> Space:
+        """Its columns hold a choice as the number of its position, so its designs are ours."""
+        columns = list(self.columns)
+        for i, values in allowed.items():
+            levels = tuple(np.unique(values[columns[i].holds(values)]).tolist())
+            if not levels:
+                raise ValueError(f"no value of {columns[i].name!r} is available")
+            columns[i] = Column(columns[i].name, levels[0], levels[-1], choices=levels)
+        return Ranges(Columns(columns), self._given_constraints, rng)
 
     def frame(self, trials: list[Trial]) -> pd.DataFrame:
-        designs = np.array([trial.design for trial in trials]).reshape(-1, len(self.columns))
-        return self.columns.write(designs, [trial.number for trial in trials])
+        return self.columns.write(self.stacked(trials), [trial.number for trial in trials])
 
-    def _read_allowed(self, rows: pd.DataFrame) -> np.ndarray:
-        designs = self.columns.read(rows)
-        for column, values in zip(self.columns, designs.T, strict=True):
-            nearest = column.from_unit(column.to_unit(np.nan_to_num(values)))
-            slack = 1e-6 * np.abs(values) + 1e-12 * (column.high - column.low)
-            if (wrong := ~(np.abs(nearest - values) <= slack)).any():
-                row = int(wrong.argmax())
-                cell = self.describe(rows, row)[column.name]
-                raise ValueError(
-                    f"row {rows.index[row]}: {cell!r} is outside the space of {column.name!r}"
-                )
-            if column.size < math.inf:
-                values[:] = nearest
-        return designs
+    def _search(
+        self, acquisition: Scores, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The feasible designs that an evolutionary search visits, best first, and their scores.
 
-    def _search(self, rng: np.random.Generator, acquisition: Scorer, trials: list[Trial]) -> Trial:
-        """An evolutionary search from random designs and some near the best tried, with shrinking
-        steps. It needs no gradient, so one method serves numbers, choices and constraints."""
-        done = sorted((t for t in trials if t.status == DONE), key=lambda t: -t.outcome)
-        nearby = self._children(np.array([t.design for t in done[:_PARENTS]]), _FIRST_STEP / 4, rng)
+        It starts from random designs and some near the best tried, and its steps shrink. It needs
+        no gradient, so one method serves numbers, choices and constraints.
+        """
+        leaders = acquisition.leaders(rng)[:_PARENTS]
+        nearby = self._children(leaders if len(leaders) else self._start[:1], _FIRST_STEP / 4, rng)
         pools = [self._random(rng), nearby]
         scores = [self._score(acquisition, pool) for pool in pools]
         tops = [np.argsort(-score)[: _PARENTS // 2] for score in scores]
@@ -99,10 +103,11 @@ class Ranges(Space):
             higher = score[winners] > best
             parents[higher], best[higher] = children[winners[higher]], score[winners[higher]]
         score = np.concatenate(scores)
-        return _first_new(np.vstack(pools)[np.argsort(-score)[: np.isfinite(score).sum()]], trials)
+        order = np.argsort(-score)[: np.isfinite(score).sum()]
+        return np.vstack(pools)[order], score[order]
 
-    def _score(self, acquisition: Scorer, designs: np.ndarray) -> np.ndarray:
-        scores = acquisition(self.columns.coordinates(designs))
+    def _score(self, acquisition: Scores, designs: np.ndarray) -> np.ndarray:
+        scores = acquisition(designs)
         if self._constraints:
             scores[~self._constraints.hold(designs)] = -np.inf
         return scores
@@ -110,9 +115,9 @@ class Ranges(Space):
     def _children(self, parents: np.ndarray, step: float, rng: np.random.Generator) -> np.ndarray:
         """Each child moves a random part of its parent's inputs, by a random multiple of `step`."""
         unit = self._to_unit(parents).repeat(_CHILDREN, axis=0)
-        count, size = unit.shape
-        moves = rng.random(unit.shape) < np.maximum(rng.random((count, 1)), 1 / size)
-        lengths = step * np.exp(rng.uniform(-1, 1, (count, 1)))
+        rows, size = unit.shape
+        moves = rng.random(unit.shape) < np.maximum(rng.random((rows, 1)), 1 / size)
+        lengths = step * np.exp(rng.uniform(-1, 1, (rows, 1)))
         moved = unit + (moves & ~self._is_choice) * lengths * rng.standard_normal(unit.shape)
         if self._spacing.any():
             # A step too short to reach the next whole number or choice would never change it.
@@ -124,12 +129,22 @@ class Ranges(Space):
         return self._constraints.repair(self._from_unit(moved.clip(0, 1)))
 
     def _random(self, rng: np.random.Generator) -> np.ndarray:
-        found = self._feasible(self._from_unit(rng.random((_RANDOM_POINTS, len(self.columns)))))
+        designs = self._from_unit(rng.random((_RANDOM_POINTS, len(self.columns))))
+        if self._constraints:
+            starts = rng.choice(self._start, _RANDOM_POINTS)
+            walked = self._constraints.walk(starts, rng, sweeps=1)
+            # An optimum is often on the boundary, where a repair puts what was outside.
+            designs[::2] = np.where(self._constraints.involved, walked, designs)[::2]
+            designs = self._constraints.repair(designs)
+        found = designs[self._constraints.hold(designs)]
         return found if len(found) else self._start
 
-    def _feasible(self, designs: np.ndarray) -> np.ndarray:
-        designs = self._constraints.repair(designs)
-        return designs[self._constraints.hold(designs)]
+    def _feasible(self, designs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """In place of `designs`, ones that are spread throughout the feasible set."""
+        rules = self._constraints
+        if len(designs):
+            designs = rules.repair(rules.walk(rules.inside(designs, rng), rng, _SWEEPS))
+        return designs[rules.hold(designs)]
 
     def _from_unit(self, unit: np.ndarray) -> np.ndarray:
         return np.stack([c.from_unit(u) for c, u in zip(self.columns, unit.T, strict=True)], axis=1)
@@ -140,13 +155,9 @@ class Ranges(Space):
         )
 
 
-def _next_number(trials: list[Trial]) -> int:
-    return max((trial.number for trial in trials), default=-1) + 1
-
-
 def _first_new(designs: np.ndarray, trials: list[Trial]) -> Trial:
     tried = {trial.design.tobytes() for trial in trials}
     for design in designs:
         if design.tobytes() not in tried:
-            return Trial(design.copy(), _next_number(trials))
+            return Trial(design.copy(), next_number(trials))
     raise ValueError("the space is exhausted: no untried design meets the constraints")

@@ -35,10 +35,10 @@ def replay(
         return shuffled
     tried = shuffled[:RANDOM_STARTS].tolist()
     optimizer = Optimizer(designs, seed=seed, acquisition=acquisition)
-    optimizer.tell(designs.iloc[tried], values[tried])
+    optimizer._record(designs.iloc[tried], values[tried], warns=False)
     while len(tried) < len(shuffled):
         rows = optimizer.ask(min(batch, len(shuffled) - len(tried)))
-        optimizer.tell(rows, values[rows.index])
+        optimizer._record(rows, values[rows.index], warns=False)
         tried += rows.index.tolist()
     return np.array(tried)
 

@@ -1,102 +1,182 @@
-"""The optimizer's model of the outcomes so far, and the acquisition function on it."""
+"""The optimizer's model of one outcome."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.acquisition.improvement import log_expected_improvement
-from bayesband.backend.arrays import as_tensor
-from bayesband.optimization.columns import Columns
-from bayesband.optimization.space import DONE, FAILED, Scorer, Trial
+from bayesband.backend.arrays import CPU, as_tensor
+from bayesband.optimization.fits import Draws, fit_kernel, fit_surrogate
+from bayesband.optimization.trended import Trended
+from bayesband.optimization.warp import Warp
 from bayesband.posteriors.gp.data import Outcomes
 from bayesband.posteriors.gp.matern import MaternProcess
-from bayesband.posteriors.gp.process import Conditioned
+from bayesband.posteriors.gp.priors import KernelProcess
+from bayesband.posteriors.gp.process import Conditioned, Process, factorise
 
-ACQUISITIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "ei": log_expected_improvement,
-    "pi": lambda gain, std: torch.special.log_ndtr(gain / std.clamp(min=1e-9)),
-    "ucb": lambda gain, std: gain + 2 * std,
-    "greedy": lambda gain, std: gain,
-}
-"""Acquisition values from mean - best so far and the standard deviation, both standardised."""
+# As a fraction of the signal variance. A pending design counts as known almost exactly, or noisy
+# data would make a batch of near copies look worthwhile.
+_PENDING_NOISE = 1e-6
+# To overrule a result, the model must explain this fraction of the variance of the others. One hit
+# among results that are only noise is no slip, but all that is known.
+_LEAST_EXPLAINED = 0.2
+# A result is unexpected at this many standard deviations from what the others predict.
+_UNEXPECTED = 5.0
+# In standard deviations of all results. With this error, a result says next to nothing.
+_MOST_ERROR = 100.0
 
-# Both as fractions of the signal variance. A pending design counts as known almost exactly, or
-# noisy data would make a batch of near copies look worthwhile.
-_PENDING_NOISE, _FAILURE_NOISE = 1e-6, 0.05
-# A region that always fails keeps its promise, so weighing by the probability of success alone
-# would return to it once the rest has been learned. Above this risk, a design is a last resort.
-_MOST_RISK, _LAST_RESORT = 0.4, 1e12
+
+def suspects(warp: Warp, designs: np.ndarray) -> np.ndarray:
+    """The warp's `isolation`, but 0 where a replicate among `designs` [N, P] confirms a result."""
+    isolation = warp.isolation()
+    rows = np.flatnonzero(isolation > 1)
+    for row in rows[np.isfinite(warp.values[rows])]:
+        if (designs[rows] == designs[row]).all(1).sum() > 1:
+            isolation[row] = 0.0
+    return isolation
+
+
+class Method(NamedTuple):
+    """What a user gave in place of the default kernel, and the trend of related campaigns."""
+
+    kernel: Any = None
+    surrogate: Any = None
+    trend: Callable[[Tensor], Tensor] | None = None
+
+    @classmethod
+    def checked(cls, kernel: Any, surrogate: Any, dimensions: int) -> Method:
+        if kernel is not None and surrogate is not None:
+            raise ValueError("a surrogate has its own kernel; give only one of the two")
+        if kernel is not None:
+            trial = KernelProcess(kernel, dimensions, CPU)
+            trial.variance(as_tensor(np.zeros((2, dimensions))))
+        if surrogate is not None and (
+            isinstance(surrogate, torch.nn.Module) or not callable(surrogate)
+        ):
+            raise ValueError(
+                "surrogate must be a class or a function that is called with the data, such as "
+                f"SingleTaskGP, and not a {type(surrogate).__name__} that was built already"
+            )
+        return cls(kernel, surrogate)
 
 
 class Surrogate:
-    """A Gaussian process on standardised outcomes (more is better), with replicates pooled."""
+    """A Gaussian process on warped, standardised outcomes, of which more is better.
+
+    It is built from N results, with their `points` [N, d], `values` and standard `errors` (NaN
+    where unknown). Replicates are pooled into one site, unless their errors are known.
+    """
 
     def __init__(
-        self, columns: Columns, trials: list[Trial], prior: MaternProcess, refit: bool
+        self,
+        points: Tensor,
+        values: np.ndarray,
+        errors: np.ndarray,
+        method: Method,
+        prior: MaternProcess,
+        refit: bool,
     ) -> None:
-        done = [trial for trial in trials if trial.status == DONE]
-        designs, values = np.array([t.design for t in done]), np.array([t.outcome for t in done])
-        self.designs, first, groups = np.unique(
-            designs, axis=0, return_index=True, return_inverse=True
-        )
-        self.tested = [done[i] for i in first]
-        self.outcomes = Outcomes(np.ones(len(done)), values, 0 * values).pooled(groups.ravel())
-        (self._centre, self._scale), scaled = self.outcomes.unit(), self.outcomes.standardised()
-        self._columns, self._points = columns, columns.coordinates(self.designs)
-        self.prior = prior = prior.fitted(self._points, scaled) if refit else prior
-        self._values = as_tensor(scaled.means)
-        self._noise = as_tensor(prior.noise_variance / scaled.counts)
-        self._process = Conditioned(prior, prior.encode(self._points), self._values, self._noise)
-        self.fitted = self._process.predict(self._points)[0]
+        self.warp, self._method, self._refit = Warp(values), method, refit
+        self.isolation = suspects(self.warp, points.numpy())
+        is_suspect = self.isolation > 1
+        # A result that is too good to be true is muted, if the others make sense without it.
+        self._fit(points, np.where(is_suspect & self.warp.is_ahead, np.inf, errors), prior)
+        self.overruled = is_suspect if self._explains(is_suspect) else np.isinf(self.isolation)
+        """Which results [N] are taken for slips."""
+        if (is_suspect & self.warp.is_ahead & ~self.overruled).any():
+            self._fit(points, np.where(self.overruled & self.warp.is_ahead, np.inf, errors), prior)
 
-    def predict(self, designs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def believing(self, points: Tensor) -> Process:
+        """The process once `points` have been measured at their means (the kriging believer)."""
+        encoded = self.process.encode(points)
+        means = self.process.mean(encoded)
+        noise = torch.full_like(means, _PENDING_NOISE * self.prior.signal_variance)
+        return Conditioned(self.process, encoded, means, noise)
+
+    def mean_function(self) -> Callable[[Tensor], Tensor]:
+        """The default process's mean less its constant, without the cost of a variance."""
+        prior, sites = self.prior, self.prior.encode(self._sites)
+        cholesky = factorise(prior.covariance(sites, sites), self._noise)
+        weights = torch.cholesky_solve((self._values - prior.centre)[:, None], cholesky)[:, 0]
+        return lambda points: prior.covariance(prior.encode(points), sites) @ weights
+
+    def standardised(self, values: np.ndarray) -> np.ndarray:
+        """Numbers in the outcomes' unit, on the process's scale."""
+        finite = np.nan_to_num(values, posinf=0, neginf=0)
+        warped = np.where(np.isinf(values), values, self.warp.forward(finite, self.overruled))
+        return (warped - self.centre) / self.scale
+
+    def predict(self, points: Tensor) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation of the function, in the outcomes' unit."""
-        return self._in_unit(*self._process.predict(self._columns.coordinates(designs)))
+        return self._in_unit(*self.process.predict(points))
 
     def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each tested design's mean outcome as the others predict it, with its deviation."""
-        errors, variances = self._process.leave_one_out()
-        return self._in_unit(self._values - errors, variances)
+        """Each result [N] as the other sites predict it, with the standard deviation of that."""
+        residuals, variances = self.process.leave_one_out()
+        mean, std = self._in_unit(self._values - residuals, variances)
+        return mean[self._groups], std[self._groups]
 
-    def acquisition(self, name: str, trials: list[Trial]) -> Scorer:
-        """Pending and failed designs count as measured at their predicted means (kriging believer).
+    def outliers(self) -> np.ndarray:
+        """Which results [N] stand far apart from the others, or from what those predict."""
+        residuals, variances = (part.numpy() for part in self.process.leave_one_out())
+        # The fit has widened the deviations to take in the outlier, which the median undoes.
+        z_scores = abs(residuals) / np.sqrt(variances)
+        least = max(_UNEXPECTED * np.median(z_scores) / 0.6745, 3.0)
+        is_unexpected = (z_scores > least) & (abs(residuals) > 1)
+        return (self.isolation > 1) | is_unexpected[self._groups]
 
-        A failure is not a poor outcome: it lowers the acquisition value nearby through a second
-        process, of the probability of failure.
-        """
-        prior, process, best, risk = self.prior, self._process, self.fitted.max(), None
-        if others := [trial for trial in trials if trial.status != DONE]:
-            points = self._columns.coordinates(np.array([trial.design for trial in others]))
-            failed = as_tensor(np.array([trial.status == FAILED for trial in others]))
-            believed = process.predict(points)[0]
-            best = torch.cat([best[None], believed[~failed]]).max()
-            certainty = torch.full_like(believed, _PENDING_NOISE * prior.signal_variance)
-            known = (self._points, points), (self._values, believed), (self._noise, certainty)
-            sites, values, noise = map(torch.cat, known)
-            process = Conditioned(prior, prior.encode(sites), values, noise)
-            risk = self._failure_model(points[failed]) if failed.any() else None
+    def _fit(self, points: Tensor, errors: np.ndarray, prior: MaternProcess) -> None:
+        apart, ones = np.where(np.isnan(errors), -1, np.arange(len(errors))), np.ones(len(errors))
+        keys = np.column_stack([points.numpy(), apart])
+        _, first, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        self._groups, self._sites = groups.ravel(), points[first]
+        outcomes = Outcomes(ones, self.warp.warped, 0 * ones).pooled(self._groups)
+        (self.centre, self.scale), scaled = outcomes.unit(), outcomes.standardised()
+        self._values, self.prior = as_tensor(scaled.means), prior
+        self.process: Conditioned | Draws
+        if (surrogate := self._method.surrogate) is not None:
+            self.process = fit_surrogate(surrogate, self._sites, self._values)
+        else:
+            errors = np.nan_to_num(errors[first] / self.scale).clip(max=_MOST_ERROR)
+            self.process = self._conditioned(self._method, scaled, as_tensor(errors**2))
 
-        def score(points: Tensor) -> np.ndarray:
-            mean, variance = process.predict(points)
-            scores = ACQUISITIONS[name](mean - best, variance.sqrt())
-            if risk is not None:
-                p_fail = risk.predict(points)[0].clamp(0, 0.99)
-                scores += torch.log1p(-p_fail) - _LAST_RESORT * (p_fail - _MOST_RISK).relu()
-            return scores.numpy()
+    def _conditioned(self, method: Method, scaled: Outcomes, variances: Tensor) -> Conditioned:
+        sites, features = self._sites, self._sites[:, :0]
+        if method.trend is not None:
+            features = method.trend(sites)
+            features = features - (centre := features.mean(0))
+            scaled = scaled._replace(means=scaled.means - features[:, 0].numpy())
+        known = variances, features[:, 1:]
+        if method.kernel is not None:
+            prior, noise = fit_kernel(method.kernel, sites, scaled, known)
+        else:
+            self.prior = (
+                self.prior.fitted(sites, scaled, known=known) if self._refit else self.prior
+            )
+            prior, noise = self.prior, self.prior.noise_variance
+        if method.trend is not None:
+            prior = Trended(prior, method.trend, centre)
+        self._noise = as_tensor(noise / scaled.counts) + variances
+        return Conditioned(prior, prior.encode(sites), self._values, self._noise)
 
-        return score
-
-    def _failure_model(self, failures: Tensor) -> Conditioned:
-        """With lengthscales of its own: what makes a run fail may not affect the outcome."""
-        prior, points = MaternProcess(self._columns.inputs()), torch.cat([self._points, failures])
-        labels = torch.cat([torch.zeros_like(self._values), failures.new_ones(len(failures))])
-        return Conditioned(
-            prior, prior.encode(points), labels, torch.full_like(labels, _FAILURE_NOISE)
+    def _explains(self, left_out: np.ndarray) -> bool:
+        if not left_out.any() or left_out.all():
+            return False
+        others = np.unique(self._groups[~left_out])
+        unexplained = self.process.leave_one_out()[0].numpy()[others] ** 2
+        return bool(
+            unexplained.mean() < (1 - _LEAST_EXPLAINED) * self._values.numpy()[others].var()
         )
 
     def _in_unit(self, mean: Tensor, variance: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        return self._centre + self._scale * mean.numpy(), self._scale * variance.sqrt().numpy()
+        centre, std = self.centre + self.scale * mean.numpy(), self.scale * variance.sqrt().numpy()
+        if self.warp.is_identity:
+            return centre, std
+        low, middle, high = (
+            self.warp.inverse(centre + z * std, self.overruled) for z in (-1, 0, 1)
+        )
+        return middle, (high - low) / 2

@@ -139,6 +139,12 @@ def test_a_bad_table_gets_one_line(suggest, text, name, cause):
     assert cause in error and error.count("\n") == 1
 
 
+def test_a_mistyped_result_is_named(run, write):
+    text = "x,yield\n" + "".join(f"{x},{900 if x == 4 else x}\n" for x in range(12)) + "20,\n"
+    status, _, error = run("suggest", write(text), "--target", "yield")
+    assert status == 0 and error.count("Check") == 1 and "Check line 6: 900 does not" in error
+
+
 def test_a_stray_word_may_be_declared_a_choice(suggest):
     assert len(suggest(CLEAN.replace(",20,", ",rt,"), "--category", "Temp")) == 3
 

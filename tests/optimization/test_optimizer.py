@@ -1,39 +1,16 @@
 import math
 import pickle
-from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
+from campaigns import SQUARE, TABLE, bowl, crop, played
 from helpers import assert_close
 from scipy.spatial.distance import pdist
 
 import bayesband as bb
 from bayesband.optimization.replay import averaged, replay, shortfall
 from bayesband.readers.experiments import read_experiments
-
-TABLE = pd.DataFrame(
-    product(["THF", "DMF", "water"], range(20, 120, 10), [0.1, 0.2, 0.4]),
-    columns=["solvent", "heat", "dose"],
-).assign(lab="B")
-TABLE.index = [f"r{i}" for i in range(len(TABLE))]
-SQUARE = {"x": (-2.0, 2.0), "y": (0.0, 10.0)}
-
-
-def crop(rows):
-    return 30 * (rows.solvent == "DMF") - (rows.heat - 80) ** 2 / 50 + 20 * rows.dose
-
-
-def bowl(rows):
-    return -((rows.x - 0.5) ** 2) - (rows.y - 7) ** 2 / 9
-
-
-def played(space, function, steps, batch=1, **settings):
-    optimizer = bb.Optimizer(space, seed=0, **settings)
-    for _ in range(steps):
-        rows = optimizer.ask(batch)
-        optimizer.tell(rows, function(rows))
-    return optimizer
 
 
 def test_a_table_is_searched_in_the_users_terms():
@@ -177,28 +154,21 @@ def test_outcomes_survive_an_error_in_the_function():
 @pytest.mark.parametrize(
     ("space", "call", "cause"),
     [
-        (
-            TABLE,
-            lambda o: o.tell(TABLE.iloc[:2].assign(heat=[20, 21]), [1, 2]),
-            "r1 matches no cand",
-        ),
-        (TABLE, lambda o: o.tell(TABLE.iloc[:1].assign(solvent="oil"), [1]), "'oil'"),
+        (TABLE, lambda o: o.tell(TABLE.iloc[:1].assign(solvent=None), [1]), "choice is missing"),
         (TABLE, lambda o: o.tell(TABLE.iloc[:1, 1:], [1]), "column 'solvent'"),
         (
             TABLE,
             lambda o: o.tell(TABLE.iloc[:2], [1, math.nan]),
             "r1 has the value NaN.*tell_failed",
         ),
-        (TABLE, lambda o: o.tell(TABLE.iloc[:2], [1, math.inf]), "finite"),
+        (TABLE, lambda o: o.tell(TABLE.iloc[:2], [1, 2], std=[1, -1]), "at least 0"),
+        (TABLE, lambda o: o.retract(TABLE.iloc[:1]), "no such result"),
+        (TABLE, lambda o: o.set_space(SQUARE), "same inputs"),
         (TABLE, lambda o: o.tell(TABLE.iloc[:2], [1]), "for 2 rows"),
         (TABLE, lambda o: o.cancel(TABLE.iloc[:1]), "not pending"),
         (TABLE, lambda o: o.ask(91), "only 90"),
         (TABLE, lambda o: o.best(), "no outcome"),
-        (
-            SQUARE,
-            lambda o: o.tell({"x": [0, 3], "y": [1, 1]}, [1, 2]),
-            "3 is outside the space of 'x'",
-        ),
+        (SQUARE, lambda o: o.tell({"x": [0, math.inf], "y": [1, 1]}, [1, 2]), "infinite"),
         (SQUARE, lambda o: o.ask(10**9), "limit"),
     ],
 )

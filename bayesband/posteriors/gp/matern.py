@@ -145,23 +145,34 @@ class MaternProcess(Process):
         return MaternProcess(inputs, logs, self.centre, self.scale)
 
     def fitted(
-        self, points: Tensor, outcomes: Outcomes, noise_variance: float | None = None
+        self,
+        points: Tensor,
+        outcomes: Outcomes,
+        noise_variance: float | None = None,
+        known: tuple[Tensor, Tensor] | None = None,
     ) -> MaternProcess:
-        """The most probable hyperparameters for distinct `points` [n, d], searched from these."""
+        """The most probable hyperparameters for distinct `points` [n, d], searched from these.
+
+        `known` is a further part of the outcomes' covariance: variances [n] that are added to the
+        noise, and features [n, J] with standard normal weights.
+        """
         from scipy.optimize import minimize
 
         (centre, scale), outcomes = outcomes.unit(), outcomes.standardised()
         if len(points) > MOST_FITTED_POINTS:
             kept = np.random.default_rng(0).permutation(len(points))[:MOST_FITTED_POINTS]
             points, outcomes = points[kept], Outcomes(*(part[kept] for part in outcomes))
+            known = known and (known[0][kept], known[1][kept])
         medians, _, bounds = _prior(len(self.logs) - 3)
         if noise_variance is not None:
             bounds[-1] = math.log(max(noise_variance / scale**2, _BOUNDS[-1][0]))
         scaled = ((points - self._centres) / self._spans).cpu()
         chosen = points[:, self._choices].cpu()
-        cost = _NegativeLogPosterior(
-            scaled, chosen @ chosen.T / self._num_choices, self._owners.cpu().numpy(), outcomes
-        )
+        agreement, owners = chosen @ chosen.T / self._num_choices, self._owners.cpu().numpy()
+        fixed: Tensor | float = _MEAN_VARIANCE
+        if known is not None:
+            fixed += torch.addmm(known[0].diag(), known[1], known[1].T) / scale**2
+        cost = _NegativeLogPosterior(scaled, agreement, owners, outcomes, fixed)
         # An early fit can rule out an input that later data need, and a local search would not
         # bring it back. So the start is drawn a little towards the prior.
         start = (0.8 * self.logs + 0.2 * medians).clip(*bounds.T)
@@ -186,10 +197,16 @@ class _NegativeLogPosterior:
     """The negative log of the marginal likelihood times the prior, with its gradient."""
 
     def __init__(
-        self, points: Tensor, agreement: Tensor, owners: np.ndarray, outcomes: Outcomes
+        self,
+        points: Tensor,
+        agreement: Tensor,
+        owners: np.ndarray,
+        outcomes: Outcomes,
+        fixed: Tensor | float = _MEAN_VARIANCE,
     ) -> None:
-        """`agreement` [n, n] is the fraction of their choices that two points have in common."""
-        self._points, self._agreement, self._owners = points, agreement, owners
+        """`agreement` [n, n] is the fraction of their choices that two points have in common, and
+        `fixed` the part of their covariance that no hyperparameter changes."""
+        self._points, self._agreement, self._owners, self._fixed = points, agreement, owners, fixed
         self._values, self._inverse_counts = (
             as_tensor(outcomes.means)[:, None],
             as_tensor(1 / outcomes.counts),
@@ -206,7 +223,7 @@ class _NegativeLogPosterior:
         effects, signal, noise = np.exp(logs[-3:]).tolist()
         x = self._points * as_tensor(np.exp(-logs[self._owners]))
         correlation, derivative = _correlation(x, x)
-        gram = torch.add(signal * correlation, self._agreement, alpha=effects).add_(_MEAN_VARIANCE)
+        gram = torch.add(signal * correlation, self._agreement, alpha=effects).add_(self._fixed)
         return x, correlation, derivative, factorise(gram, noise * self._inverse_counts)
 
     def __call__(self, logs: np.ndarray) -> tuple[float, np.ndarray]:

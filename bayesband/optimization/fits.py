@@ -1,0 +1,162 @@
+"""Fits a user's kernel, or a BoTorch or Pyro model, in place of the default process.
+
+Each takes distinct `sites` [n, d] and their standardised outcomes, and starts afresh every time.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import CPU, as_tensor
+from bayesband.backend.blas import single_threaded_scipy
+from bayesband.posteriors.gp.data import Outcomes
+from bayesband.posteriors.gp.matern import MOST_FITTED_POINTS
+from bayesband.posteriors.gp.priors import KernelProcess, process_of_botorch
+from bayesband.posteriors.gp.process import Conditioned, Process, factorise
+from bayesband.posteriors.pyro import import_pyro
+
+_NOISE_MEDIAN, _NOISE_SPREAD = math.log(0.01), 2.0
+# A weak pull of each raw parameter to where the user set it, since a few results decide little.
+_PARAMETER_SPREAD = 2.0
+_DRAWS, _PROBES = 128, 16
+
+
+def fit_kernel(
+    kernel: Any, sites: Tensor, outcomes: Outcomes, known: tuple[Tensor, Tensor]
+) -> tuple[Process, float]:
+    """The prior with the most probable parameters, mean and scale, and the noise's variance.
+
+    `known` is as for `MaternProcess.fitted`.
+    """
+    kept = np.random.default_rng(0).permutation(len(sites))[:MOST_FITTED_POINTS]
+    squares, repeats = outcomes.squares[kept].sum(), (outcomes.counts[kept] - 1).sum()
+    with torch.inference_mode(False), torch.enable_grad():
+        points, errors, features = (part[kept].clone() for part in (sites, *known))
+        values, counts = as_tensor(outcomes.means[kept]), as_tensor(outcomes.counts[kept])
+        kernel = copy.deepcopy(kernel).to(CPU, torch.float64).train()
+        own = values.new_tensor([0.0, 0.0, _NOISE_MEDIAN], requires_grad=True)
+        free = [parameter for parameter in kernel.parameters() if parameter.requires_grad]
+        starts = [parameter.detach().clone() for parameter in free]
+        search = torch.optim.LBFGS(
+            [own, *free], max_iter=40, tolerance_change=1e-4, line_search_fn="strong_wolfe"
+        )
+
+        def cost() -> Tensor:
+            search.zero_grad()
+            mean, log_signal, log_noise = own.clamp(-18, 18)
+            gram = log_signal.exp() * kernel(points).to_dense() + features @ features.T
+            cholesky = factorise(gram, log_noise.exp() / counts + errors)
+            whitened = torch.linalg.solve_triangular(
+                cholesky, (values - mean)[:, None], upper=False
+            )
+            misfit = whitened.square().sum() + squares / log_noise.exp() + repeats * log_noise
+            pull = sum((it - start).square().sum() for it, start in zip(free, starts, strict=True))
+            misfit = misfit + pull / _PARAMETER_SPREAD**2 + mean**2 + log_signal**2
+            misfit = misfit + ((log_noise - _NOISE_MEDIAN) / _NOISE_SPREAD) ** 2
+            total = misfit / 2 + cholesky.diagonal().log().sum()
+            for _, module, prior, read, _ in kernel.named_priors():
+                total = total - prior.log_prob(read(module)).sum()
+            total.backward()
+            return total
+
+        search.step(cost)
+    mean, log_signal, log_noise = own.clamp(-18, 18).tolist()
+    prior = KernelProcess(kernel, sites.shape[1], CPU, shift=mean, scale=math.exp(log_signal / 2))
+    return prior, math.exp(log_noise)
+
+
+def fit_surrogate(
+    surrogate: Callable[..., Any], sites: Tensor, values: Tensor
+) -> Conditioned | Draws:
+    """The posterior of a user's model. What it returns tells BoTorch's from Pyro's."""
+    import_pyro()
+    from bayesband.posteriors.pyro.isolation import DrawingFrom, isolated
+
+    generator = torch.Generator().manual_seed(0)
+    with isolated(torch.float64):
+        sites, values = sites.clone(), values[:, None].clone()
+        with DrawingFrom(generator):
+            model = surrogate(sites, values)
+        if isinstance(model, Tensor):
+            return Draws(surrogate, sites, values, generator)
+        if not (hasattr(model, "posterior") and hasattr(model, "likelihood")):
+            raise ValueError(
+                "surrogate(X, Y) must return an exact BoTorch GP, or be a Pyro model that returns "
+                f"the means, but it returned {type(model).__name__}"
+            )
+        if model.training:
+            from botorch.optim.fit import fit_gpytorch_mll_scipy
+            from gpytorch.mlls import ExactMarginalLogLikelihood
+
+            with single_threaded_scipy():
+                fit_gpytorch_mll_scipy(ExactMarginalLogLikelihood(model.likelihood, model))
+        process = process_of_botorch(model, sites[:_PROBES])[0]
+    assert isinstance(process, Conditioned)
+    return process
+
+
+class Draws(Process):
+    """The Gaussian process with the moments of a Pyro model's posterior draws of the function. A
+    point's encoding is its value in each draw."""
+
+    num_normals = width = _DRAWS
+
+    def __init__(
+        self, model: Callable[..., Any], sites: Tensor, values: Tensor, generator: torch.Generator
+    ) -> None:
+        from bayesband.posteriors.pyro.variational import fit_guide
+
+        self.dimensions, self.device, self._model = sites.shape[1], CPU, model
+        self._sites, self._values = sites, values[:, 0]
+        guide = fit_guide(self._density(sites, values), None, generator)
+        self._latents = guide.draws(_DRAWS, generator)
+
+    def encode(self, points: Tensor) -> Tensor:
+        from bayesband.posteriors.pyro.isolation import isolated
+
+        with isolated(torch.float64):
+            density = self._density(points, points.new_zeros(len(points), 1))
+            if density.size != self._latents.shape[1]:
+                raise ValueError("the surrogate's latents must not depend on the number of rows")
+            return as_tensor(density.readings(self._latents).T)
+
+    def mean(self, encoded: Tensor) -> Tensor:
+        return encoded.mean(-1)
+
+    def variance(self, encoded: Tensor) -> Tensor:
+        return encoded.var(-1, correction=0)
+
+    def covariance(self, left: Tensor, right: Tensor) -> Tensor:
+        return _deviations(left) @ _deviations(right).mT
+
+    def prior_samples(self, normals: Tensor, encoded: Tensor) -> Tensor:
+        return normals @ _deviations(encoded).mT
+
+    def leave_one_out(self) -> tuple[Tensor, Tensor]:
+        """From the leverages, as for a linear model."""
+        mean, variance = self.predict(self._sites)
+        noise = ((self._values - mean).square() + variance).mean()
+        left = (1 - variance / noise).clamp(min=0.05)
+        return (self._values - mean) / left, noise / left
+
+    def _density(self, points: Tensor, values: Tensor) -> Any:
+        from bayesband.posteriors.pyro.density import Density
+
+        def read(means: Tensor, _: Any) -> Tensor:
+            if means.numel() != len(points):
+                raise ValueError(f"the surrogate gave {means.numel()} means for {len(points)} rows")
+            return means.reshape(-1)
+
+        return Density(partial(self._model, points, values), read, torch.float64)
+
+
+def _deviations(draws: Tensor) -> Tensor:
+    return (draws - draws.mean(-1, keepdim=True)) / math.sqrt(_DRAWS)

@@ -1,0 +1,115 @@
+"""Keeps a few extreme outcomes from setting the scale on which all others are modelled.
+
+The bulk of the outcomes is left as it is. Those far outside it keep their order, and lose their
+distance. Every test is a ratio of gaps between distinct values, so units and ties do not matter.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bayesband.validation.arrays import LARGEST
+
+# A poor outcome is extreme if it is this many times as far below the median as the best is above.
+_FENCE = 20.0
+# A good outcome is extreme if it leads by this many times the range of the bulk.
+_LEAD = 1.5
+# The room that the poor and the good extremes get, as fractions of the range of the bulk.
+_ROOM_BELOW, _ROOM_ABOVE = 0.3, 0.5
+_LEAST_CLIFF, _ABSURD = 20.0, 1e6
+
+
+def _rare_ratio(gaps: int | np.ndarray) -> float | np.ndarray:
+    """A gap exceeds the sum of so many others by this factor about once in 1e8 samples."""
+    return 1e8 ** (1 / gaps)
+
+
+class Warp:
+    """An increasing map, fitted to `values` [N] of which more is better. They may be infinite."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values = values = np.where(abs(values) > LARGEST, np.copysign(np.inf, values), values)
+        levels = np.unique(values)
+        bulk = _bulk(levels[np.isfinite(levels)])
+        low, high = (float(bulk[0]), float(bulk[-1])) if len(bulk) else (0.0, 0.0)
+        self._low, self._high = low, high
+        span = high - low or abs(high) or 1.0
+        below, above = levels[levels < low][::-1], levels[levels > high]
+        self._levels = np.concatenate([below[::-1], bulk, above])
+        below = -_drawn_in(-low, -below, _ROOM_BELOW * span)
+        self._images = np.concatenate(
+            [below[::-1], bulk, _drawn_in(high, above, _ROOM_ABOVE * span)]
+        )
+        self.is_ahead = values > high
+        self.is_identity = len(bulk) == len(levels)
+        self.warped = self._images[np.searchsorted(self._levels, values)]
+
+    def isolation(self) -> np.ndarray:
+        """[N]: above 1 for the few values that stand so far apart that they may be slips, and
+        infinite for those that can be nothing else."""
+        values, ratios = self.values, np.zeros(len(self.values))
+        if not self.is_identity:
+            ratios = np.maximum(_isolation(values, self._low), _isolation(-values, -self._high))
+        # An infinite loss is how a run says that it diverged.
+        return np.where(np.isinf(values), np.where(values > 0, np.inf, 0.0), ratios)
+
+    def forward(self, values: np.ndarray, skipped: np.ndarray) -> np.ndarray:
+        """For any numbers, as if the values of the mask `skipped` [N] had not been seen."""
+        return _interpolate(values, *self._knots(skipped))
+
+    def inverse(self, warped: np.ndarray, skipped: np.ndarray) -> np.ndarray:
+        return _interpolate(warped, *self._knots(skipped)[::-1])
+
+    def _knots(self, skipped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        kept = np.isfinite(self._levels) & np.isin(self._levels, self.values[~skipped])
+        return self._levels[kept], self._images[kept]
+
+
+def _bulk(levels: np.ndarray) -> np.ndarray:
+    """Those of the sorted, distinct, finite `levels` that are not extreme."""
+    if len(levels) < 3:
+        return levels
+    # A cliff, below which even most of the runs may lie.
+    best = levels[::-1]
+    ratios = np.maximum(_rare_ratio(np.arange(1, len(levels) - 1)), _LEAST_CLIFF)
+    if (is_cliff := best[1:-1] - best[2:] > ratios * (best[0] - best[1:-1])).any():
+        levels = levels[-2 - is_cliff.argmax() :]
+    for count in range(_few(len(levels)) if len(levels) > 3 else 0, 0, -1):
+        rest = _fenced(levels[:-count])
+        if levels[-count] - rest[-1] > _LEAD * (rest[-1] - rest[0]):
+            return rest
+    return _fenced(levels)
+
+
+def _fenced(levels: np.ndarray) -> np.ndarray:
+    if len(levels) < 4:
+        return levels
+    median = levels[(len(levels) - 1) // 2]
+    return levels[levels >= median - _FENCE * (levels[-1] - median)]
+
+
+def _few(count: int) -> int:
+    return min(1 + count // 12, 20)
+
+
+def _isolation(values: np.ndarray, floor: float) -> np.ndarray:
+    """For the highest few values: their lead on the others above `floor`, over a rare one."""
+    ordered = np.sort(values[np.isfinite(values) & (values >= floor)])
+    for count in range(_few(len(ordered)), 0, -1):
+        if len(rest := np.unique(ordered[:-count])) > 3:
+            lead = (ordered[-count] - rest[-1]) / (rest[-1] - rest[0])
+            if (ratio := lead / _rare_ratio(len(rest) - 1)) > 1:
+                return np.where(values > rest[-1], np.inf if lead > _ABSURD else ratio, 0.0)
+    return np.zeros(len(values))
+
+
+def _drawn_in(edge: float, beyond: np.ndarray, room: float) -> np.ndarray:
+    gaps = np.diff(beyond, prepend=edge)
+    return edge + np.minimum(gaps, room / max(len(gaps), 1)).cumsum()
+
+
+def _interpolate(x: np.ndarray, knots: np.ndarray, images: np.ndarray) -> np.ndarray:
+    """Piecewise linear, with a slope of 1 beyond the knots."""
+    if len(knots) == 0:
+        return x
+    return np.interp(x, knots, images) + (x - x.clip(knots[0], knots[-1]))
