@@ -73,6 +73,8 @@ class Round(NamedTuple):
     stream: Stream
     weights: Tensor | None = None  # [L]
     arm_names: Callable[..., Axis] | None = None  # gives what the arms go by in a table
+    oracle: Oracle | None = None  # None, like the next, where the rule is called by itself
+    sees_totals: bool | None = None  # whether the feedback is one sum over the action
 
     @property
     def sign(self) -> float:

@@ -145,6 +145,7 @@ class Policy(Learner):
             t = program.buffer()
             program.dense(lambda: t.copy_(self._t))
         now = Round(t, self.oracle.maximize, stream or self._stream, self._weights, self._arm_axis)
+        now = now._replace(oracle=self.oracle, sees_totals=self.feedback.is_total)
         posterior = posterior if context is None else posterior.plan_at(program, context)
         return self._rule.plan_action(program, posterior, self.oracle, now, available)
 

@@ -9,10 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-
-import bayesband as bb
 from benchmarks.harness import DATA
-from reproductions.report import table, with_error
 
 TUNED_ON = "digits", "segment", "vehicle", "german", "phoneme"
 HELD_OUT = "MovieLens", "satimage", "letter", "mushroom", "magic", "marketing", "spambase"
