@@ -49,8 +49,10 @@ def suggest(
     row that is under way or gave no outcome. The table is never changed.
     """
     from bayesband.cli import suggest
+    from bayesband.cli.pool import only_target
 
-    experiments = bb.read_experiments(table, target, ignore or (), category or (), sheet)
+    column = only_target(target)
+    experiments = bb.read_experiments(table, column, ignore or (), category or (), sheet)
     suggest.suggest(experiments, table, batch, not minimize, seed)
 
 

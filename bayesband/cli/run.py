@@ -30,7 +30,7 @@ Noise = Annotated[
 TableFile = Annotated[
     Path, typer.Argument(help="A table of experiments: CSV, TSV, xlsx or Parquet.")
 ]
-Target = Annotated[str, typer.Option(help="The column of outcomes, by name or number.")]
+Target = Annotated[list[str], typer.Option(help="The column of outcomes, by name or number.")]
 Batch = Annotated[int, typer.Option(min=1, help="Experiments chosen at a time.")]
 Minimize = Annotated[bool, typer.Option("--minimize", help="Less is better.")]
 Ignore = Annotated[list[str] | None, typer.Option(help="A column that is no input. Repeatable.")]
@@ -257,14 +257,15 @@ def pool(
 
     After 5 random designs, each strategy chooses the rest. By default there are 12 runs of 50.
     """
-    from bayesband.cli.pool import compare
+    from bayesband.cli.pool import compare, only_target
 
-    experiments = bb.read_experiments(table, target, ignore or (), category or (), sheet)
+    column = only_target(target)
+    experiments = bb.read_experiments(table, column, ignore or (), category or (), sheet)
     summary = experiments.summary
     if unused := experiments.outcomes.isna().sum():
         summary += f" Rows left out for want of an outcome: {unused:,}."
     print(summary, file=sys.stderr)
-    title = f"Finding the {'least' if minimize else 'most'} {target}"
+    title = f"Finding the {'least' if minimize else 'most'} {target[0]}"
     publish(title, partial(compare, experiments, not minimize, batch, settings), settings)
 
 

@@ -171,9 +171,10 @@ LAYOUTS = {
     "FullInformation": Layout(),
     # Optimizers and results
     "Optimizer": Layout(
-        "space maximize constraints seed initial acquisition",
+        "space maximize objectives limits descriptors related fidelity constraints seed initial "
+        "acquisition kernel surrogate",
         "asks=_asks fitted_at=_fitted_at",
-        "designs numbers statuses outcomes fit fit_is_current",
+        "designs numbers statuses outcomes errors others fit fit_is_current learned",
     ),
     "Integer": Layout("low high"),
     "Log": Layout("low high"),
