@@ -65,16 +65,26 @@ LAYOUTS = {
         optional="num_values skews",
     ),
     "CoefficientPosterior": Layout(None, "features=_features centre=_centre unread=_unread"),
+    "HierarchicalRegression": Layout(
+        None,
+        "residuals=_residuals residual_variance=_residual_variance retained=_retained "
+        "columns=_columns indicator_variance=_indicator_variance "
+        "coefficient_variances=_coefficient_variances",
+        optional="residual_std residuals residual_variance retained columns indicator_variance "
+        "coefficient_variances",
+    ),
     "BayesianLinear": Layout(
-        "features prior_std noise_std",
+        "features prior_std noise_std residual_std",
         f"{_COEFFICIENTS} information=_information noise_variance=_noise_variance {_PER_ARM} "
         "gram=_gram origin=_origin weight=_weight told=_told in_context=_in_context "
-        "refit_due=_refit_due signal=_signal",
+        "refit_due=_refit_due signal=_signal is_flat=_is_flat",
+        optional="is_flat",
     ),
     "BayesianLogistic": Layout(
-        "features prior_std",
+        "features prior_std residual_std",
         f"{_COEFFICIENTS} {_PER_ARM} trials=_trials successes=_successes gram=_gram rows=_rows "
-        "weights=_weights filled=_filled told=_told refit_due=_refit_due",
+        "weights=_weights filled=_filled told=_told refit_due=_refit_due row_arms=_row_arms "
+        "settled=_settled",
     ),
     "ContextualState": Layout(
         None,

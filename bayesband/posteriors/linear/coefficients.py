@@ -58,8 +58,6 @@ class CoefficientPosterior(Posterior):
     _by_arm: tuple[str, ...] = (*_per_arm, "_features")
     _by_member: tuple[str, ...] = ("_features", "_centre")
     _context: Context | None = None
-    _told: Tensor
-    _refit_due: Tensor
 
     def _named_features(self, features: ArrayLike) -> np.ndarray:
         """The constructor's, checked. Of a batch of tables, the first gives the names."""
@@ -90,7 +88,7 @@ class CoefficientPosterior(Posterior):
 
     @property
     def prior_std(self) -> Tensor:
-        """The coefficients' prior scale, as given or as learned so far, [...]."""
+        """The coefficients' prior scale, [...]: as given, or as learned for standardised features."""
         return self._shaped(self._prior_variance.sqrt())
 
     @property
@@ -139,7 +137,9 @@ class CoefficientPosterior(Posterior):
         view._context = context
         if program.runs != self.runs:
             copies = {
-                name: owned(vars(self)[name], self.device, program.runs) for name in self._belief
+                name: owned(vars(self)[name], self.device, program.runs)
+                for name in self._belief
+                if name in vars(self)
             }
             counts = self._counts.expand(program.runs, -1)
             vars(view).update(copies, batch_shape=(program.runs,), _counts=counts)
@@ -153,8 +153,8 @@ class CoefficientPosterior(Posterior):
     def plan_update(self, program: Program, seen: Observations) -> None:
         count, size = seen.values.shape[1], self._theta.shape[1]
         gains = program.buffer(count if count <= size else 1, size)
-        due = self._plan_observing(program, seen, program.buffer(2, size + 1), gains)
         program.launch(count_arms, seen, self._counts)
+        due = self._plan_observing(program, seen, program.buffer(3, size + 1), gains)
         # Built on first use: Thompson sampling never reads a variance.
         lowering = cache(partial(self._build_lowering, gains))
         program.upkeep(partial(self._follow_variance, count, lowering), self._drop_variances)
@@ -166,9 +166,8 @@ class CoefficientPosterior(Posterior):
             return
         keep, scratch = max(keep, FORGOTTEN), program.buffer(2, self._theta.shape[1])
         state = self._theta, self._factor, self._prior_variance
-        program.launch(
-            kalman.discount, keep, state, self.num_features, OFFSET_PRIOR_WEIGHT, scratch
-        )
+        prior = self._plan_prior_variances(program)
+        program.launch(kalman.discount, keep, state, prior, OFFSET_PRIOR_WEIGHT, scratch)
         plan_discount(program, keep, self._counts)
         for statistic in self._statistics():
             flat = statistic.view(self.runs, -1)
@@ -190,9 +189,13 @@ class CoefficientPosterior(Posterior):
         """Rebuild these runs' posteriors from the statistics, drop the variances, and set
         when they are due again."""
 
+    def _plan_prior_variances(self, program: Program) -> Tensor:
+        """Those of the d coefficients, [runs, d]."""
+        return program.buffer(self.num_features).copy_(self._prior_variance[:, None])
+
     def _plan_centres(self, program: Program) -> Tensor:
         """The mean of each features[e] . theta, [runs, L]."""
-        return self._plan_per_arm(program, self._theta[:, None])[:, 0]
+        return self._plan_means(program, self._theta[:, None], None)[:, 0]
 
     def _plan_spreads(self, program: Program) -> Tensor:
         """Their variances."""
@@ -206,7 +209,11 @@ class CoefficientPosterior(Posterior):
         size = self._theta.shape[1]
         normals = plan_normals(program, stream.plan_keys(program), n * size)
         thetas = program.map(kalman.draw_coefficients, n * size, self._theta, self._factor, normals)
-        return self._plan_per_arm(program, thetas.view(-1, n, size))
+        return self._plan_means(program, thetas.view(-1, n, size), stream)
+
+    def _plan_means(self, program: Program, thetas: Tensor, stream: Stream | None) -> Tensor:
+        """The arms' means [runs, M, L] under `thetas` [runs, M, D], drawn from any `stream`."""
+        return self._plan_per_arm(program, thetas)
 
     def _plan_per_arm(self, program: Program, vectors: Tensor) -> Tensor:
         """The product of `vectors` [runs, M, D] with every arm's features, [runs, M, L]."""

@@ -94,9 +94,17 @@ class Context:
         return out
 
     def plan_variance(
-        self, program: Program, factor: Tensor, own: Tensor, centre: Tensor
+        self,
+        program: Program,
+        factor: Tensor,
+        own: Tensor,
+        centre: Tensor,
+        less: tuple[Tensor, Tensor] | None = None,
     ) -> Tensor:
-        """[runs, L], for coefficients with the covariance `factor` `factor`'."""
+        """[runs, L], for coefficients with the covariance `factor` `factor`'.
+
+        The features first lose `less`: k [runs, L] times a table [1 or runs, D, L].
+        """
         size, num_arms = factor.shape[1], own.shape[2]
         vectors, out = program.buffer(size, size), program.buffer(num_arms)
         program.dense(lambda: vectors.copy_(factor.mT))
@@ -109,6 +117,10 @@ class Context:
             for part in chunks(num_arms, runs * size, out.device):
                 seen = out.new_empty(runs, size, part.stop - part.start)
                 product(weights[:runs], columns[:, :, part], seen)()
+                if less is not None:
+                    k, table = less
+                    anchors = vectors[: len(table)] @ table[:, :, part]
+                    seen.addcmul_(anchors, k[:runs, None, part], value=-1.0)
                 out[:, part] = seen.add_(shifts[:runs]).square_().sum(1)
 
         program.dense(variance)

@@ -4,7 +4,7 @@ Potter's update changes the factor S itself, so the covariance stays positive se
 number of observations. Features are stored as [1 or runs, D, L].
 
 `seen` is an `Observations` record, whose features are not yet centred. `design` is the arms' own
-features and their centre.
+features and their centre. `residuals` is as in `residuals.py`.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import math
 from bayesband.backend.numerics import vector_log
 from bayesband.backend.routine import Array, reordering_routine, routine, row_of
 from bayesband.parts.observations import weight_of
+from bayesband.posteriors.linear.residuals import add_to_means, integrate_out, lone_arm
 
 # Subtraction leaves an error near 1e-16 of the value it started from, or 1e-7 in float32. So a
 # variance is computed anew once it has fallen to this fraction of it, by the bytes of a feature.
@@ -53,9 +54,10 @@ def project(x: Array, theta: Array, factor: Array, f: Array) -> tuple[float, flo
         f[j] = 0.0
     for i in range(size):
         entry = x[i]
-        mean += entry * theta[i]
-        for j in range(size):
-            f[j] += entry * factor[i, j]
+        if entry != 0.0:
+            mean += entry * theta[i]
+            for j in range(size):
+                f[j] += entry * factor[i, j]
     for j in range(size):
         variance += f[j] * f[j]
     return mean, variance
@@ -92,65 +94,73 @@ def gain_row(run: int, slot: int, gains: Array) -> int:
 
 
 @routine
+def predict(
+    run: int, arm: int, state: tuple[Array, ...], residuals: tuple[Array, ...], scratch: Array
+) -> tuple[float, float, float]:
+    """The mean at the features in scratch[run, 0], its variance through theta, and that through the
+    residual of `arm`, which may be -1. Leaves what `absorb` needs in scratch[run, 1]."""
+    x, shift, own = scratch[run, 0], 0.0, 0.0
+    if arm >= 0:
+        shift, own = integrate_out(run, arm, residuals, x, scratch[run, 2])
+        x = scratch[run, 2]
+    mean, variance = project(x, state[0][run], state[1][run], scratch[run, 1])
+    return mean + shift, variance, own
+
+
+@routine
+def _add_square(weight: float, row: Array, gram: Array) -> None:
+    for i in range(len(row)):
+        entry = weight * row[i]
+        if entry != 0.0:
+            for j in range(len(row)):
+                gram[i, j] += entry * row[j]
+
+
+@routine
 def observe(
     run: int,
     seen: tuple[Array, ...],
     design: tuple[Array, ...],
     state: tuple[Array, ...],
+    residuals: tuple[Array, ...],
+    statistics: tuple[Array, ...],
     scratch: Array,
     gains: Array,
 ) -> None:
-    """Condition on each observation in turn."""
+    """Condition on each observation in turn, and keep what a refit needs of it.
+
+    That is each arm's means, and the Gram matrix [D + 1, D + 1] of the rows (x, y) about them. A row
+    with no residual counts whole, with y less the origin times the constant.
+    """
     coefficients, factors, noise_variance, information = state
-    theta, factor, x, f = coefficients[run], factors[run], scratch[run, 0], scratch[run, 1]
-    values = seen[2]
+    (gram, origins), values, row, size = statistics, seen[2], scratch[run, 0], gains.shape[2]
     for slot in range(values.shape[1]):
         gain = gains[run, gain_row(run, slot, gains)]
-        weight = sum_features(run, slot, seen, design, x)
-        if weight > 0.0:
-            (mean, variance), noise = project(x, theta, factor, f), noise_variance[run] / weight
-            information[run] += 0.5 * vector_log((variance + noise) / noise)
-            absorb(theta, factor, f, values[run, slot] - mean, variance, noise, gain)
-
-
-@routine
-def accumulate(
-    run: int,
-    seen: tuple[Array, ...],
-    design: tuple[Array, ...],
-    has_offset: int,
-    statistics: tuple[Array, ...],
-    scratch: Array,
-) -> None:
-    """Add each observation (x, y) to the Gram matrix [D + 1, D + 1] from which scales are refitted.
-
-    With an offset, the last feature is the constant, and y is taken relative to the first outcome
-    so that its square does not swamp the spread.
-    """
-    gram, origins, weights, told, in_context = statistics
-    values, x, size = seen[2], scratch[run, 0], design[0].shape[1]
-    is_first = has_offset != 0 and told[run] == 0.0
-    for slot in range(values.shape[1]):
-        weight = sum_features(run, slot, seen, design, x)
-        if weight > 0.0:
-            if is_first and abs(x[size - 1]) >= 0.5:
-                origins[run] = values[run, slot] / x[size - 1]
-            x[size] = values[run, slot] - origins[run] * x[size - 1]
-            weights[run], is_first = weights[run] + weight, False
-            in_context[run] += seen[4].shape[1] > 0
-            for i in range(size + 1):
-                entry = weight * x[i]
-                for j in range(size + 1):
-                    gram[run, i, j] += entry * x[j]
+        weight = sum_features(run, slot, seen, design, row)
+        if weight == 0.0:
+            continue
+        arm = lone_arm(run, slot, seen, residuals[0])
+        mean, variance, own = predict(run, arm, state, residuals, scratch)
+        noise, error = noise_variance[run] / weight + own, values[run, slot] - mean
+        information[run] += 0.5 * vector_log((variance + noise) / noise)
+        absorb(coefficients[run], factors[run], scratch[run, 1], error, variance, noise, gain)
+        if gram.shape[1]:
+            row[size] = values[run, slot]
+            if arm >= 0:
+                weight = add_to_means(run, arm, residuals[0], weight, row)
+            else:
+                row[size] -= origins[run] * row[size - 1]
+            _add_square(weight, row, gram[run])
 
 
 @routine
 def discount(
-    run: int, keep: float, state: tuple[Array, ...], num_features: int, flat: float, scratch: Array
+    run: int, keep: float, state: tuple[Array, ...], prior: Array, flat: float, scratch: Array
 ) -> None:
     """Make the precision keep * itself + (1 - keep) * the prior's, by observing each coefficient.
 
-    An offset is held where it is, with `flat` times its prior's weight.
+    `prior` [runs, d] has their variances. An offset is held where it is, with `flat` times the
+    precision of a standardised coefficient.
     """
     coefficients, factors, prior_variance = state
     theta, factor, f, gain = coefficients[run], factors[run], scratch[run, 0], scratch[run, 1]
@@ -159,14 +169,14 @@ def discount(
         for j in range(size):
             factor[i, j] *= growth
     for i in range(size):
-        variance, noise = 0.0, prior_variance[run] / (1.0 - keep)
+        variance = 0.0
         for j in range(size):
             f[j] = factor[i, j]
             variance += f[j] * f[j]
-        if i < num_features:
-            absorb(theta, factor, f, -theta[i], variance, noise, gain)
-        else:
-            absorb(theta, factor, f, 0.0, variance, noise / flat, gain)
+        if i >= prior.shape[1]:
+            absorb(theta, factor, f, 0.0, variance, prior_variance[run] / (1.0 - keep) / flat, gain)
+        elif prior[run, i] > 0.0:
+            absorb(theta, factor, f, -theta[i], variance, prior[run, i] / (1.0 - keep), gain)
 
 
 @routine

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from bayesband.backend.arrays import allocate, device_of
 from bayesband.backend.numerics import vector_exp
@@ -17,20 +16,21 @@ from bayesband.backend.random import Stream
 from bayesband.backend.routine import Array, routine
 from bayesband.parts.observations import Observations
 from bayesband.posteriors.gaussian import plan_normal_quantile
-from bayesband.posteriors.linear.coefficients import CoefficientPosterior
-from bayesband.posteriors.linear.kalman import absorb, gain_row, project, sum_features
-from bayesband.posteriors.schedule import Schedule, next_due
-from bayesband.saving.savable import root_of
-from bayesband.validation.arrays import UNIT, ArrayLike, as_scale
+from bayesband.posteriors.linear.evidence import Evidence
+from bayesband.posteriors.linear.hierarchical import HierarchicalRegression
+from bayesband.posteriors.linear.kalman import absorb, gain_row, predict, sum_features
+from bayesband.posteriors.linear.laplace import LEAST_CURVATURE, Laplace, Trials
+from bayesband.posteriors.linear.residuals import add_to_means, lone_arm
+from bayesband.posteriors.schedule import Schedule
+from bayesband.validation.arrays import UNIT, ArrayLike
 
 # The trapezoid rule over +-6 standard deviations. Its error falls exponentially with the step, in
 # standard deviations and in log-odds.
 _REACH, _LONGEST_STEP, _STEP_IN_LOG_ODDS, _MOST_STEPS = 6.0, 0.75, 0.9, 400
-_LEAST_CURVATURE = 1e-12
 # Outcomes in contexts are kept for refits until there are this many. A quarter more fit in, so that
 # any update of up to that size finds room.
 _MOST_KEPT, _SPARE = 2048, 512
-_MOST_NEWTON_STEPS, _MOST_HALVINGS = 100, 40
+_MOST_NEWTON_STEPS = 100
 
 
 @routine
@@ -59,24 +59,30 @@ def _observe(
     seen: tuple[Array, ...],
     design: tuple[Array, ...],
     state: tuple[Array, ...],
+    residuals: tuple[Array, ...],
     scratch: Array,
     gains: Array,
 ) -> None:
     """An outcome is taken as the Gaussian one with its slope and curvature at the new mode."""
     coefficients, factors, trials, successes = state
-    theta, factor, x, f = coefficients[run], factors[run], scratch[run, 0], scratch[run, 1]
-    arms, _, values, _, rows, _ = seen
+    (arms, _, values, _, rows, _), row = seen, scratch[run, 0]
     for slot in range(values.shape[1]):
         gain = gains[run, gain_row(run, slot, gains)]
-        weight = sum_features(run, slot, seen, design, x)
+        weight = sum_features(run, slot, seen, design, row)
         if weight == 0.0:
             continue
-        mean, variance = project(x, theta, factor, f)
-        z = _mode(mean, weight * variance, values[run, slot])
+        arm = lone_arm(run, slot, seen, residuals[0])
+        mean, variance, own = predict(run, arm, state, residuals, scratch)
+        z = _mode(mean, weight * (variance + own), values[run, slot])
         p = _sigmoid(z)
-        curvature = max(weight * p * (1.0 - p), _LEAST_CURVATURE)
-        target = z + weight * (values[run, slot] - p) / curvature
-        absorb(theta, factor, f, target - mean, variance, 1.0 / curvature, gain)
+        curvature = max(weight * p * (1.0 - p), LEAST_CURVATURE)
+        target, noise = z + weight * (values[run, slot] - p) / curvature, 1.0 / curvature + own
+        absorb(
+            coefficients[run], factors[run], scratch[run, 1], target - mean, variance, noise, gain
+        )
+        if arm >= 0:
+            row[len(row) - 1] = target
+            add_to_means(run, arm, residuals[0], curvature, row)
         if rows.shape[1] == 0:
             trials[run, arms[run, slot, 0]] += weight
             successes[run, arms[run, slot, 0]] += weight * values[run, slot]
@@ -90,11 +96,13 @@ def _keep(
     kept: tuple[Array, ...],
     due: Array,
 ) -> None:
-    rows, weights, filled = kept
+    rows, weights, arms, filled = kept
     for slot in range(seen[2].shape[1]):
         row = rows[run, filled[run]]
         weights[run, filled[run]] = sum_features(run, slot, seen, design, row)
         row[len(row) - 1] = seen[2][run, slot]
+        if arms.shape[1]:
+            arms[run, filled[run]] = max(seen[0][run, slot, 0], 0)
         filled[run] += weights[run, filled[run]] > 0.0
     if filled[run] > _MOST_KEPT:
         due[run] = True
@@ -125,17 +133,20 @@ def _to_probability(run: int, lane: int, log_odds: Array, out: Array) -> None:
     out[run, lane] = _sigmoid(z) if abs(z) < math.inf else math.nan
 
 
-class BayesianLogistic(CoefficientPosterior):
+class BayesianLogistic(HierarchicalRegression):
     """Bayesian logistic regression with a Laplace approximation.
 
-    Arm e has the probability sigmoid(features[e] . theta), with theta ~ N(0, prior_std^2 I), and
+    Arm e has the log-odds features[e] . theta plus a residual, with theta ~ N(0, prior_std^2 I), and
     outcomes are in [0, 1]. The approximation is updated online, and found anew from all the data
     each time that they have grown by a fifth. Of outcomes in contexts, the latest thousand or two
     are kept for that, and older ones stay as the Gaussian that they then amounted to.
 
     Args:
-        features: [L, d], or [..., L, d] for a batch. Add a constant column for an intercept.
-        prior_std: Of each coefficient.
+        features: [L, d], or [..., L, d] for a batch.
+        prior_std: Of each coefficient. By default it is learned, along with an intercept, and the
+            features' units and offsets do not matter. If it is given there is no intercept.
+        residual_std: Of each arm's own deviation in log-odds, with which a wrong model recovers.
+            By default it is learned if `prior_std` is, and otherwise 0.
 
     Example:
         >>> posterior = bb.BayesianLogistic([[1.0], [-1.0]])
@@ -145,24 +156,40 @@ class BayesianLogistic(CoefficientPosterior):
     """
 
     outcome_range = UNIT
-    _per_arm = (*CoefficientPosterior._per_arm, "_trials", "_successes")
-    _by_arm = (*_per_arm, "_features")
-    _for_refits = ("_gram", "_rows", "_weights", "_filled", "_told", "_refit_due")
-    _per_run = (*CoefficientPosterior._belief, *_per_arm, *_for_refits)
+    _offset_variance = 9.0
+    _most_rows = _MOST_KEPT + _SPARE
+    _tables = ("_residuals", "_settled")
+    _per_arm = (*HierarchicalRegression._per_arm, "_trials", "_successes")
+    _for_refits = ("_gram", "_settled", "_rows", "_weights", "_row_arms", "_filled")
+    _per_run = (
+        *HierarchicalRegression._belief,
+        *_per_arm,
+        *HierarchicalRegression._for_learning,
+        *(*_for_refits, "_told", "_refit_due"),
+    )
 
-    def __init__(self, features: ArrayLike, prior_std: float = 1.0) -> None:
+    def __init__(
+        self,
+        features: ArrayLike,
+        prior_std: float | None = None,
+        *,
+        residual_std: float | None = None,
+    ) -> None:
         device, features = device_of(features), self._named_features(features)
         super().__init__(features.shape[-2], features.shape[:-2], device)
-        self._given_prior = as_scale(prior_std, "prior_std") ** 2
-        self._start(features, False, self._given_prior)
+        self._set_prior(features, prior_std, residual_std)
         self._trials, self._successes = (torch.zeros_like(self._counts) for _ in range(2))
+        runs, size = self._theta.shape
         # Each has an outcome, or for the Gaussian its precision times its mean, as a last column.
-        self._gram = allocate((self.runs, self.num_features, self.num_features + 1), device)
-        self._rows = allocate((self.runs, _MOST_KEPT + _SPARE, self.num_features + 1), device)
+        self._gram = allocate((runs, size, size + 1), device)
+        self._rows = allocate((runs, self._most_rows, size + 1), device)
         self._weights = allocate(self._rows.shape[:2], device)
-        self._filled = allocate((self.runs,), device, torch.int64)
-        self._told = allocate((self.runs,), device)
-        self._refit_due = allocate((self.runs,), device, fill=2.0)
+        self._filled = allocate((runs,), device, torch.int64)
+        self._told = allocate((runs,), device)
+        self._refit_due = allocate((runs,), device, fill=2.0)
+        if self._has_residuals:
+            self._row_arms = allocate(self._rows.shape[:2], device, torch.int64)
+            self._settled = torch.zeros_like(self._residuals)
 
     def plan_mean(self, program: Program) -> Tensor:
         return self._plan_moments(program)[0]
@@ -201,9 +228,12 @@ class BayesianLogistic(CoefficientPosterior):
             program.host(partial(self._take_log, seen))
             return None
         state = self._theta, self._factor, self._trials, self._successes
-        program.launch(_observe, seen, design, state, scratch, gains)
+        program.launch(_observe, seen, design, state, self._plan_residuals(program), scratch, gains)
         if seen.features.shape[1]:
-            program.launch(_keep, seen, design, (self._rows, self._weights, self._filled), due)
+            arms = self._row_arms if self._has_residuals else program.buffer(0, dtype=torch.int64)
+            program.launch(
+                _keep, seen, design, (self._rows, self._weights, arms, self._filled), due
+            )
         return due
 
     def _statistics(self) -> tuple[Tensor, ...]:
@@ -214,78 +244,94 @@ class BayesianLogistic(CoefficientPosterior):
         if not 0 <= self._filled.min() <= self._filled.max() <= _MOST_KEPT:
             raise ValueError("the number of kept outcomes is out of range")
 
-    def _saved_arguments(self) -> dict[str, Any]:
-        return super()._saved_arguments() | {"prior_std": root_of(self._given_prior)}
-
     def _take_log(self, seen: Observations) -> None:
         """Too many to keep, so they are fitted as a whole while they are at hand."""
-        arms, _, values, weights, rows, _ = seen
-        for run, counted in enumerate((arms[:, :, 0] >= 0) * (weights if weights.numel() else 1.0)):
-            new = torch.cat([rows[run], values[run, :, None]], 1)[counted > 0]
-            self._fit(run, new, counted[counted > 0].double())
+        arms, _, values, weights, features, _ = seen
+        trials = (arms[:, :, 0] >= 0) * (weights if weights.numel() else torch.ones_like(values))
+        features = torch.nn.functional.pad(
+            features - self._centre[:, None], (0, int(self._has_offset)), value=1.0
+        )
+        log = Trials(features.mT, trials, values.where(trials > 0, 0.0), arms[:, :, 0].clamp(min=0))
+        for runs, known in self._in_parts(list(range(self.runs))):
+            self._fit(runs, known, True, Trials(*(part[runs] for part in log)))
         self._drop_variances()
 
-    def _refit(self, runs: list[int]) -> None:
-        for run in runs:
-            self._fit(run, self._rows[run, :0], self._weights[run, :0])
-        self._drop_variances()
-
-    def _fit(self, run: int, new_rows: Tensor, new_weights: Tensor) -> None:
-        filled, seen, gram = (
-            int(self._filled[run]),
-            self._trials[run].nonzero()[:, 0],
-            self._gram[run],
+    def _trials_of(self, runs: Tensor, arms: Tensor) -> Trials:
+        """A row for each of the `arms` with its own features, and then the kept rows."""
+        trials = self._trials[runs[:, None], arms]
+        rates = self._successes[runs[:, None], arms] / trials.clamp(min=1e-300)
+        own = Trials(self._own_rows(runs, arms), trials, rates, arms.expand_as(trials))
+        if not (most := int(self._filled[runs].max())):
+            return own
+        rows, is_kept = (
+            self._rows[runs, :most],
+            torch.arange(most, device=self.device) < self._filled[runs, None],
         )
-        rows = torch.cat([self._rows[run, :filled], new_rows])
-        weights = torch.cat([self._weights[run, :filled], new_weights])
-        own = self._features[run % len(self._features)][:, seen]
-        features, trials = (
-            torch.cat([own, rows.T[:-1]], 1),
-            torch.cat([self._trials[run, seen], weights]),
-        )
-        successes = torch.cat([self._successes[run, seen], weights * rows[:, -1]])
-        precision = gram[:, :-1].clone()
-        precision.diagonal().add_(1 / self._given_prior)
-        shift = gram[:, -1] + features @ successes
-        if fit := _laplace(features, trials, precision, shift, self._theta[run]):
-            self._theta[run], self._factor[run] = fit
-        old = len(rows) - _MOST_KEPT // 2 if len(rows) > _MOST_KEPT else 0
-        x, log_odds = rows[:old, :-1], rows[:old, :-1] @ self._theta[run]
-        curvatures = weights[:old] * log_odds.sigmoid() * (-log_odds).sigmoid()
-        slopes = weights[:old] * (rows[:old, -1] - log_odds.sigmoid())
-        gram[:, :-1] += (x.T * curvatures) @ x
-        gram[:, -1] += x.T @ (curvatures * log_odds + slopes)
-        self._filled[run] = left = len(rows) - old
-        self._rows[run, :left], self._weights[run, :left] = rows[old:], weights[old:]
-        self._refit_due[run] = max(next_due(float(self._told[run])), 2.0)
+        kept_arms = self._row_arms[runs, :most] if self._has_residuals else 0 * is_kept
+        weights = self._weights[runs, :most] * is_kept
+        return own.followed_by(Trials(rows.mT[:, :-1], weights, rows[:, :, -1], kept_arms))
 
+    def _fit(self, runs: Tensor, arms: Tensor, learns: bool, log: Trials | None = None) -> None:
+        trials = self._trials_of(runs, arms)
+        trials = trials if log is None else trials.followed_by(log)
+        problem = self._laplace(runs, arms, trials)
+        log_odds = self._log_odds(runs, arms, problem)
+        in_context = (trials.counts[:, len(arms) :] > 0).any(1)
+        evidence = problem.evidence(log_odds)
+        frame, columns = self._standardise(runs, evidence, in_context)
+        frame.centre[:, -1] = 0.0  # the intercept's prior is about even odds
+        regression = self._regression(runs, columns, evidence, learns)
+        log_odds, evidence, solution = problem.maximize(log_odds, frame, regression)
+        self._adopt(runs, frame, regression, solution, learns)
+        if self._has_residuals:
+            self._store(self._residuals, runs, arms, evidence)
+        if log is not None or trials.counts.shape[1] > len(arms) + _MOST_KEPT:
+            is_row = trials.counts > 0
+            is_row[:, : len(arms)] = False
+            later = is_row.flip(1).cumsum(1).flip(1)
+            is_old = is_row & (later > _MOST_KEPT // 2) & (later[:, :1] > _MOST_KEPT)
+            self._settle(runs, arms, problem, log_odds, is_old)
 
-def _laplace(
-    features: Tensor, trials: Tensor, precision: Tensor, shift: Tensor, theta: Tensor
-) -> tuple[Tensor, Tensor] | None:
-    """The least of theta' precision theta / 2 - shift . theta + trials . softplus(theta features),
-    and a factor of its inverse curvature; `None` where rounding hides that curvature."""
+    def _laplace(self, runs: Tensor, arms: Tensor, trials: Trials) -> Laplace:
+        gram = torch.nn.functional.pad(self._gram[runs], (0, 0, 0, 1))
+        gram[:, -1] = gram[:, :, -1].clone()
+        if not self._has_seen_features:
+            return Laplace(trials, gram)
+        slots = torch.searchsorted(arms, trials.arms.contiguous()).clamp_(max=len(arms) - 1)
+        return Laplace(trials, gram, slots, self._arm_rows(self._settled, runs, arms))
 
-    def cost(theta: Tensor) -> float:
-        return float((precision @ theta / 2 - shift) @ theta + trials @ softplus(theta @ features))
+    def _log_odds(self, runs: Tensor, arms: Tensor, problem: Laplace) -> Tensor:
+        """Of each row, at the present means."""
+        theta = self._theta[runs]
+        if not self._has_residuals:
+            return problem.log_odds(theta, None)
+        means, weights = self._arm_rows(self._residuals, runs, arms)
+        signal = weights * self._residual_variance[runs, None]
+        errors = means[:, -1] - (theta[:, None] @ means[:, :-1])[:, 0]
+        return problem.log_odds(theta, signal / (signal + 1) * errors)
 
-    least = cost(theta)
-    for _ in range(_MOST_NEWTON_STEPS):
-        probabilities = torch.sigmoid(theta @ features)
-        slope = precision @ theta - shift + features @ (trials * probabilities)
-        curvature = torch.addmm(
-            precision, features * (trials * probabilities * (1 - probabilities)), features.T
-        )
-        cholesky, failed = torch.linalg.cholesky_ex(curvature)
-        if failed:
-            return None
-        step = torch.cholesky_solve(slope[:, None], cholesky)[:, 0]
-        if step @ slope < 1e-8:
-            break
-        for _ in range(_MOST_HALVINGS):
-            if (lower := cost(theta - step)) <= least + 1e-12 * abs(least):
-                break
-            step /= 2
-        theta, least = theta - step, lower
-    identity = torch.eye(len(theta), dtype=theta.dtype, device=theta.device)
-    return theta, torch.linalg.solve_triangular(cholesky.T, identity, upper=True)
+    def _store(self, table: Tensor, runs: Tensor, arms: Tensor, evidence: Evidence) -> None:
+        _, means, weights = evidence
+        rows = torch.cat([weights[:, None], means[:, -1:], means[:, :-1]], 1)
+        table[runs[:, None], :, arms] = rows[:, : table.shape[1]].mT
+
+    def _settle(
+        self, runs: Tensor, arms: Tensor, problem: Laplace, log_odds: Tensor, is_old: Tensor
+    ) -> None:
+        """Keep the rows of `problem`, but those that are old only as the Gaussian that they are."""
+        trials = problem.trials
+        old = problem._replace(trials=trials._replace(counts=trials.counts * is_old))
+        evidence = old.evidence(log_odds)
+        if self._has_seen_features:
+            self._store(self._settled, runs, arms, evidence)
+            self._gram[runs] = evidence.pooled[:, :-1]
+        else:
+            self._gram[runs] = evidence.all_pooled(evidence.weights)[:, :-1]
+        rows, is_kept = trials.rows(trials.rates).mT, (trials.counts > 0) & ~is_old
+        is_kept[:, : len(arms)] = False
+        for place, run in enumerate(runs.tolist()):
+            kept = is_kept[place].nonzero()[:, 0]
+            self._filled[run], first = len(kept), (run, slice(len(kept)))
+            self._rows[first], self._weights[first] = rows[place, kept], trials.counts[place, kept]
+            if self._has_residuals:
+                self._row_arms[first] = trials.arms[place, kept]

@@ -2,37 +2,65 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
 
 import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import allocate, device_of
-from bayesband.backend.blas import single_threaded_torch
 from bayesband.backend.program import Program
 from bayesband.backend.random import Stream
-from bayesband.parts.observations import Observations
+from bayesband.backend.routine import Array, routine
+from bayesband.parts.observations import Observations, degrees_of
 from bayesband.posteriors.gaussian import GaussianPosterior
 from bayesband.posteriors.gp.priors import LinearProcess
 from bayesband.posteriors.gp.process import Process
 from bayesband.posteriors.linear import kalman
-from bayesband.posteriors.linear.coefficients import OFFSET_PRIOR_WEIGHT, CoefficientPosterior
-from bayesband.posteriors.scales import fit_scales
-from bayesband.posteriors.schedule import Schedule, next_due
-from bayesband.saving.savable import root_of
-from bayesband.validation.arrays import ArrayLike, as_scale
+from bayesband.posteriors.linear.coefficients import OFFSET_PRIOR_WEIGHT
+from bayesband.posteriors.linear.evidence import NOISE, Evidence
+from bayesband.posteriors.linear.hierarchical import HierarchicalRegression
+from bayesband.posteriors.schedule import Schedule
+from bayesband.validation.arrays import ArrayLike
+
+_MOST_STEPS = 40
 
 
-class BayesianLinear(CoefficientPosterior, GaussianPosterior):
-    """Bayesian linear regression: arm e has the mean features[e] . theta.
+@routine
+def _note(
+    run: int, seen: tuple[Array, ...], has_offset: int, statistics: tuple[Array, ...], due: Array
+) -> None:
+    """Count the outcomes. With an offset the first sets the origin, so that their squares do not
+    swamp their spread. The first that shows any spread shows their unit too, and is worth a refit."""
+    origins, degrees, in_context, is_flat = statistics
+    arms, amounts, values, _, rows, _ = seen
+    for slot in range(values.shape[1]):
+        constant, is_seen = 0.0, False
+        for term in range(arms.shape[2]):
+            if arms[run, slot, term] >= 0:
+                constant, is_seen = constant + amounts[run, slot, term], True
+        if is_seen and degrees_of(seen, run, slot) > 0.0:
+            if has_offset and degrees[run] == 0.0 and abs(constant) >= 0.5:
+                origins[run] = values[run, slot] / constant
+            degrees[run] += degrees_of(seen, run, slot)
+            in_context[run] += rows.shape[1] > 0
+            expected = origins[run] * constant
+            if is_flat[run] and abs(values[run, slot] - expected) > 1e-14 * abs(expected):
+                due[run], is_flat[run] = True, False
 
-    With both scales given this is the Kalman filter for theta ~ N(0, prior_std^2 I). A scale left
-    `None` is learned by marginal likelihood.
+
+class BayesianLinear(HierarchicalRegression, GaussianPosterior):
+    """Bayesian linear regression: arm e has the mean features[e] . theta, plus a residual.
+
+    With `prior_std` and `noise_std` given this is the Kalman filter for theta ~ N(0, prior_std^2 I).
+    A scale left `None` is learned by marginal likelihood.
 
     Args:
         features: [L, d], or [..., L, d] for a batch.
-        prior_std: Of each coefficient. With `None`, an offset common to all arms is learned too.
+        prior_std: Of each coefficient. With `None`, an offset common to all arms is learned too,
+            and the features' units and offsets do not matter.
         noise_std: Of one outcome.
+        residual_std: Of each arm's own deviation from what its features predict, with which a wrong
+            model recovers. By default it is learned if `prior_std` is, and otherwise 0.
 
     Example:
         >>> posterior = bb.BayesianLinear([[1.0], [2.0]], prior_std=1.0, noise_std=1.0)
@@ -41,33 +69,47 @@ class BayesianLinear(CoefficientPosterior, GaussianPosterior):
         [2.0, 4.0]
     """
 
-    _belief = (*CoefficientPosterior._belief, "_information", "_noise_variance")
-    _for_refits = ("_gram", "_origin", "_weight", "_told", "_in_context", "_refit_due")
-    _per_run = (*_belief, *CoefficientPosterior._per_arm, *_for_refits)
-    _by_member = (*CoefficientPosterior._by_member, "_signal")
+    _offset_variance = 1 / OFFSET_PRIOR_WEIGHT
+    _belief = (*HierarchicalRegression._belief, "_information", "_noise_variance")
+    _for_refits = ("_gram", "_origin", "_weight", "_told", "_in_context", "_is_flat", "_refit_due")
+    _per_run = (
+        *_belief,
+        *HierarchicalRegression._per_arm,
+        *HierarchicalRegression._for_learning,
+        *_for_refits,
+    )
+    _by_member = (*HierarchicalRegression._by_member, "_signal")
 
     def __init__(
-        self, features: ArrayLike, prior_std: float | None = None, noise_std: float | None = None
+        self,
+        features: ArrayLike,
+        prior_std: float | None = None,
+        noise_std: float | None = None,
+        *,
+        residual_std: float | None = None,
     ) -> None:
         device, features = device_of(features), self._named_features(features)
         super().__init__(features.shape[-2], features.shape[:-2], device, noise_std)
-        self._given_prior = None if prior_std is None else as_scale(prior_std, "prior_std") ** 2
-        self._has_offset = prior_std is None
+        self._set_prior(features, prior_std, residual_std)
         self.learns_scales = prior_std is None or noise_std is None
-        own = set() if self.learns_scales else {"ellipsoid"}
-        self.supports = CoefficientPosterior.supports | GaussianPosterior.supports | own
-        self._start(features, self._has_offset, self._given_prior or 1.0)
+        self._is_refitted = self.learns_scales or self._has_residuals
+        supports = HierarchicalRegression.supports | GaussianPosterior.supports
+        supports -= {"sums"} if residual_std else set()
+        self.supports = supports if self._is_refitted else supports | {"ellipsoid"}
         stored = self._features[:, : self.num_features]
         signal = torch.linalg.vector_norm(stored, dim=(1, 2)).square() / self.num_arms
         self._signal = torch.where(signal > 0, signal, 1.0)
         runs, size = self._theta.shape
         self._information = allocate((runs,), device)
-        if self.learns_scales:
+        if self._is_refitted:
             self._gram = allocate((runs, size + 1, size + 1), device)
             self._origin, self._weight, self._told, self._in_context = (
                 allocate((runs,), device) for _ in range(4)
             )
-            self._refit_due = allocate((runs,), device, fill=1.0)
+            self._is_flat = allocate((runs,), device, torch.bool, fill=self.learns_scales)
+            self._refit_due = allocate(
+                (runs,), device, fill=1.0 if self.learns_scales else math.inf
+            )
 
     def _arms_as_points(self) -> Tensor:
         return self._features[0, : self.num_features].T + self._centre[0]
@@ -80,6 +122,7 @@ class BayesianLinear(CoefficientPosterior, GaussianPosterior):
     def freeze(self) -> None:
         if self.learns_scales:
             self._refit_due.fill_(torch.inf)
+            self._is_flat.fill_(False)
 
     def plan_mean(self, program: Program) -> Tensor:
         return self._plan_centres(program)
@@ -97,63 +140,47 @@ class BayesianLinear(CoefficientPosterior, GaussianPosterior):
     def _plan_observing(
         self, program: Program, seen: Observations, scratch: Tensor, gains: Tensor
     ) -> Tensor | None:
-        design = self._features, self._centre
+        due, statistics = None, (program.buffer(0, 0), program.buffer())
+        if self._is_refitted:
+            schedule, statistics = Schedule(self._told, self._refit_due), (self._gram, self._origin)
+            due = schedule.plan_due(program, seen)
+            noted = self._origin, self._weight, self._in_context, self._is_flat
+            program.launch(_note, seen, self._has_offset, noted, due)
+            schedule.plan_count(program, seen)
         state = self._theta, self._factor, self._noise_variance, self._information
-        program.launch(kalman.observe, seen, design, state, scratch, gains)
-        if not self.learns_scales:
-            return None
-        schedule = Schedule(self._told, self._refit_due)
-        due = schedule.plan_due(program, seen)
-        statistics = self._gram, self._origin, self._weight, self._told, self._in_context
-        program.launch(kalman.accumulate, seen, design, self._has_offset, statistics, scratch)
-        schedule.plan_count(program, seen)
-        return due
+        model = (self._features, self._centre), state, self._plan_residuals(program)
+        program.launch(kalman.observe, seen, *model, statistics, scratch, gains)
+        return due if self.learns_scales else None
 
     def _statistics(self) -> tuple[Tensor, ...]:
-        return (self._gram, self._weight) if self.learns_scales else ()
+        return (self._gram, self._weight) if self._is_refitted else ()
 
-    def _saved_arguments(self) -> dict[str, Any]:
-        return super()._saved_arguments() | {"prior_std": root_of(self._given_prior)}
+    def _evidence(self, runs: Tensor, arms: Tensor) -> Evidence:
+        """With outcomes relative to the origin."""
+        gram = self._gram[runs]
+        if not self._has_residuals:
+            return Evidence(gram, gram[:, :, :0], gram[:, 0, :0])
+        means, weights = self._arm_rows(self._residuals, runs, arms)
+        means[:, -1] -= self._origin[runs, None]
+        return Evidence(gram, means, weights)
 
-    def _refit(self, runs: list[int]) -> None:
-        """Learn the scales of these runs, and rebuild their posteriors from the Gram matrix."""
-        d, gram, count = self.num_features, self._gram[runs], self._weight[runs]
-        raw = gram[:, :d, :d].diagonal(0, 1, 2).sum(1) / count
-        if self._has_offset:
-            # Under a flat prior the offset drops out of the regression on the other features.
-            weight = gram[:, d, d] + OFFSET_PRIOR_WEIGHT
-            average = gram[:, d] / weight[:, None]
-            gram = gram - gram[:, d, :, None] * average[:, None]
-        with single_threaded_torch():  # rounding picks the basis where eigenvalues are equal
-            # A few at a time, since Ctrl-C waits for each call.
-            parts = map(torch.linalg.eigh, gram[:, :d, :d].split(max(2**27 // d**3, 1)))
-            eigenvalues, basis = map(torch.cat, zip(*parts, strict=True))
-        eigenvalues = eigenvalues.clamp(min=0.0)
-        projections = (gram[:, -1:, :d] @ basis)[:, 0]
-        # While all outcomes are equal, their size is the only hint of the unit.
-        squares, hint = gram[:, -1, -1], self._origin[runs].square()
-        no_spread = squares <= 1e-28 * count * hint
-        squares = torch.where(no_spread, torch.where(hint > 0, hint, 1.0), squares)
-        # Where rounds bring their own features, the arms' may be no more than placeholders.
-        observed = eigenvalues.sum(1) / count
-        in_context = (self._in_context[runs] > 0) & (observed > 1e-9 * raw)
-        signal = torch.where(in_context, observed, self._signal.expand(self.runs)[runs])
-        given = self._given_prior, self._given_noise
-        degrees = count - float(self._has_offset)
-        prior, noise = fit_scales(eigenvalues, projections, squares, degrees, signal, *given)
-
-        precision = eigenvalues + (noise / prior)[:, None]
-        theta = (basis @ (projections / precision)[:, :, None])[:, :, 0]
-        factor = basis * (noise[:, None] / precision).sqrt()[:, None]
-        self._theta[runs, :d] = theta
-        self._factor[runs] = 0.0
-        self._factor[runs, :d, :d] = factor
-        if self._has_offset:
-            offset = self._origin[runs] + average[:, -1] - (average[:, :d] * theta).sum(1)
-            self._theta[runs, d] = offset
-            self._factor[runs, d, :d] = -(average[:, None, :d] @ factor)[:, 0]
-            self._factor[runs, d, d] = (noise / weight).sqrt()
-        self._prior_variance[runs], self._noise_variance[runs] = prior, noise
-        told = self._told[runs]
-        self._refit_due[runs] = torch.where(no_spread, told + 1.0, next_due(told))
-        self._drop_variances()
+    def _fit(self, runs: Tensor, arms: Tensor, learns: bool) -> None:
+        evidence, origin = self._evidence(runs, arms), self._origin[runs]
+        frame, columns = self._standardise(runs, evidence, self._in_context[runs] > 0)
+        evidence = frame.applied_to(evidence)
+        regression = self._regression(runs, columns, evidence, learns)
+        degrees = (self._weight[runs] - float(self._has_offset)).clamp(min=1.0)
+        # The outcomes' whole spread counts as one more sight of the noise, so that a few equal ones
+        # cannot make it 0. While all are equal, their size is the only hint of the unit.
+        squares, hint = evidence.squares()[:, -1] / degrees, origin.square()
+        is_flat = squares <= 1e-28 * hint
+        squares = torch.where(is_flat, torch.where(hint > 0, hint, 1.0), squares)
+        solution, every = regression.solve(evidence), torch.ones_like(is_flat)
+        for _ in range(_MOST_STEPS * learns):
+            regression.learn(evidence, solution, degrees, squares, every)
+            if not regression.is_learning.any():
+                break
+            solution = regression.solve(evidence)
+        self._adopt(runs, frame, regression, solution, learns)
+        self._theta[runs, -1] += origin
+        self._noise_variance[runs] = regression.variances[:, NOISE]

@@ -1,0 +1,295 @@
+"""Regression with a residual for each arm, and the prior that is learned for both."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesband.backend.arrays import allocate
+from bayesband.backend.blas import single_threaded_torch
+from bayesband.backend.program import Program
+from bayesband.backend.random import Stream, plan_normals
+from bayesband.backend.routine import Array, routine
+from bayesband.parts.observations import Observations
+from bayesband.posteriors.linear import residuals
+from bayesband.posteriors.linear.coefficients import CoefficientPosterior
+from bayesband.posteriors.linear.context import Context, product
+from bayesband.posteriors.linear.evidence import (
+    CONTINUOUS,
+    INDICATOR,
+    NOISE,
+    RESIDUAL,
+    Columns,
+    Evidence,
+    Frame,
+    Regression,
+    Solution,
+)
+from bayesband.posteriors.linear.residuals import FEATURES, OUTCOME, WEIGHT
+from bayesband.posteriors.schedule import REFIT_GROWTH, next_due, plan_on_marked
+from bayesband.saving.savable import root_of
+from bayesband.validation.arrays import as_scalar, as_scale
+
+# Forgetting scales theta's precision, which is not exact beside residuals. So the posterior is
+# rebuilt from the statistics once they have lost this much.
+_RETAINED_UNTIL_REBUILT = 0.7
+# With more coefficients a refit costs hundreds of rounds, so it waits for the data to double.
+_MANY_COEFFICIENTS = 256
+_NUMBERS_PER_FIT = 1 << 22
+
+
+@routine
+def _mark_stale(run: int, keep: float, retained: Array, marks: Array) -> None:
+    retained[run] *= keep
+    marks[run] = retained[run] < _RETAINED_UNTIL_REBUILT
+
+
+class HierarchicalRegression(CoefficientPosterior):
+    """Arm e has features[e] . theta + u[e]. Without residuals or a learned prior, the attributes
+    that hold those do not exist."""
+
+    _belief = (*CoefficientPosterior._belief, "_residual_variance")
+    _for_learning = ("_residuals", "_retained", "_indicator_variance", "_coefficient_variances")
+    _by_member = (*CoefficientPosterior._by_member, "_columns")
+    _offset_variance: ClassVar[float]
+    """The offset's prior variance, as a multiple of the noise's."""
+    _tables: ClassVar[tuple[str, ...]] = ("_residuals",)
+    """Those that are laid out as in `residuals.py`."""
+    _told: Tensor
+    _refit_due: Tensor
+
+    def _set_prior(
+        self, features: np.ndarray, prior_std: float | None, residual_std: float | None
+    ) -> None:
+        self._given_prior = None if prior_std is None else as_scale(prior_std, "prior_std") ** 2
+        if residual_std is not None and as_scalar(residual_std, "residual_std", low=0):
+            as_scale(residual_std, "residual_std")
+        self._given_residual = None if residual_std is None else float(residual_std)
+        self._has_offset = prior_std is None
+        self._has_residuals = self._has_offset if residual_std is None else bool(residual_std)
+        self._start(features, self._has_offset, self._given_prior or 1.0)
+        runs, device = self.runs, self.device
+        if self._has_residuals:
+            self._residuals = allocate((runs, FEATURES, self.num_arms), device)
+            self._residual_variance = allocate((runs,), device, fill=(residual_std or 1.0) ** 2)
+            self._retained = allocate((runs,), device, fill=1.0)
+        if self._has_offset:
+            self._measure_columns()
+            columns = Columns(*self._columns.unbind(1))
+            signals = columns.signals()[:, :RESIDUAL].expand(runs, -1)
+            start = 1 / torch.where(signals > 0, signals, 1.0)
+            self._prior_variance.copy_(start[:, CONTINUOUS])
+            self._indicator_variance = start[:, INDICATOR].contiguous()
+            standard = (columns.members() @ start[:, :, None])[:, :, 0]
+            self._coefficient_variances = standard * columns.factors.square()
+            stds = self._factor.diagonal(dim1=1, dim2=2)
+            stds[:, :-1], stds[:, -1] = self._coefficient_variances.sqrt(), 1.0
+
+    @property
+    def residual_std(self) -> Tensor:
+        """How far the arms are from what their features predict, as given or learned, [...]."""
+        variance = self._residual_variance if self._has_residuals else 0 * self._prior_variance
+        return self._shaped(variance.sqrt())
+
+    @property
+    def _by_arm(self) -> tuple[str, ...]:  # type: ignore[override]
+        return *self._per_arm, "_features", *self._tables * self._has_residuals
+
+    def _append(self, count: int, names: Any, **columns: Tensor | float) -> None:
+        blank = dict.fromkeys(self._tables * self._has_residuals, 0.0)
+        super()._append(count, names, **columns, **blank)
+        if self._has_offset:
+            self._measure_columns()
+
+    def _measure_columns(self) -> None:
+        self._columns = torch.stack(Columns.of(self._features[:, : self.num_features]), 1)
+
+    # Scores.
+
+    def plan_at(self, program: Program, context: Context) -> Self:
+        if context.features is not None or context.scales.numel():
+            self._expect_features()
+        return super().plan_at(program, context)
+
+    def _expect_features(self) -> None:
+        """From now on, each arm's mean features may differ from its own, and need a table."""
+        if self._has_residuals and not self._has_seen_features:
+            for name in self._tables:
+                table = allocate(
+                    (self.runs, FEATURES + self._theta.shape[1], self.num_arms), self.device
+                )
+                table[:, :FEATURES], table[:, FEATURES:] = vars(self)[name], self._features
+                vars(self)[name] = table
+            self.plans.clear()
+
+    @property
+    def _has_seen_features(self) -> bool:
+        return self._has_residuals and self._residuals.shape[1] > FEATURES
+
+    def _plan_residuals(self, program: Program) -> tuple[Tensor, ...]:
+        noise = vars(self).get("_noise_variance", program.buffer(fill=1.0))
+        if not self._has_residuals:
+            return program.buffer(0, 0), program.buffer(), noise
+        return self._residuals, self._residual_variance, noise
+
+    def _plan_means(self, program: Program, thetas: Tensor, stream: Stream | None) -> Tensor:
+        anchors = products = self._plan_per_arm(program, thetas)
+        if not self._has_residuals:
+            return products
+        if self._has_seen_features:
+            anchors = program.buffer(*products.shape[1:])
+            program.dense(product(thetas, self._residuals[:, FEATURES:], anchors))
+        normals, out = program.buffer(0), program.buffer(*products.shape[1:])
+        if stream is not None:
+            normals = plan_normals(program, stream.plan_keys(program), products[0].numel())
+        given = products, anchors, normals, self._plan_residuals(program)
+        program.launch(residuals.add_to_products, *given, out, lanes=self.num_arms)
+        return out
+
+    def _plan_spreads(self, program: Program) -> Tensor:
+        if not self._has_residuals:
+            return super()._plan_spreads(program)
+        size, own = self.num_arms, self._plan_residuals(program)
+        if self._has_seen_features:
+            context = self._context or Context(None, program.buffer(0))
+            less = program.map(residuals.shrinkages, size, own), self._residuals[:, FEATURES:]
+            design = self._features, self._centre
+            linear = context.plan_variance(program, self._factor, *design, less)
+        else:
+            linear = super()._plan_spreads(program)
+        return program.map(residuals.add_to_variance, size, linear, self._has_seen_features, own)
+
+    # Learning.
+
+    def plan_update(self, program: Program, seen: Observations) -> None:
+        if seen.features.shape[1]:
+            self._expect_features()
+        super().plan_update(program, seen)
+
+    def plan_forget(self, program: Program, keep: float) -> None:
+        super().plan_forget(program, keep)
+        if self._has_residuals and keep < 1.0:
+            for name in self._tables:
+                program.launch(residuals.discount, keep, vars(self)[name], lanes=self.num_arms)
+            marks = program.buffer(dtype=torch.bool)
+            program.launch(_mark_stale, keep, self._retained, marks)
+            plan_on_marked(program, marks, partial(self._refit, learns=False))
+
+    def _plan_prior_variances(self, program: Program) -> Tensor:
+        if self._has_offset:
+            return self._coefficient_variances
+        return super()._plan_prior_variances(program)
+
+    def _refit(self, runs: list[int], learns: bool = True) -> None:
+        with single_threaded_torch():
+            for part, arms in self._in_parts(runs):
+                self._fit(part, arms, learns)
+        self._drop_variances()
+
+    def _in_parts(self, runs: list[int]) -> Iterator[tuple[Tensor, Tensor]]:
+        """Runs [B] to fit together, with the arms [M] that any of them has seen."""
+        index = torch.tensor(runs, device=self.device)
+        arms, size = self._counts[index].any(0).nonzero()[:, 0], self._theta.shape[1]
+        most = _NUMBERS_PER_FIT // (size * (len(arms) + size + self._most_rows))
+        return ((part, arms) for part in index.split(max(most, 1)))
+
+    _most_rows = 0
+    """How many rows a fit goes through besides those of the arms."""
+
+    @abstractmethod
+    def _fit(self, runs: Tensor, arms: Tensor, learns: bool) -> None:
+        """Rebuild the posteriors of `runs` [B], which have seen only `arms` [M]."""
+
+    def _of_runs(self, table: Tensor, runs: Tensor) -> Tensor:
+        """A constant [1 or runs, ...], as [B, ...]."""
+        return table[runs] if len(table) > 1 else table.expand(len(runs), *table.shape[1:])
+
+    def _arm_rows(self, table: Tensor, runs: Tensor, arms: Tensor) -> tuple[Tensor, Tensor]:
+        """A table's mean rows [B, D + 1, M] and their weights [B, M]."""
+        table = table[runs[:, None], :, arms].mT
+        features = table[:, FEATURES:] if self._has_seen_features else self._own_rows(runs, arms)
+        return torch.cat([features, table[:, OUTCOME, None]], 1), table[:, WEIGHT]
+
+    def _own_rows(self, runs: Tensor, arms: Tensor) -> Tensor:
+        if len(self._features) > 1:
+            return self._features[runs[:, None], :, arms].mT.double()
+        return self._of_runs(self._features[:, :, arms].double(), runs)
+
+    def _standardise(
+        self, runs: Tensor, evidence: Evidence, in_context: Tensor
+    ) -> tuple[Frame, Columns]:
+        """Where rounds bring their own features, the arms' may be no more than placeholders."""
+        sums = evidence.products_with(-2)
+        if not self._has_offset:
+            ones = torch.ones_like(sums)
+            signal = vars(self).get("_signal", ones[:1, 0])
+            variances = self._of_runs(signal, runs)[:, None] * ones[:, 1:] / self.num_features
+            return Frame(0 * ones, ones), Columns(ones[:, 1:], variances, 0 * variances)
+        centre = sums / sums[:, -2, None].clamp(min=1e-300)
+        centre[:, -2] = 0.0
+        columns = self._of_runs(self._columns, runs)
+        if in_context.any():
+            seen = torch.stack(Columns.seen_in(evidence, centre), 1)
+            columns = torch.where(in_context[:, None, None], seen, columns)
+        factors = torch.nn.functional.pad(columns[:, 0], (0, 2), value=1.0)
+        return Frame(centre, factors), Columns(*columns.unbind(1))
+
+    def _regression(
+        self, runs: Tensor, columns: Columns, evidence: Evidence, learns: bool
+    ) -> Regression:
+        names = "_prior_variance", "_indicator_variance", "_residual_variance", "_noise_variance"
+        variances = evidence.weights.new_ones(len(runs), len(names))
+        variances[:, RESIDUAL] = 0.0
+        for kind, name in enumerate(names):
+            if name in vars(self):
+                variances[:, kind] = vars(self)[name][runs]
+        learns_residual = self._has_residuals and self._given_residual is None
+        learns_noise = vars(self).get("_given_noise", 1.0) is None
+        free = variances.new_tensor([*[self._has_offset] * 2, learns_residual, learns_noise]) > 0
+        free = free & (self._refit_due[runs, None] < torch.inf) & learns
+        # Sums say nothing of residuals, which would then be explored for ever.
+        residual = torch.where(
+            variances[:, RESIDUAL] > 0, variances[:, RESIDUAL], variances[:, NOISE]
+        )
+        residual = residual * (evidence.weights > 0).any(1)
+        variances[:, RESIDUAL] = torch.where(free[:, RESIDUAL], residual, variances[:, RESIDUAL])
+        offset = self._offset_variance if self._has_offset else None
+        return Regression(columns, variances, free & (variances > 0), offset)
+
+    def _adopt(
+        self, runs: Tensor, frame: Frame, regression: Regression, solution: Solution, learns: bool
+    ) -> None:
+        self._theta[runs], self._factor[runs] = frame.restored(solution.theta, solution.factor)
+        variances = regression.variances
+        if self._has_offset:
+            self._prior_variance[runs], self._indicator_variance[runs] = variances[:, :RESIDUAL].T
+            standard = regression.coefficient_variances()
+            self._coefficient_variances[runs] = standard * frame.factors[:, :-2].square()
+        if self._has_residuals:
+            self._residual_variance[runs], self._retained[runs] = variances[:, RESIDUAL], 1.0
+        if learns:
+            growth = 2.0 if self._theta.shape[1] > _MANY_COEFFICIENTS else REFIT_GROWTH
+            due = next_due(self._told[runs], growth)
+            self._refit_due[runs] = torch.where(self._refit_due[runs] < torch.inf, due, torch.inf)
+
+    # Files.
+
+    def _saved_arguments(self) -> dict[str, Any]:
+        given = {"prior_std": root_of(self._given_prior), "residual_std": self._given_residual}
+        return super()._saved_arguments() | given
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        if self._has_residuals and state.get("residuals", self._residuals).shape[1] > FEATURES:
+            self._expect_features()
+        super()._restore(state)
+        if self._has_offset and "columns" not in state:
+            # The file's model had one prior variance and no residuals, as this has until its refit.
+            self._measure_columns()
+            self._coefficient_variances.copy_(self._prior_variance[:, None])
+            self._residual_variance.zero_()
