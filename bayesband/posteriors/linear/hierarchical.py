@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import allocate
+from bayesband.backend.arrays import allocate, owned
 from bayesband.backend.blas import single_threaded_torch
 from bayesband.backend.program import Program
 from bayesband.backend.random import Stream, plan_normals
@@ -61,6 +61,7 @@ class HierarchicalRegression(CoefficientPosterior):
     """The offset's prior variance, as a multiple of the noise's."""
     _tables: ClassVar[tuple[str, ...]] = ("_residuals",)
     """Those that are laid out as in `residuals.py`."""
+    _for_refits: ClassVar[tuple[str, ...]]
     _told: Tensor
     _refit_due: Tensor
 
@@ -85,9 +86,9 @@ class HierarchicalRegression(CoefficientPosterior):
             signals = columns.signals()[:, :RESIDUAL].expand(runs, -1)
             start = 1 / torch.where(signals > 0, signals, 1.0)
             self._prior_variance.copy_(start[:, CONTINUOUS])
-            self._indicator_variance = start[:, INDICATOR].contiguous()
+            self._indicator_variance = owned(start[:, INDICATOR], device)
             standard = (columns.members() @ start[:, :, None])[:, :, 0]
-            self._coefficient_variances = standard * columns.factors.square()
+            self._coefficient_variances = owned(standard * columns.factors.square(), device)
             stds = self._factor.diagonal(dim1=1, dim2=2)
             stds[:, :-1], stds[:, -1] = self._coefficient_variances.sqrt(), 1.0
 
@@ -106,6 +107,24 @@ class HierarchicalRegression(CoefficientPosterior):
         super()._append(count, names, **columns, **blank)
         if self._has_offset:
             self._measure_columns()
+
+    def _reorder(self, order: list[int]) -> None:
+        if len(order) < self.num_arms:
+            self.back_up(*(vars(self)[name] for name in self._for_refits if name in vars(self)))
+            is_leaving = allocate((self.num_arms,), self.device, torch.bool, fill=True)
+            is_leaving[order] = False
+            for runs, arms in self._in_parts(list(range(self.runs))):
+                self._pool(runs, arms, is_leaving)
+        super()._reorder(order)
+
+    @abstractmethod
+    def _pool(self, runs: Tensor, arms: Tensor, is_leaving: Tensor) -> None:
+        """Keep, for refits, what the arms that are leaving [L] have told of theta."""
+
+    def _precisions(self, runs: Tensor, weights: Tensor) -> Tensor:
+        """What arms' `weights` [B, M] tell of theta, beside their residuals."""
+        ratio = (self.residual_std.view(-1).square() / vars(self).get("_noise_variance", 1.0))[runs]
+        return weights / (1 + weights * ratio[:, None])
 
     def _measure_columns(self) -> None:
         self._columns = torch.stack(Columns.of(self._features[:, : self.num_features]), 1)

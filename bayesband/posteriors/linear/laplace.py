@@ -14,7 +14,7 @@ LEAST_CURVATURE = 1e-12
 _MOST_STEPS, _MOST_HALVINGS = 100, 60
 # Newton's decrement, in squared standard deviations: below the first the variances may be learned,
 # and below the second the mode is found.
-_NEAR, _FOUND = 1.0, 1e-4
+_NEAR, _FOUND = 1.0, 1e-6
 
 
 class Trials(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import allocate, device_of
+from bayesband.backend.arrays import allocate, device_of, owned
 from bayesband.backend.numerics import vector_exp
 from bayesband.backend.program import Program
 from bayesband.backend.random import Stream
@@ -290,7 +290,21 @@ class BayesianLogistic(HierarchicalRegression):
             is_row[:, : len(arms)] = False
             later = is_row.flip(1).cumsum(1).flip(1)
             is_old = is_row & (later > _MOST_KEPT // 2) & (later[:, :1] > _MOST_KEPT)
-            self._settle(runs, arms, problem, log_odds, is_old)
+            self._settle(runs, arms, problem, log_odds, is_old, torch.zeros_like(arms))
+
+    def _pool(self, runs: Tensor, arms: Tensor, is_leaving: Tensor) -> None:
+        problem = self._laplace(runs, arms, self._trials_of(runs, arms))
+        is_old = is_leaving[problem.trials.arms]
+        is_old[:, len(arms) :] &= self._has_residuals  # otherwise a kept row has no arm
+        log_odds = self._log_odds(runs, arms, problem)
+        self._settle(runs, arms, problem, log_odds, is_old, is_leaving[arms])
+
+    def _reorder(self, order: list[int]) -> None:
+        places = allocate((self.num_arms,), self.device, torch.int64)
+        places[order] = torch.arange(len(order), device=self.device)
+        super()._reorder(order)
+        if self._has_residuals:
+            self._row_arms = owned(places[self._row_arms], self.device)
 
     def _laplace(self, runs: Tensor, arms: Tensor, trials: Trials) -> Laplace:
         gram = torch.nn.functional.pad(self._gram[runs], (0, 0, 0, 1))
@@ -316,17 +330,23 @@ class BayesianLogistic(HierarchicalRegression):
         table[runs[:, None], :, arms] = rows[:, : table.shape[1]].mT
 
     def _settle(
-        self, runs: Tensor, arms: Tensor, problem: Laplace, log_odds: Tensor, is_old: Tensor
+        self,
+        runs: Tensor,
+        arms: Tensor,
+        problem: Laplace,
+        log_odds: Tensor,
+        is_old: Tensor,
+        is_leaving: Tensor,
     ) -> None:
         """Keep the rows of `problem`, but those that are old only as the Gaussian that they are."""
         trials = problem.trials
         old = problem._replace(trials=trials._replace(counts=trials.counts * is_old))
         evidence = old.evidence(log_odds)
+        precisions = self._precisions(runs, evidence.weights)
         if self._has_seen_features:
             self._store(self._settled, runs, arms, evidence)
-            self._gram[runs] = evidence.pooled[:, :-1]
-        else:
-            self._gram[runs] = evidence.all_pooled(evidence.weights)[:, :-1]
+            precisions *= is_leaving
+        self._gram[runs] = evidence.all_pooled(precisions)[:, :-1]
         rows, is_kept = trials.rows(trials.rates).mT, (trials.counts > 0) & ~is_old
         is_kept[:, : len(arms)] = False
         for place, run in enumerate(runs.tolist()):

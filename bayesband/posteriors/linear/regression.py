@@ -164,6 +164,11 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
         means[:, -1] -= self._origin[runs, None]
         return Evidence(gram, means, weights)
 
+    def _pool(self, runs: Tensor, arms: Tensor, is_leaving: Tensor) -> None:
+        if self._has_residuals:
+            evidence = self._evidence(runs, arms[is_leaving[arms]])
+            self._gram[runs] = evidence.all_pooled(self._precisions(runs, evidence.weights))
+
     def _fit(self, runs: Tensor, arms: Tensor, learns: bool) -> None:
         evidence, origin = self._evidence(runs, arms), self._origin[runs]
         frame, columns = self._standardise(runs, evidence, self._in_context[runs] > 0)
