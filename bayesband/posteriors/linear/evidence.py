@@ -195,7 +195,10 @@ class Regression:
         arms = (torch.stack([misfits, 1 - leverages], 1) * k[:, None]).sum(2)
 
         row = torch.nn.functional.pad(theta, (0, 1), value=-1.0)[:, None]
-        within = (row @ evidence.pooled @ row.mT)[:, 0, 0].clamp(min=0.0) + squares
+        # A residual counts as one more sight of the noise, which a few equal outcomes would make 0.
+        within = (
+            (row @ evidence.pooled @ row.mT)[:, 0, 0].clamp(min=0.0) + squares + old[:, RESIDUAL]
+        )
         left = degrees - kinds[:, 1].sum(1) - arms[:, 1]
         noise = torch.stack([within / old[:, NOISE] + (misfits * (1 - k)).sum(1), left], 1)
 

@@ -23,6 +23,7 @@ from bayesband.posteriors.schedule import Schedule
 from bayesband.validation.arrays import ArrayLike
 
 _MOST_STEPS = 40
+_ROUNDING = 1e-14
 
 
 @routine
@@ -175,11 +176,12 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
         evidence = frame.applied_to(evidence)
         regression = self._regression(runs, columns, evidence, learns)
         degrees = (self._weight[runs] - float(self._has_offset)).clamp(min=1.0)
-        # The outcomes' whole spread counts as one more sight of the noise, so that a few equal ones
-        # cannot make it 0. While all are equal, their size is the only hint of the unit.
+        # While all outcomes are equal, their size is the only hint of the unit.
         squares, hint = evidence.squares()[:, -1] / degrees, origin.square()
         is_flat = squares <= 1e-28 * hint
-        squares = torch.where(is_flat, torch.where(hint > 0, hint, 1.0), squares)
+        squares = torch.where(
+            is_flat, torch.where(hint > 0, hint, 1.0), _ROUNDING * squares * degrees
+        )
         solution, every = regression.solve(evidence), torch.ones_like(is_flat)
         for _ in range(_MOST_STEPS * learns):
             regression.learn(evidence, solution, degrees, squares, every)
