@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 
-import numpy as np
+import torch
+from torch import Tensor
 
 from bayesband.acquisition.guarded import GuardedThompson
 from bayesband.acquisition.improvement import ExpectedImprovement
@@ -29,7 +30,7 @@ from bayesband.problems.changing import Contextual, Drifting
 from bayesband.validation.arrays import BINARY
 
 _HALF_LIFE_IN_PERIODS = 0.15
-_SPREAD_OF_LOG_ODDS = 2.0
+_MOST_INDICATORS = 500
 
 
 def default_policy(problem: Problem, *, seed: int | None = None) -> Learner:
@@ -70,7 +71,9 @@ def _posterior(problem: Problem) -> Posterior:
     if problem.prior is not None:
         return copy.deepcopy(problem.prior)
     posterior = _untaught(problem)
-    posterior._arm_names, posterior._feature_names = problem._arm_names, problem._feature_names
+    posterior._arm_names = problem._arm_names
+    if not _adds_indicators(problem):
+        posterior._feature_names = problem._feature_names
     return posterior
 
 
@@ -80,18 +83,33 @@ def _untaught(problem: Problem) -> Posterior:
         contextual = ContextualLinear(size, problem.context_size, problem.features)
         contextual._context_names = problem._context_names
         return contextual
+    if problem.feedback.is_total:
+        return BayesianLinear(_features_for_totals(problem))
     if problem.features is not None:
-        has_log_odds = isinstance(problem, Contextual) and problem.noise_std is None
-        if has_log_odds and not problem.feedback.is_total:
-            norm = float(problem.features.square().sum(-1).mean().sqrt()) or 1.0
-            return BayesianLogistic(problem.features, _SPREAD_OF_LOG_ODDS / norm)
-        return BayesianLinear(problem.features)
+        # An edge's features, such as 1/in-degree, go with its probability rather than its log-odds.
+        has_log_odds = problem.outcome_range == BINARY and not problem.chooses_nodes
+        return (BayesianLogistic if has_log_odds else BayesianLinear)(problem.features)
     if isinstance(problem.oracle, NodeOracle):
         # Under one prior for all edges a dense graph seems to ignite from anywhere. The seeds then
         # go to its fringe, where nothing is seen that would correct that.
         guess = problem.oracle.graph.inverse_in_degrees() / 2
         return BetaBernoulli(size, None, None, guess=guess)
-    if problem.feedback.is_total:
-        check_size((size, size), CPU)
-        return BayesianLinear(np.eye(size))
     return BetaBernoulli(size, None, None) if problem.outcome_range == BINARY else NormalGamma(size)
+
+
+def _adds_indicators(problem: Problem) -> bool:
+    """Sums tie the arms' residuals together, so each must be a coefficient, at O(L^2) a round."""
+    oracle, size = problem.oracle, problem.num_arms
+    has_sums = problem.feedback.is_total and oracle.combines(size) and not oracle.fractional
+    return has_sums and size <= _MOST_INDICATORS and not isinstance(problem, Contextual)
+
+
+def _features_for_totals(problem: Problem) -> Tensor:
+    features, size = problem.features, problem.num_arms
+    if features is not None and not _adds_indicators(problem):
+        return features
+    check_size((size, size), CPU)
+    indicators = torch.eye(size, dtype=torch.float64, device=CPU)
+    if features is None:
+        return indicators
+    return torch.cat([features, indicators.expand(*features.shape[:-1], -1)], -1)

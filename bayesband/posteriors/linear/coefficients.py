@@ -88,7 +88,7 @@ class CoefficientPosterior(Posterior):
 
     @property
     def prior_std(self) -> Tensor:
-        """The coefficients' prior scale, [...]: as given, or as learned for standardised features."""
+        """The coefficients' prior scale, [...]; a learned one is for standardised features."""
         return self._shaped(self._prior_variance.sqrt())
 
     @property

@@ -112,7 +112,7 @@ class Frame(NamedTuple):
         return evidence.shifted(self.centre).scaled(self.factors)
 
     def restored(self, theta: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
-        """Coefficients [B, D] and their covariance's factor [B, D, D], for the rows as they were."""
+        """Coefficients [B, D] and their covariance's factor [B, D, D], for the raw rows."""
         both = torch.cat([theta[:, :, None], factor], 2).mul_(self.factors[:, :-1, None])
         both[:, -1] -= (self.centre[:, None, :-1] @ both)[:, 0]
         both[:, -1, 0] += self.centre[:, -1]
@@ -179,7 +179,7 @@ class Regression:
         squares: Tensor,
         is_ready: Tensor,
     ) -> None:
-        """For the runs that are ready [B], one of MacKay's steps toward the most probable variances.
+        """One of MacKay's steps toward the most probable variances, where a run `is_ready` [B].
 
         Each becomes the sum of the squares that it explains, over the number of those that the data
         determine. The noise has `degrees` [B] before the fit, and `squares` [B] besides the errors.

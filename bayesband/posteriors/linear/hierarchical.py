@@ -139,13 +139,16 @@ class HierarchicalRegression(CoefficientPosterior):
     def _expect_features(self) -> None:
         """From now on, each arm's mean features may differ from its own, and need a table."""
         if self._has_residuals and not self._has_seen_features:
-            for name in self._tables:
-                table = allocate(
-                    (self.runs, FEATURES + self._theta.shape[1], self.num_arms), self.device
-                )
-                table[:, :FEATURES], table[:, FEATURES:] = vars(self)[name], self._features
-                vars(self)[name] = table
-            self.plans.clear()
+            with Change(self):
+                self._grow_tables()
+                self.plans.clear()
+
+    def _grow_tables(self) -> None:
+        shape = self.runs, FEATURES + self._theta.shape[1], self.num_arms
+        for name in self._tables:
+            table = allocate(shape, self.device)
+            table[:, :FEATURES], table[:, FEATURES:] = vars(self)[name], self._features
+            vars(self)[name] = table
 
     @property
     def _has_seen_features(self) -> bool:

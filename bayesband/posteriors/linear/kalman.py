@@ -129,8 +129,8 @@ def observe(
 ) -> None:
     """Condition on each observation in turn, and keep what a refit needs of it.
 
-    That is each arm's means, and the Gram matrix [D + 1, D + 1] of the rows (x, y) about them. A row
-    with no residual counts whole, with y less the origin times the constant.
+    That is each arm's means, and the Gram matrix [D + 1, D + 1] of the rows (x, y) about them. A
+    row with no residual counts whole, with y less the origin times the constant.
     """
     coefficients, factors, noise_variance, information = state
     (gram, origins), values, row, size = statistics, seen[2], scratch[run, 0], gains.shape[2]

@@ -38,7 +38,7 @@ class Laplace(NamedTuple):
     trials: Trials
     pooled: Tensor  # [B, D + 1, D + 1]
     slots: Tensor | None = None  # [B, N], each row's place among M arms, unless each is an arm
-    settled: tuple[Tensor, ...] = ()  # those arms' older mean rows [B, D + 1, M] and weights [B, M]
+    settled: tuple[Tensor, ...] = ()  # their older mean rows [B, D + 1, M] and weights [B, M]
 
     def evidence(self, log_odds: Tensor) -> Evidence:
         """The Gaussian outcomes that have the trials' slopes and curvatures at `log_odds` [B, N]."""
@@ -85,7 +85,7 @@ class Laplace(NamedTuple):
 
 
 def _step_lengths(log_odds: Tensor, step: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-    """Fractions [B] of Newton's `step` that surely go uphill, and the trials' part of its decrement.
+    """Fractions [B] of Newton's `step` that surely gain, and the trials' part of its decrement.
 
     The step gains at least that part times its length, less what the trials lose to their tangents.
     """

@@ -31,6 +31,7 @@ _REACH, _LONGEST_STEP, _STEP_IN_LOG_ODDS, _MOST_STEPS = 6.0, 0.75, 0.9, 400
 # any update of up to that size finds room.
 _MOST_KEPT, _SPARE = 2048, 512
 _MOST_NEWTON_STEPS = 100
+_MOST_LOG_ODDS = 300.0
 
 
 @routine
@@ -113,13 +114,20 @@ def _moments(
     run: int, arm: int, centres: Array, spreads: Array, mean: Array, variance: Array
 ) -> None:
     centre, std = centres[run, arm], math.sqrt(spreads[run, arm])
+    # On so large a scale the sigmoid is a step, and only the ratio of the two matters.
+    shrink = _MOST_LOG_ODDS / max(abs(centre), _MOST_LOG_ODDS)
+    centre, std = shrink * centre, shrink * std
     step = max(min(_LONGEST_STEP, _STEP_IN_LOG_ODDS / max(std, 1e-9)), _REACH / _MOST_STEPS)
+    # The odds and the weights follow by multiplication, which is far quicker than exponentials.
+    rise, decay = vector_exp(min(step * std, _MOST_LOG_ODDS)), vector_exp(-0.5 * step * step)
+    odds_above = odds_below = vector_exp(-centre)
+    fall, weight, ratio = 1.0 / rise, 1.0, decay
     # Deviations from the median, so that a tiny variance is not lost in the mean's square.
-    median, total, first, second = _sigmoid(centre), 1.0, 0.0, 0.0
-    for i in range(1, int(_REACH / step) + 1):
-        weight = vector_exp(-0.5 * (i * step) ** 2)
-        above = _sigmoid(centre + i * step * std) - median
-        below = _sigmoid(centre - i * step * std) - median
+    median, total, first, second = 1.0 / (1.0 + odds_above), 1.0, 0.0, 0.0
+    for _ in range(int(_REACH / step)):
+        weight, ratio = weight * ratio, ratio * decay * decay
+        odds_above, odds_below = odds_above * fall, odds_below * rise
+        above, below = 1.0 / (1.0 + odds_above) - median, 1.0 / (1.0 + odds_below) - median
         total, first = total + 2.0 * weight, first + weight * (above + below)
         second += weight * (above * above + below * below)
     mean[run, arm] = median + first / total
@@ -136,10 +144,10 @@ def _to_probability(run: int, lane: int, log_odds: Array, out: Array) -> None:
 class BayesianLogistic(HierarchicalRegression):
     """Bayesian logistic regression with a Laplace approximation.
 
-    Arm e has the log-odds features[e] . theta plus a residual, with theta ~ N(0, prior_std^2 I), and
-    outcomes are in [0, 1]. The approximation is updated online, and found anew from all the data
-    each time that they have grown by a fifth. Of outcomes in contexts, the latest thousand or two
-    are kept for that, and older ones stay as the Gaussian that they then amounted to.
+    Arm e has the log-odds features[e] . theta plus a residual, with theta ~ N(0, prior_std^2 I),
+    and outcomes are in [0, 1]. The approximation is updated online, and found anew from all the
+    data each time that they have grown by a fifth. Of outcomes in contexts, the latest thousand or
+    two are kept for that, and older ones stay as the Gaussian that they then amounted to.
 
     Args:
         features: [L, d], or [..., L, d] for a batch.
@@ -157,7 +165,6 @@ class BayesianLogistic(HierarchicalRegression):
 
     outcome_range = UNIT
     _offset_variance = 9.0
-    _most_rows = _MOST_KEPT + _SPARE
     _tables = ("_residuals", "_settled")
     _per_arm = (*HierarchicalRegression._per_arm, "_trials", "_successes")
     _for_refits = ("_gram", "_settled", "_rows", "_weights", "_row_arms", "_filled")
@@ -182,14 +189,26 @@ class BayesianLogistic(HierarchicalRegression):
         runs, size = self._theta.shape
         # Each has an outcome, or for the Gaussian its precision times its mean, as a last column.
         self._gram = allocate((runs, size, size + 1), device)
-        self._rows = allocate((runs, self._most_rows, size + 1), device)
-        self._weights = allocate(self._rows.shape[:2], device)
         self._filled = allocate((runs,), device, torch.int64)
         self._told = allocate((runs,), device)
         self._refit_due = allocate((runs,), device, fill=2.0)
         if self._has_residuals:
-            self._row_arms = allocate(self._rows.shape[:2], device, torch.int64)
             self._settled = torch.zeros_like(self._residuals)
+        self._make_room(0 if self._has_residuals else _MOST_KEPT + _SPARE)
+
+    def _make_room(self, rows: int) -> None:
+        self._rows = allocate((self.runs, rows, self._theta.shape[1] + 1), self.device)
+        self._weights = allocate((self.runs, rows), self.device)
+        if self._has_residuals:
+            self._row_arms = allocate((self.runs, rows), self.device, torch.int64)
+
+    def _grow_tables(self) -> None:
+        super()._grow_tables()
+        self._make_room(_MOST_KEPT + _SPARE)
+
+    @property
+    def _most_rows(self) -> int:  # type: ignore[override]
+        return self._rows.shape[1]
 
     def plan_mean(self, program: Program) -> Tensor:
         return self._plan_moments(program)[0]
@@ -241,7 +260,7 @@ class BayesianLogistic(HierarchicalRegression):
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
-        if not 0 <= self._filled.min() <= self._filled.max() <= _MOST_KEPT:
+        if not 0 <= self._filled.min() <= self._filled.max() <= min(_MOST_KEPT, self._most_rows):
             raise ValueError("the number of kept outcomes is out of range")
 
     def _take_log(self, seen: Observations) -> None:

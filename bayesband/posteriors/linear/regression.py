@@ -31,7 +31,7 @@ def _note(
     run: int, seen: tuple[Array, ...], has_offset: int, statistics: tuple[Array, ...], due: Array
 ) -> None:
     """Count the outcomes. With an offset the first sets the origin, so that their squares do not
-    swamp their spread. The first that shows any spread shows their unit too, and is worth a refit."""
+    swamp their spread. The first that differs shows their unit, and is worth a refit."""
     origins, degrees, in_context, is_flat = statistics
     arms, amounts, values, _, rows, _ = seen
     for slot in range(values.shape[1]):
@@ -52,7 +52,7 @@ def _note(
 class BayesianLinear(HierarchicalRegression, GaussianPosterior):
     """Bayesian linear regression: arm e has the mean features[e] . theta, plus a residual.
 
-    With `prior_std` and `noise_std` given this is the Kalman filter for theta ~ N(0, prior_std^2 I).
+    With `prior_std` and `noise_std` given it is the Kalman filter for theta ~ N(0, prior_std^2 I).
     A scale left `None` is learned by marginal likelihood.
 
     Args:
