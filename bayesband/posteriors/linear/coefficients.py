@@ -31,6 +31,7 @@ from bayesband.validation.encoding import learn_encoding, new_rows
 
 OFFSET_PRIOR_WEIGHT = 1e-12
 """It only keeps the posterior proper while nothing has been told of the offset."""
+_LEAST_INDICATORS = 128
 
 
 def as_features(features: ArrayLike) -> np.ndarray:
@@ -220,8 +221,25 @@ class CoefficientPosterior(Posterior):
         if self._context is not None:
             return self._context.plan_products(program, vectors, self._features, self._centre)
         out = program.buffer(vectors.shape[1], self.num_arms)
-        program.dense(product(vectors, self._features, out, vectors.shape[2] > self.num_features))
+        program.dense(self._product(vectors, out))
         return out
+
+    def _product(self, vectors: Tensor, out: Tensor) -> Callable[[], object]:
+        d, features = self.num_features, self._features
+        if not self._has_indicators():
+            return product(vectors, features, out, vectors.shape[2] > d)
+        # Each arm's features are the first arm's, with the 1 in another place.
+        common = features[:, :, :1].double().clone()
+        common[:, 0] -= 1.0
+        return lambda: torch.add(vectors[:, :, :d], vectors @ common, out=out)
+
+    def _has_indicators(self) -> bool:
+        """Whether the features are a large identity matrix, by which no one need multiply."""
+        if not _LEAST_INDICATORS <= self.num_arms == self.num_features:
+            return False
+        rest = self._features[:, : self.num_features] + self._centre[:, :, None]
+        rest.diagonal(dim1=1, dim2=2).sub_(1.0)
+        return bool(rest.abs_().max() < 1e-15)
 
     def _convert(self, dtype: torch.dtype) -> None:
         _check_fit(self._features, dtype, least=FLOAT32_REACH**-2)

@@ -16,7 +16,12 @@ CONTINUOUS, INDICATOR, RESIDUAL, NOISE = range(4)
 """The four variances: of the two kinds of coefficient, of an arm's residual, and of an outcome."""
 # The Dirichlet prior of their shares in an outcome's variance. Since it vanishes at 0, each stays
 # about as large as the data allow, and is not dropped merely because they do not yet demand it.
-_CONCENTRATION = (0.5, 0.5, 0.5, 0.5)
+_CONCENTRATION = 0.5
+# A policy sees mostly the arms that the features favour, where even a curved truth looks linear.
+# So one more residual is imagined, whose square is this share of what the features explain.
+_DOUBT = 0.25
+# Changing features let every arm win some rounds, so there a residual shows itself unprompted.
+_OF_RESIDUALS_IN_CONTEXT = 0.1
 _TOLERANCE = 0.05
 _TINY = 1e-300
 
@@ -129,21 +134,26 @@ class Solution(NamedTuple):
 class Regression:
     """Bayesian regression in standard units, with the variances [B, 4] that it has learned so far.
 
-    `learns` [B, 4] says which may change. `offset_variance` is the prior's, as a multiple of the
-    noise variance, or `None` where rows have no constant.
+    `learns` [B, 4] says which may change, and `in_context` [B] whether rounds brought features.
+    `offset_variance` is the prior's, as a multiple of the noise's, or `None` for no offset.
     """
 
     def __init__(
-        self, columns: Columns, variances: Tensor, learns: Tensor, offset_variance: float | None
+        self,
+        columns: Columns,
+        variances: Tensor,
+        learns: Tensor,
+        in_context: Tensor,
+        offset_variance: float | None,
     ) -> None:
-        self.variances, self._members, self._signals = (
-            variances,
-            columns.members(),
-            columns.signals(),
-        )
+        self.variances = variances
+        self._members, self._signals = columns.members(), columns.signals()
         self._learns, self._offset_variance = learns & (self._signals > 0), offset_variance
         is_present = self._signals * variances > 0
-        self._concentration = is_present * variances.new_tensor(_CONCENTRATION)
+        self._concentration = torch.full_like(variances, _CONCENTRATION)
+        self._concentration[:, RESIDUAL].masked_fill_(in_context, _OF_RESIDUALS_IN_CONTEXT)
+        self._concentration *= is_present
+        self._doubt = (~in_context).to(variances.dtype) * _DOUBT
         self._has_any_unit = (self._learns | ~is_present).all(1, keepdim=True)
 
     def coefficient_variances(self) -> Tensor:
@@ -195,10 +205,7 @@ class Regression:
         arms = (torch.stack([misfits, 1 - leverages], 1) * k[:, None]).sum(2)
 
         row = torch.nn.functional.pad(theta, (0, 1), value=-1.0)[:, None]
-        # A residual counts as one more sight of the noise, which a few equal outcomes would make 0.
-        within = (
-            (row @ evidence.pooled @ row.mT)[:, 0, 0].clamp(min=0.0) + squares + old[:, RESIDUAL]
-        )
+        within = (row @ evidence.pooled @ row.mT)[:, 0, 0].clamp(min=0.0) + squares
         left = degrees - kinds[:, 1].sum(1) - arms[:, 1]
         noise = torch.stack([within / old[:, NOISE] + (misfits * (1 - k)).sum(1), left], 1)
 
@@ -207,8 +214,13 @@ class Regression:
         unit = explained.sum(1, keepdim=True) / degrees[:, None]
         unit = torch.where(self._has_any_unit, unit, 1.0)
         shares = old * self._signals
+        imagined = 2 * self._concentration
+        doubt = self._doubt * shares[:, :RESIDUAL].sum(1)
+        imagined[:, RESIDUAL] += doubt / old[:, RESIDUAL].clamp(min=_TINY)
+        # A residual counts as one more sight of the noise, which a few equal outcomes would make 0.
+        imagined[:, NOISE] += old[:, RESIDUAL] / old[:, NOISE]
         shares *= self._concentration.sum(1, keepdim=True) / shares.sum(1, keepdim=True)
-        change = (explained + 2 * self._concentration * unit) / (counted.clamp(min=0) + 2 * shares)
+        change = (explained + imagined * unit) / (counted.clamp(min=0) + 2 * shares)
         change = torch.where(self._learns, change, 1.0)
         self._learns &= (change.log().abs() > _TOLERANCE).any(1, keepdim=True) | ~is_ready[:, None]
         self.variances = torch.where(self._learns & is_ready[:, None], old * change, old)

@@ -16,6 +16,7 @@ from bayesband.backend.blas import single_threaded_torch
 from bayesband.backend.program import Program
 from bayesband.backend.random import Stream, plan_normals
 from bayesband.backend.routine import Array, routine
+from bayesband.backend.state import Change
 from bayesband.parts.observations import Observations
 from bayesband.posteriors.linear import residuals
 from bayesband.posteriors.linear.coefficients import CoefficientPosterior
@@ -39,9 +40,16 @@ from bayesband.validation.arrays import as_scalar, as_scale
 # Forgetting scales theta's precision, which is not exact beside residuals. So the posterior is
 # rebuilt from the statistics once they have lost this much.
 _RETAINED_UNTIL_REBUILT = 0.7
-# With more coefficients a refit costs hundreds of rounds, so it waits for the data to double.
-_MANY_COEFFICIENTS = 256
+# A refit costs about as many rounds as there are coefficients, so large models wait longer for one.
+_GROWTH_PER_COEFFICIENT, _MOST_GROWTH = 1 / 250, 4.0
 _NUMBERS_PER_FIT = 1 << 22
+# Where the four variances of `evidence.py` are kept, and what each is in a model that lacks it.
+_VARIANCES = {
+    "_prior_variance": 1.0,
+    "_indicator_variance": 1.0,
+    "_residual_variance": 0.0,
+    "_noise_variance": 1.0,
+}
 
 
 @routine
@@ -62,6 +70,7 @@ class HierarchicalRegression(CoefficientPosterior):
     _tables: ClassVar[tuple[str, ...]] = ("_residuals",)
     """Those that are laid out as in `residuals.py`."""
     _for_refits: ClassVar[tuple[str, ...]]
+    _learns_noise = False
     _told: Tensor
     _refit_due: Tensor
 
@@ -221,8 +230,10 @@ class HierarchicalRegression(CoefficientPosterior):
         most = _NUMBERS_PER_FIT // (size * (len(arms) + size + self._most_rows))
         return ((part, arms) for part in index.split(max(most, 1)))
 
-    _most_rows = 0
-    """How many rows a fit goes through besides those of the arms."""
+    @property
+    def _most_rows(self) -> int:
+        """How many rows a fit goes through besides those of the arms."""
+        return 0
 
     @abstractmethod
     def _fit(self, runs: Tensor, arms: Tensor, learns: bool) -> None:
@@ -243,6 +254,14 @@ class HierarchicalRegression(CoefficientPosterior):
             return self._features[runs[:, None], :, arms].mT.double()
         return self._of_runs(self._features[:, :, arms].double(), runs)
 
+    def _prepare(
+        self, runs: Tensor, evidence: Evidence, in_context: Tensor, learns: bool
+    ) -> tuple[Frame, Regression]:
+        frame, columns = self._standardise(runs, evidence, in_context)
+        variances, is_free = self._variances(runs, (evidence.weights > 0).any(1), learns)
+        offset = self._offset_variance if self._has_offset else None
+        return frame, Regression(columns, variances, is_free, in_context, offset)
+
     def _standardise(
         self, runs: Tensor, evidence: Evidence, in_context: Tensor
     ) -> tuple[Frame, Columns]:
@@ -262,27 +281,20 @@ class HierarchicalRegression(CoefficientPosterior):
         factors = torch.nn.functional.pad(columns[:, 0], (0, 2), value=1.0)
         return Frame(centre, factors), Columns(*columns.unbind(1))
 
-    def _regression(
-        self, runs: Tensor, columns: Columns, evidence: Evidence, learns: bool
-    ) -> Regression:
-        names = "_prior_variance", "_indicator_variance", "_residual_variance", "_noise_variance"
-        variances = evidence.weights.new_ones(len(runs), len(names))
-        variances[:, RESIDUAL] = 0.0
-        for kind, name in enumerate(names):
-            if name in vars(self):
-                variances[:, kind] = vars(self)[name][runs]
+    def _variances(self, runs: Tensor, saw_arms: Tensor, learns: bool) -> tuple[Tensor, Tensor]:
+        """The four variances [B, 4] from which a fit starts, and which of them it may change."""
+        variances = allocate((len(runs), len(_VARIANCES)), self.device)
+        for kind, (name, absent) in enumerate(_VARIANCES.items()):
+            variances[:, kind] = vars(self)[name][runs] if name in vars(self) else absent
         learns_residual = self._has_residuals and self._given_residual is None
-        learns_noise = vars(self).get("_given_noise", 1.0) is None
-        free = variances.new_tensor([*[self._has_offset] * 2, learns_residual, learns_noise]) > 0
-        free = free & (self._refit_due[runs, None] < torch.inf) & learns
+        kinds = self._has_offset, self._has_offset, learns_residual, self._learns_noise
+        is_frozen = self._refit_due[runs, None] == torch.inf
+        is_free = torch.tensor(kinds, device=self.device) & ~is_frozen & learns
         # Sums say nothing of residuals, which would then be explored for ever.
-        residual = torch.where(
-            variances[:, RESIDUAL] > 0, variances[:, RESIDUAL], variances[:, NOISE]
-        )
-        residual = residual * (evidence.weights > 0).any(1)
-        variances[:, RESIDUAL] = torch.where(free[:, RESIDUAL], residual, variances[:, RESIDUAL])
-        offset = self._offset_variance if self._has_offset else None
-        return Regression(columns, variances, free & (variances > 0), offset)
+        residual = variances[:, RESIDUAL]
+        start = saw_arms * torch.where(residual > 0, residual, variances[:, NOISE])
+        residual.copy_(torch.where(is_free[:, RESIDUAL], start, residual))
+        return variances, is_free & (variances > 0)
 
     def _adopt(
         self, runs: Tensor, frame: Frame, regression: Regression, solution: Solution, learns: bool
@@ -296,7 +308,9 @@ class HierarchicalRegression(CoefficientPosterior):
         if self._has_residuals:
             self._residual_variance[runs], self._retained[runs] = variances[:, RESIDUAL], 1.0
         if learns:
-            growth = 2.0 if self._theta.shape[1] > _MANY_COEFFICIENTS else REFIT_GROWTH
+            growth = min(
+                max(self._theta.shape[1] * _GROWTH_PER_COEFFICIENT, REFIT_GROWTH), _MOST_GROWTH
+            )
             due = next_due(self._told[runs], growth)
             self._refit_due[runs] = torch.where(self._refit_due[runs] < torch.inf, due, torch.inf)
 

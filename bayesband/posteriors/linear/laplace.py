@@ -41,7 +41,7 @@ class Laplace(NamedTuple):
     settled: tuple[Tensor, ...] = ()  # their older mean rows [B, D + 1, M] and weights [B, M]
 
     def evidence(self, log_odds: Tensor) -> Evidence:
-        """The Gaussian outcomes that have the trials' slopes and curvatures at `log_odds` [B, N]."""
+        """Gaussian outcomes with the trials' slopes and curvatures at `log_odds` [B, N]."""
         probabilities = log_odds.sigmoid()
         curvatures = (probabilities * (-log_odds).sigmoid()).clamp_(min=LEAST_CURVATURE)
         rows = self.trials.rows(log_odds + (self.trials.rates - probabilities) / curvatures)

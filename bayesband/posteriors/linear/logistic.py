@@ -207,7 +207,7 @@ class BayesianLogistic(HierarchicalRegression):
         self._make_room(_MOST_KEPT + _SPARE)
 
     @property
-    def _most_rows(self) -> int:  # type: ignore[override]
+    def _most_rows(self) -> int:
         return self._rows.shape[1]
 
     def plan_mean(self, program: Program) -> Tensor:
@@ -297,9 +297,8 @@ class BayesianLogistic(HierarchicalRegression):
         log_odds = self._log_odds(runs, arms, problem)
         in_context = (trials.counts[:, len(arms) :] > 0).any(1)
         evidence = problem.evidence(log_odds)
-        frame, columns = self._standardise(runs, evidence, in_context)
+        frame, regression = self._prepare(runs, evidence, in_context, learns)
         frame.centre[:, -1] = 0.0  # the intercept's prior is about even odds
-        regression = self._regression(runs, columns, evidence, learns)
         log_odds, evidence, solution = problem.maximize(log_odds, frame, regression)
         self._adopt(runs, frame, regression, solution, learns)
         if self._has_residuals:

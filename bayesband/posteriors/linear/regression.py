@@ -19,6 +19,8 @@ from bayesband.posteriors.linear import kalman
 from bayesband.posteriors.linear.coefficients import OFFSET_PRIOR_WEIGHT
 from bayesband.posteriors.linear.evidence import NOISE, Evidence
 from bayesband.posteriors.linear.hierarchical import HierarchicalRegression
+from bayesband.posteriors.linear.paths import WithResiduals
+from bayesband.posteriors.linear.residuals import WEIGHT
 from bayesband.posteriors.schedule import Schedule
 from bayesband.validation.arrays import ArrayLike
 
@@ -92,6 +94,7 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
         device, features = device_of(features), self._named_features(features)
         super().__init__(features.shape[-2], features.shape[:-2], device, noise_std)
         self._set_prior(features, prior_std, residual_std)
+        self._learns_noise = noise_std is None
         self.learns_scales = prior_std is None or noise_std is None
         self._is_refitted = self.learns_scales or self._has_residuals
         supports = HierarchicalRegression.supports | GaussianPosterior.supports
@@ -119,6 +122,28 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
         self._require_one_run()
         with self.plans.lock:
             return LinearProcess(self._centre[0], self._theta[0].clone(), self._factor[0].clone())
+
+    def predict(self, points: ArrayLike) -> tuple[Tensor, Tensor]:
+        """The mean and the variance [M] of new arms, whose residuals are not yet known.
+
+        Args:
+            points: Their features, [M, d].
+        """
+        with self.plans.lock:
+            mean, variance = super().predict(points)
+            return mean, variance + self.residual_std.square()
+
+    def _process_with_arms(self) -> tuple[Process, Tensor]:
+        if not self._has_residuals:
+            return super()._process_with_arms()
+        with self.plans.lock:
+            process, points = super()._process_with_arms()
+            every = torch.arange(self.num_arms, device=self.device)
+            rows, weights = self._arm_rows(self._residuals, every[:1], every)
+            k = weights / (weights + self._noise_variance / self._residual_variance)
+            k = k.nan_to_num()[0]
+            stds = ((1 - k) * self._residual_variance).sqrt()
+        return WithResiduals(process, (k * rows[0]).T, stds), torch.cat([points, every[:, None]], 1)
 
     def freeze(self) -> None:
         if self.learns_scales:
@@ -161,6 +186,7 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
         gram = self._gram[runs]
         if not self._has_residuals:
             return Evidence(gram, gram[:, :, :0], gram[:, 0, :0])
+        arms = arms[self._residuals[runs[:, None], WEIGHT, arms].any(0)]  # not those seen in sums
         means, weights = self._arm_rows(self._residuals, runs, arms)
         means[:, -1] -= self._origin[runs, None]
         return Evidence(gram, means, weights)
@@ -172,9 +198,8 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
 
     def _fit(self, runs: Tensor, arms: Tensor, learns: bool) -> None:
         evidence, origin = self._evidence(runs, arms), self._origin[runs]
-        frame, columns = self._standardise(runs, evidence, self._in_context[runs] > 0)
+        frame, regression = self._prepare(runs, evidence, self._in_context[runs] > 0, learns)
         evidence = frame.applied_to(evidence)
-        regression = self._regression(runs, columns, evidence, learns)
         degrees = (self._weight[runs] - float(self._has_offset)).clamp(min=1.0)
         # While all outcomes are equal, their size is the only hint of the unit.
         squares, hint = evidence.squares()[:, -1] / degrees, origin.square()

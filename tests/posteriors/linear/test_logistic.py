@@ -99,7 +99,7 @@ def test_it_agrees_with_nuts():
     exact.update(arms, y)
     std = exact.variance.sqrt()
     for context in (None, np.ones(4)):
-        learner = bb.Policy(bb.BayesianLogistic(features), bb.Greedy(), bb.TopK(1))
+        learner = bb.Policy(bb.BayesianLogistic(features, 1.0), bb.Greedy(), bb.TopK(1))
         for arm, outcome in zip(arms, y, strict=True):
             learner.tell([arm], [outcome], context=context)
         assert ((learner.posterior.mean - exact.mean) / std).abs().max() < 0.3
@@ -110,7 +110,7 @@ def test_intervals_cover_chances_drawn_from_the_prior(rng):
     """400 worlds: a right posterior is more than 0.06 off under one seed in ten thousand."""
     features, arms, _ = case(3, 200)
     chances = special.expit(rng.normal(size=(400, 4)) @ features.T)
-    posterior = bb.BayesianLogistic(np.broadcast_to(features, (400, 40, 4)))
+    posterior = bb.BayesianLogistic(np.broadcast_to(features, (400, 40, 4)), 1.0)
     posterior.update(arms, rng.random((400, 200)) < chances[:, arms])
     inside = (posterior.quantile(0.05).numpy() < chances) & (
         chances < posterior.quantile(0.95).numpy()
