@@ -93,11 +93,13 @@ class GaussianPosterior(Posterior):
             dtype: That of their features and products; by default the posterior's.
         """
         dtype = self.dtype if dtype is None else as_dtype(dtype)
-        return SamplePaths(*self._process_with_arms(), n, generator, dtype, self._feature_names)
+        return SamplePaths(
+            self.process(), self._arms_for_paths(), n, generator, dtype, self._feature_names
+        )
 
-    def _process_with_arms(self) -> tuple[Process, Tensor]:
-        """A process, and the points [L, .] at which it is the arms' means."""
-        return self.process(), self._arms_as_points()
+    def _arms_for_paths(self) -> Tensor:
+        """The points [L, .] at which `process` is the arms' means, even for equal inputs."""
+        return self._arms_as_points()
 
     @property
     def inputs(self) -> Tensor:

@@ -130,6 +130,9 @@ LAYOUTS = {
         "mean covariance device", home="posteriors.gp.priors.TabulatedProcess"
     ),
     "LinearProcess": Layout("centre mean factor", home="posteriors.gp.priors.LinearProcess"),
+    "ResidualProcess": Layout(
+        "linear points pulls stds", home="posteriors.linear.process.ResidualProcess"
+    ),
     "Conditioned": Layout(
         "prior sites values noise design", home="posteriors.gp.process.Conditioned"
     ),

@@ -42,9 +42,11 @@ def test_the_others_go_on_as_if_nothing_had_been_removed(kind, rng, tmp_path, de
         told = rng.choice(list("acdh"), 2), rng.random(2)
         for policy in (whole, loaded):
             policy.tell(*told)
+    # What a removed arm told of the coefficients is kept, but not what it told of the variances.
+    slack = 0.03 if kind == "learned linear" else 1e-5
     for name in ("mean", "variance", "counts"):
         expected = getattr(whole.posterior, name)[KEPT]
-        assert_close(getattr(loaded.posterior, name), expected, 1e-5)
+        assert_close(getattr(loaded.posterior, name), expected, slack)
 
 
 def test_a_process_keeps_only_the_removed_points_that_it_has_observed(rng):

@@ -67,7 +67,13 @@ def test_every_class_in_the_table_is_in_a_released_file():
     found = {entry["class"] for path in FOLDER.glob("*.bb") for entry in entries(path)}
     # A learner builds these three itself, so they reach a file only if a user passes one on.
     inner = {"FromFunction", "FunctionGain", "StepByStep"}
-    unreleased = {"Conjugate", "Index", "ContextualLinear", "ContextualGaussianProcess"}
+    unreleased = {
+        "Conjugate",
+        "Index",
+        "ResidualProcess",
+        "ContextualLinear",
+        "ContextualGaussianProcess",
+    }
     assert set(BUILT) - found == inner | unreleased
 
 

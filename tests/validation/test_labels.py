@@ -313,7 +313,7 @@ def test_an_optimizer_matches_values_with_rows():
 @pytest.mark.parametrize("as_log", [False, True])
 def test_with_every_item_ranked_the_rows_must_be_named(as_log):
     def told(features, **named):
-        learner = policy(bb.BayesianLogistic(np.zeros((4, 3))), bb.TopK(4))
+        learner = policy(bb.BayesianLogistic(np.zeros((4, 3)), 1.0), bb.TopK(4))
         arguments = SHUFFLE, [1, 0, 0, 1], features
         learner.tell(*([each] * 2 if as_log else each for each in arguments), **named)
         return learner.posterior.coefficients[0]

@@ -19,7 +19,7 @@ from bayesband.posteriors.linear import kalman
 from bayesband.posteriors.linear.coefficients import OFFSET_PRIOR_WEIGHT
 from bayesband.posteriors.linear.evidence import NOISE, Evidence
 from bayesband.posteriors.linear.hierarchical import HierarchicalRegression
-from bayesband.posteriors.linear.paths import WithResiduals
+from bayesband.posteriors.linear.process import ResidualProcess
 from bayesband.posteriors.linear.residuals import WEIGHT
 from bayesband.posteriors.schedule import Schedule
 from bayesband.validation.arrays import ArrayLike
@@ -121,29 +121,21 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
     def process(self) -> Process:
         self._require_one_run()
         with self.plans.lock:
-            return LinearProcess(self._centre[0], self._theta[0].clone(), self._factor[0].clone())
-
-    def predict(self, points: ArrayLike) -> tuple[Tensor, Tensor]:
-        """The mean and the variance [M] of new arms, whose residuals are not yet known.
-
-        Args:
-            points: Their features, [M, d].
-        """
-        with self.plans.lock:
-            mean, variance = super().predict(points)
-            return mean, variance + self.residual_std.square()
-
-    def _process_with_arms(self) -> tuple[Process, Tensor]:
-        if not self._has_residuals:
-            return super()._process_with_arms()
-        with self.plans.lock:
-            process, points = super()._process_with_arms()
+            linear = LinearProcess(self._centre[0], self._theta[0].clone(), self._factor[0].clone())
+            if not self._has_residuals:
+                return linear
             every = torch.arange(self.num_arms, device=self.device)
-            rows, weights = self._arm_rows(self._residuals, every[:1], every)
-            k = weights / (weights + self._noise_variance / self._residual_variance)
-            k = k.nan_to_num()[0]
-            stds = ((1 - k) * self._residual_variance).sqrt()
-        return WithResiduals(process, (k * rows[0]).T, stds), torch.cat([points, every[:, None]], 1)
+            (rows,), (weights,) = self._arm_rows(self._residuals, every[:1], every)
+            signal = weights * self._residual_variance
+            k = signal / (signal + self._noise_variance)
+            stds = torch.nn.functional.pad(1 - k, (0, 1), value=1.0).sqrt() * self.residual_std
+            return ResidualProcess(linear, self._arms_as_points(), (k * rows).T, stds)
+
+    def _arms_for_paths(self) -> Tensor:
+        points = self._arms_as_points()
+        if not self._has_residuals:
+            return points
+        return torch.cat([points, torch.arange(self.num_arms, device=self.device)[:, None]], 1)
 
     def freeze(self) -> None:
         if self.learns_scales:

@@ -46,6 +46,17 @@ def test_residuals_equal_dense_algebra(device, rng):
     assert_close(posterior.variance, covariance.diagonal())
 
 
+def test_a_point_is_the_one_arm_with_its_features_or_else_a_new_arm(rng):
+    features = rng.normal(size=(6, 2))[[0, 1, 2, 3, 4, 5, 5]] * [1e6, 1] + [0, 300]
+    posterior, points = bb.BayesianLinear(features), np.r_[features[:6], [[0, 301]]]
+    posterior.update(np.arange(21) % 7, rng.normal(size=21))
+    predicted = posterior.predict(points)
+    assert len(set(posterior.sample_paths(1)()[0].tolist())) == 7
+    posterior.add_arms(points[5:])
+    for got, expected in zip(predicted, (posterior.mean, posterior.variance), strict=True):
+        assert_close(got, expected[[0, 1, 2, 3, 4, 7, 8]])
+
+
 def test_residuals_under_changing_features_equal_dense_algebra(device, rng):
     own, arms, _ = world(1, size=5, count=30)
     tables, values = rng.normal(size=(31, 5, 3)), rng.normal(size=30)
