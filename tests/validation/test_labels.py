@@ -325,7 +325,8 @@ def test_with_every_item_ranked_the_rows_must_be_named(as_log):
     assert torch.equal(told(ROWS[SHUFFLE], features_of="action"), expected)
     assert torch.equal(told(pd.DataFrame(ROWS).iloc[SHUFFLE]), expected)
     assert not torch.equal(told(ROWS, features_of="action"), expected)
-    assert told(np.ones((4, 3))).any()  # both readings agree
+    same = np.ones((4, 3))  # both readings agree
+    assert torch.equal(told(same), told(same, features_of="arms"))
     for bad in (
         {"features": ROWS[:3], "features_of": "arms"},
         {"features": ROWS, "features_of": 1},
