@@ -18,6 +18,8 @@ from bayesband.posteriors.schedule import REFIT_GROWTH, next_due
 _LEAST_WEIGHT = 0.01
 # However little is remembered, a fit is too costly for every few observations.
 _LEAST_WAIT = 100
+# Of variances. A first few outcomes that were read as noise would leave too little to explore.
+_EXPECTED_SIGNAL_TO_NOISE = 10.0
 # As fractions of the outcomes' squares.
 _ROUNDING, _NOISE_WITHOUT_SPREAD = 1e-28, 0.01
 
@@ -106,7 +108,8 @@ def _fit_unit(
     gram = weights[:, None] * prior.gram(arms, amounts).cpu() * weights
     across = gram - torch.outer(along, along @ gram)
     across -= torch.outer(across @ along, along)
-    factor, noise = _fit_variances(across, errors, seen, float(along @ along), prior.scale, None)
+    signal = prior.scale / _EXPECTED_SIGNAL_TO_NOISE
+    factor, noise = _fit_variances(across, errors, seen, float(along @ along), signal, None)
     if along.any():
         cholesky = factorise(factor / noise * gram, torch.ones_like(along))
         shares = torch.cholesky_solve(along[:, None], cholesky)[:, 0]
