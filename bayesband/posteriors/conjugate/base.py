@@ -15,29 +15,44 @@ from bayesband.backend.program import Program
 from bayesband.backend.random import Stream
 from bayesband.backend.routine import Array, routine
 from bayesband.backend.state import Change
-from bayesband.parts.observations import Observations, weight_of
+from bayesband.parts.observations import Observations, degrees_of, weight_of
 from bayesband.posteriors.counts import add_values, count_arms, plan_discount
 from bayesband.posteriors.independent import IndependentPosterior
 from bayesband.validation.alignment import with_shared_axis
 from bayesband.validation.arrays import REAL, ArrayLike, Range, as_count, as_finite, broadcast
 
-_STATISTICS = "count", "total", "sample_mean", "squares"
+_STATISTICS = "count", "total", "sample_mean", "squares", "num_values"
 _QUERIES = {"variance": "", "quantile": ", q", "sample": ", rng"}
 
 
 @routine
-def _add_moments(
-    run: int, seen: tuple[Array, ...], counts: Array, means: Array, squares: Array
-) -> None:
+def _add_moments(run: int, seen: tuple[Array, ...], moments: tuple[Array, ...]) -> None:
     # Welford's update: a sum of squared outcomes would lose the spread under a large offset.
-    arms, _, values, weights, _, _ = seen
+    (arms, _, values, weights, _, _), (counts, means, squares, skews) = seen, moments
     for slot in range(arms.shape[1]):
         arm, weight = arms[run, slot, 0], weight_of(weights, run, slot)
         if arm >= 0 and weight > 0.0:
-            deviation = values[run, slot] - means[run, arm]
+            deviation, before = values[run, slot] - means[run, arm], squares[run, arm]
             counts[run, arm] += weight
-            means[run, arm] += weight * deviation / counts[run, arm]
-            squares[run, arm] += weight * deviation * (values[run, slot] - means[run, arm])
+            share = weight / counts[run, arm]
+            means[run, arm] += share * deviation
+            gain = weight * deviation * (values[run, slot] - means[run, arm])
+            squares[run, arm] += gain
+            if squares[run, arm] > 0.0:
+                # The third central moment is kept over the second, since cubes could overflow.
+                old, new = (
+                    skews[run, arm] - 3.0 * share * deviation,
+                    (1.0 - 2.0 * share) * deviation,
+                )
+                skews[run, arm] = new + (old - new) * (before / squares[run, arm])
+
+
+@routine
+def _count_values(run: int, seen: tuple[Array, ...], num_values: Array) -> None:
+    arms = seen[0]
+    for slot in range(arms.shape[1]):
+        if arms[run, slot, 0] >= 0:
+            num_values[run, arms[run, slot, 0]] += degrees_of(seen, run, slot)
 
 
 class Conjugate(IndependentPosterior):
@@ -49,6 +64,8 @@ class Conjugate(IndependentPosterior):
     - `parameters(...)` gives a tuple, the posterior's parameters. By name it takes any of the
       arm's `count`, `total`, `sample_mean` and `squares` (of deviations from that mean); the sum
       over its outcomes of any other one-argument function there; and prior settings with defaults.
+      Where a value is told as the mean of several outcomes, `count` includes them all, but
+      `squares` has only as many degrees of freedom as `num_values`, which it may take too.
     - `mean(*parameters)`, and if needed `variance(*parameters)`, `quantile(*parameters, q)` and
       `sample(*parameters, rng)`, describe the arm's mean. They may call `math` and `bb.scalar`.
     - `outcome_range`, if there is one, is (low, high) or {0, 1}.
@@ -75,6 +92,8 @@ class Conjugate(IndependentPosterior):
     """What `parameters` takes from a subclass's `_plan_prior`."""
     _means: Tensor
     _squares: Tensor
+    _skews: Tensor
+    _num_values: Tensor
 
     def __init__(self, family: Any, num_arms: int, **prior: ArrayLike) -> None:
         for name in ("parameters", "mean"):
@@ -97,7 +116,8 @@ class Conjugate(IndependentPosterior):
         lacks = {name for name in _QUERIES if not hasattr(family, name)}
         self.supports = self.supports - lacks
         statistics = [f"_sum_{name}" for name in self._summed]
-        statistics += ["_means", "_squares"] if "squares" in taken else []
+        statistics += ["_means", "_squares", "_skews"] if "squares" in taken else []
+        statistics += ["_num_values"] if "num_values" in taken else []
         statistics += ["_sums"] if "total" in taken or "squares" not in taken else []
         vars(self).update({name: torch.zeros_like(self._counts) for name in statistics})
         for name, values in prior.items():
@@ -148,10 +168,15 @@ class Conjugate(IndependentPosterior):
         return self._means if hasattr(self, "_means") else super().plan_sample_means(program)
 
     def plan_update(self, program: Program, seen: Observations) -> None:
+        if seen.counts.numel():
+            self._check_learning_from_means()
         if hasattr(self, "_means"):
-            program.launch(_add_moments, seen, self._counts, self._means, self._squares)
+            moments = self._counts, self._means, self._squares, self._skews
+            program.launch(_add_moments, seen, moments)
         else:
             program.launch(count_arms, seen, self._counts)
+        if hasattr(self, "_num_values"):
+            program.launch(_count_values, seen, self._num_values)
         if hasattr(self, "_sums"):
             program.launch(add_values, seen, self._sums)
         for name in self._summed:
@@ -161,7 +186,7 @@ class Conjugate(IndependentPosterior):
             program.launch(add_values, seen._replace(values=values), vars(self)[f"_sum_{name}"])
 
     def plan_forget(self, program: Program, keep: float) -> None:
-        sums = (vars(self)[name] for name in self._statistics if name != "_means")
+        sums = (vars(self)[name] for name in self._statistics if name not in ("_means", "_skews"))
         plan_discount(program, keep, *sums, means=vars(self).get("_means"))
 
     @property
@@ -171,6 +196,19 @@ class Conjugate(IndependentPosterior):
     @property
     def _by_arm(self) -> tuple[str, ...]:  # type: ignore[override]
         return *self._statistics, *self._by_member
+
+    def _check_learning_from_means(self) -> None:
+        refusal = f"counts= does not work with {self.family.__name__}"
+        if self._summed:
+            raise ValueError(
+                f"{refusal}: a mean of outcomes does not give the sum of their {self._summed[0]}; "
+                "tell them one by one"
+            )
+        if hasattr(self, "_squares") and not hasattr(self, "_num_values"):
+            raise ValueError(
+                f"{refusal}: a mean of outcomes does not give their squares; let its parameters "
+                "take num_values, and use that in place of count as their degrees of freedom"
+            )
 
     def _prior_tables(self) -> dict[str, Tensor]:
         return {name: vars(self)[f"_prior_{name}"] for name in self._priors}
@@ -187,6 +225,7 @@ class Conjugate(IndependentPosterior):
             "count": self._counts,
             "total": vars(self).get("_sums"),
             "squares": vars(self).get("_squares"),
+            "num_values": vars(self).get("_num_values"),
         }
         if "sample_mean" in parameters_of(parameters):
             inputs["sample_mean"] = self.plan_sample_means(program)

@@ -31,30 +31,36 @@ def _fit_prior(
     prior: tuple[Array, ...],
 ) -> None:
     """Pool the arms into the prior's offset and variances. A variance given as 0 is learned."""
-    centres, counts, means, squares = data
+    centres, counts, num_values, means, squares = data
     row = row_of(centres, run)
     seen, total, size, degrees, within = 0.0, 0.0, 0.0, 0.0, 0.0
+    outcomes, values = 0.0, 0.0
     for arm in range(counts.shape[1]):
         if counts[run, arm] > 0.0:
             seen += 1.0
             total += means[run, arm] - centres[row, arm]
             size = max(size, abs(means[run, arm]))
-            degrees += max(counts[run, arm] - 1.0, 0.0)
+            degrees += max(num_values[run, arm] - 1.0, 0.0)
+            outcomes, values = outcomes + counts[run, arm], values + num_values[run, arm]
             within += squares[run, arm]
     offset = total / seen if learn_offset and seen > 0.0 else 0.0
     between = 0.0
     for arm in range(counts.shape[1]):
         if counts[run, arm] > 0.0:
             between += (means[run, arm] - centres[row, arm] - offset) ** 2
+    # Values that are means of so many outcomes have that much less of the noise's variance.
+    per_value = outcomes / values if values > 0.0 else 1.0
     if noise_variance == 0.0:
         # The spread between arms counts as one observation of the noise, and below the noise
         # counts as one arm, so either stands in while nothing is known of the other.
-        pooled = within + between / max(seen, 1.0)
+        pooled = within / per_value + between / max(seen, 1.0)
         if pooled <= (_RESOLUTION * size) ** 2:
             pooled = prior_variance or size * size or 1.0
-        noise_variance = pooled / (degrees + 1.0)
+        noise_variance = per_value * pooled / (degrees + 1.0)
     if prior_variance == 0.0:
-        prior_variance = (between + noise_variance) / max(seen + 1.0 - learn_offset, 1.0)
+        prior_variance = (between + noise_variance / per_value) / max(
+            seen + 1.0 - learn_offset, 1.0
+        )
     prior[0][run] = offset
     prior[1][run] = noise_variance / prior_variance
     prior[2][run] = (_PRIOR_SHAPE - 1.0) * noise_variance
@@ -69,6 +75,7 @@ class StudentT:
         count: float,
         sample_mean: float,
         squares: float,
+        num_values: float,
         prior_mean: float,
         offset: float,
         strength: float,
@@ -77,7 +84,7 @@ class StudentT:
         centre = prior_mean + offset
         shift = count / (strength + count) * (sample_mean - centre)
         rate += 0.5 * (squares + strength * shift * (sample_mean - centre))
-        return centre + shift, _PRIOR_SHAPE + 0.5 * count, rate / (strength + count)
+        return centre + shift, _PRIOR_SHAPE + 0.5 * num_values, rate / (strength + count)
 
     @staticmethod
     @routine
@@ -155,7 +162,7 @@ class NormalGamma(Conjugate):
 
     def _plan_prior(self, program: Program) -> dict[str, Tensor]:
         prior, fitted = super()._plan_prior(program), tuple(program.buffer() for _ in self._fitted)
-        data = prior["prior_mean"], self._counts, self._means, self._squares
+        data = prior["prior_mean"], self._counts, self._num_values, self._means, self._squares
         given = self._learn_offset, self._prior_variance, self._noise_variance
         program.launch(_fit_prior, data, *given, fitted)
         return prior | dict(zip(self._fitted, fitted, strict=True))
@@ -165,3 +172,7 @@ class NormalGamma(Conjugate):
             "prior_std": root_of(self._prior_variance),
             "noise_std": root_of(self._noise_variance),
         }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        # Older files were told each outcome by itself.
+        super()._restore({"num_values": state["counts"]} | state)
