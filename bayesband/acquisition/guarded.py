@@ -11,42 +11,90 @@ from bayesband.acquisition.base import Acquisition, Round
 from bayesband.backend.elementwise import plan_elementwise
 from bayesband.backend.program import Program
 from bayesband.backend.random import lane_state, next_normal, next_uniform
-from bayesband.backend.routine import Array, routine
+from bayesband.backend.routine import Array, reordering_routine, routine, row_of
+from bayesband.oracles.base import Oracle
+from bayesband.oracles.host import FunctionOracle
 from bayesband.posteriors.base import Posterior
 from bayesband.validation.arrays import as_scalar
 
-# The scale of both shared terms, in posterior standard deviations.
-_LIFT = 1.25
+# Where each arm is seen, `spread` is split between the draw and a steady lift.
+_DRAWN, _STEADY = 0.45, 1.5
+# The other lifts, in posterior standard deviations.
+_RARE, _CORRELATED, _NEGLECTED = 1.25, 0.8, 0.07
+
+
+@reordering_routine
+def _tally(run: int, counts: Array, average: Array, share: Array) -> None:
+    """The average count, and that over the greatest: about the share of the arms in an action."""
+    row, total, most = row_of(counts, run), 0.0, 0.0
+    for arm in range(counts.shape[1]):
+        total, most = total + counts[row, arm], max(most, counts[row, arm])
+    average[run] = total / counts.shape[1]
+    share[run] = average[run] / most if most > 0.0 else 1.0
 
 
 @routine
-def _shared_lift(
-    run: int, lane: int, t: Array, keys: Array, seen: Array, rate: float, sign: float, out: Array
+def _shared_terms(
+    run: int, given: tuple[Array, ...], rate: float, num_summed: int, out: tuple[Array, Array]
 ) -> None:
-    u, state = next_uniform(lane_state(keys, run, lane))
+    (t, keys, seen, share), (lift, weight) = given, out
+    u, state = next_uniform(lane_state(keys, run, 0))
     v, state = next_uniform(state)
-    guard = -math.log(v) if u * math.sqrt(t[run]) < rate else 0.0
+    rare = -math.log(v) if u * math.sqrt(t[run]) < rate * share[run] else 0.0
     correlation = seen[run, 0] / seen[run, 1] if seen[run, 0] > 0.0 else 0.0
-    out[run, lane] = sign * _LIFT * (guard + math.sqrt(correlation) * next_normal(state)[0])
+    lift[run] = _RARE * rare + _CORRELATED * math.sqrt(correlation) * next_normal(state)[0]
+    # K lifts add up to K times one, but the deviation of K arms' sum is only sqrt(K) times one's.
+    weight[run] = 1.0 / math.sqrt(max(share[run] * num_summed, 1.0))
 
 
 @routine
-def _score(mean: float, variance: float, draw: float, spread: float, lift: float) -> float:
-    return mean + spread * (draw - mean) + lift * math.sqrt(variance)
+def _score_for_totals(
+    mean: float, variance: float, draw: float, sign: float, lift: float, spread: float
+) -> float:
+    return mean + spread * (draw - mean) + sign * lift * math.sqrt(variance)
+
+
+@routine
+def _score(
+    mean: float,
+    variance: float,
+    draw: float,
+    count: float,
+    hope: float,
+    average: float,
+    weight: float,
+    sign: float,
+    lift: float,
+    spread: float,
+    guard: float,
+) -> float:
+    deviation, inverse = sign * (draw - mean), 1.0 / (count + 1.0)
+    # A poor draw of the best arm only wastes a round, unless it offsets a good one in the same sum.
+    deviation -= weight * min(deviation, 0.0)
+    lift += spread * _STEADY * weight + guard * _NEGLECTED * math.sqrt(average * inverse)
+    owed = guard * weight * weight * average * hope * inverse * inverse
+    return mean + sign * (spread * _DRAWN * deviation + lift * math.sqrt(variance) + owed)
 
 
 class GuardedThompson(Acquisition):
-    """mean + spread (draw - mean) + lift std, with one random lift for all the arms.
+    """Thompson sampling with narrowed draws, and lifts that keep any action from being given up.
 
-    Narrowed draws waste fewer rounds. The lift makes a whole action look good at once, which
-    independent draws almost never do. It has two parts: a heavy-tailed one in a fraction
-    guard / sqrt(t) of the rounds, and a normal one that grows with the correlation between the
-    outcomes of one round, which an independent posterior keeps while this rule or a function of
-    yours is its policy's acquisition.
+    An arm's score is its mean, plus a part of its draw's deviation, plus these:
+
+    - A steady multiple of its standard deviation, over sqrt(K) where the oracle adds up K scores.
+    - A multiple that grows with the root of the average count over its own.
+    - A random multiple, the same for all arms, since independent draws almost never make a whole
+      action look good. It is heavy-tailed in a few rounds, the fewer the smaller the share of the
+      arms in an action, and it grows with the correlation between the outcomes of one round.
+    - Under `NormalGamma` or `BetaBernoulli`, an allowance for rare gains that the arm has not yet
+      shown. With real outcomes it is 0 unless they are skewed or the arm's were all the same.
+
+    Under `Total()` an arm's own variance need not shrink, so only the draw, in full, and the random
+    multiple are used.
 
     Args:
-        spread: What a draw's deviation from the mean is multiplied by.
-        guard: The probability of a heavy-tailed lift is this over sqrt(t).
+        spread: The scale of everyday exploration: the draw and the steady lift.
+        guard: The scale of what is spent on neglected arms. With 0, a bad action can last.
 
     Example:
         >>> policy = bb.Policy(bb.BetaBernoulli(5), bb.GuardedThompson(), bb.TopK(2), seed=0)
@@ -62,13 +110,37 @@ class GuardedThompson(Acquisition):
         self.guard = as_scalar(guard, "guard", low=0)
 
     def plan(self, program: Program, posterior: Posterior, now: Round) -> Tensor:
-        keys, seen = now.stream.plan_keys(program), getattr(posterior, "_correlation", None)
-        seen = program.buffer(2) if seen is None else seen
-        inputs: Any = {
-            "lift": program.map(_shared_lift, 1, now.t, keys, seen, self.guard, now.sign),
+        size, keys = posterior.num_arms, now.stream.plan_keys(program)
+        seen = getattr(posterior, "_correlation", None)
+        counts = posterior.plan_counts(program) if hasattr(posterior, "_counts") else None
+        counts = program.buffer(size) if counts is None else counts
+        average, share, lift, weight = (program.buffer() for _ in range(4))
+        program.launch(_tally, counts if counts.stride(0) else counts[:1], average, share)
+        given = now.t, keys, program.buffer(2) if seen is None else seen, share
+        num_summed = 0 if _swaps_single_arms(now.oracle) else size
+        program.launch(_shared_terms, given, self.guard, num_summed, (lift, weight))
+        inputs: dict[str, Any] = {
             "draw": posterior.plan_draws(program, now.stream, 1)[:, 0],
             "mean": posterior.plan_mean(program),
             "variance": posterior.plan_variance(program),
+            "sign": now.sign,
+            "lift": lift,
             "spread": self.spread,
         }
-        return plan_elementwise(program, posterior.num_arms, _score, inputs)
+        if _may_see_only_sums(posterior, now):
+            return plan_elementwise(program, size, _score_for_totals, inputs)
+        plan_hope = getattr(posterior, "plan_hope", None)
+        inputs |= {"count": counts, "average": average, "weight": weight, "guard": self.guard}
+        inputs["hope"] = plan_hope(program, now.sign) if plan_hope else 0.0
+        return plan_elementwise(program, size, _score, inputs)
+
+
+def _swaps_single_arms(oracle: Oracle | None) -> bool:
+    """Whether it is known to be a matroid, where any action can be improved one arm at a time."""
+    return not (oracle is None or oracle.adds_scores or isinstance(oracle, FunctionOracle))
+
+
+def _may_see_only_sums(posterior: Posterior, now: Round) -> bool:
+    if now.oracle is None:
+        return "sums" in posterior.supports
+    return bool(now.sees_totals) and now.oracle.combines(posterior.num_arms)

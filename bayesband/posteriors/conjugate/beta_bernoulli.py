@@ -18,6 +18,7 @@ from bayesband.validation.arrays import UNIT, ArrayLike, as_finite, as_positive
 
 # Beyond these, the log-gamma function is too coarse for quantiles.
 SHAPE_RANGE = 1e-8, 1e10
+_HOPE = 0.025  # of the outcomes' range
 
 
 class Beta:
@@ -111,6 +112,10 @@ class BetaBernoulli(Conjugate):
         if guess is None and "guess" in self._priors:
             guess = self._prior_guess.mean()
         super().add_arms(count, alpha=alpha, beta=beta, guess=guess)
+
+    def plan_hope(self, program: Program, sign: float) -> float:
+        """What any arm may still gain in the direction of `sign`, should the prior misjudge it."""
+        return _HOPE
 
     def _as_prior(self, values: ArrayLike, name: str) -> np.ndarray:
         if name == "guess":

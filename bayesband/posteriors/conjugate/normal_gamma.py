@@ -12,6 +12,7 @@ from bayesband.backend.elementwise import plan_elementwise
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine, row_of
 from bayesband.posteriors.conjugate.base import Conjugate
+from bayesband.posteriors.conjugate.tails import plan_hope
 from bayesband.saving.savable import root_of
 from bayesband.validation.arrays import ArrayLike, as_scale
 
@@ -159,6 +160,10 @@ class NormalGamma(Conjugate):
         inputs: Any = {"degrees": 2.0 * _PRIOR_SHAPE, "q": levels}
         unseen = plan_elementwise(program, 1, scalar.student_quantile, inputs)
         return self._plan_query(program, "quantile", extras=(levels, unseen))
+
+    def plan_hope(self, program: Program, sign: float) -> Tensor:
+        """What rare outcomes may still add to each arm in the direction of `sign`, [runs, L]."""
+        return plan_hope(program, (self._num_values, self._means, self._squares, self._skews), sign)
 
     def _plan_prior(self, program: Program) -> dict[str, Tensor]:
         prior, fitted = super()._plan_prior(program), tuple(program.buffer() for _ in self._fitted)
