@@ -178,6 +178,14 @@ class NormalGamma(Conjugate):
             "noise_std": root_of(self._noise_variance),
         }
 
+    def _saved_state(self) -> dict[str, Any]:
+        # Leaving out what loading implies keeps the digests of older studies.
+        state = super()._saved_state()
+        if self._num_values.equal(self._counts):
+            del state["num_values"]
+        if not self._skews.any():
+            del state["skews"]
+        return state
+
     def _restore(self, state: dict[str, Any]) -> None:
-        # Older files were told each outcome by itself.
         super()._restore({"num_values": state["counts"]} | state)

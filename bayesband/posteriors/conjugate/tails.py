@@ -11,7 +11,7 @@ from bayesband.backend.elementwise import plan_elementwise
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, reordering_routine, routine
 
-# An arm that has never paid is tried until its count squared is this times `guard` times the average.
+# An arm that has not paid is tried until count^2 = this * guard * the average count.
 _PATIENCE = 10.0
 # The same, for any arm that one typical jump would bring level with the best.
 _PATIENCE_FOR_JUMPS = 0.008
