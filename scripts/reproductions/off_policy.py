@@ -191,11 +191,12 @@ def row(name, repetitions=REPETITIONS, seed=0):
     for estimator in ("importance_weighted", "doubly_robust"):
         values, lows, highs = np.array([getattr(it, estimator) for it in results]).T
         covered = ((lows <= truth) & (truth <= highs)).mean()
-        cells += [f"{np.nanmean(values):.4g}", f"{covered:.1%}", f"{np.median(highs - lows):.2g}"]
-    return [*cells, f"{np.mean([it.uncovered for it in results]):.0%}"]
+        cells += [f"{np.nanmean(values):.4g}", f"{covered:.1%}"]
+    error, reach = np.nanmean((values - truth) ** 2) ** 0.5, np.median(highs - lows) / 2
+    return [*cells, f"{error:.2g}", f"{reach:.2g}"]
 
 
 def coverage():
-    header = ["Log", "Truth", "Log's mean", "Weighted", "Covers", "Width"]
-    header += ["Doubly robust", "Covers", "Width", "Uncovered"]
+    header = ["Log", "Truth", "Log's mean", "Weighted", "Covers", "Doubly robust", "Covers"]
+    header += ["Its error", "Half width"]
     table(f"95% intervals of evaluate, over {REPETITIONS} logs", header, map(row, WORLDS))
