@@ -31,6 +31,8 @@ def as_label(value: Any) -> Hashable:
 
 def is_labelled(values: object) -> bool:
     """Whether it is a dict, a Series or a DataFrame, or a list of those."""
+    if type(values) is np.ndarray:
+        return False
     if type(values) in (list, tuple) and values:
         values = values[0]  # type: ignore[index]
     return hasattr(values, "items") and not is_sparse(values)  # one sparse format is a dict

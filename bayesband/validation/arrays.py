@@ -25,6 +25,8 @@ def as_numbers(values: ArrayLike, name: str, are_ids: bool = False) -> np.ndarra
 
     Only numbers that `are_ids` may come from a pandas Categorical.
     """
+    if type(values) is np.ndarray and values.dtype.kind in "biuf":
+        return values
     if isinstance(values, Tensor):
         try:
             array = values.numpy()

@@ -16,6 +16,7 @@ MAKERS = {
     "beta": lambda: bb.BetaBernoulli(8, alpha=np.arange(1, 9)),
     "linear": lambda: bb.BayesianLinear(POINTS, 1.0, 0.5),
     "learned linear": lambda: bb.BayesianLinear(POINTS),
+    "logistic": lambda: bb.BayesianLogistic(POINTS, 1.0),
     "process": lambda: bb.GaussianProcess(POINTS, matern(), 0.5),
     "learned process": lambda: bb.GaussianProcess(POINTS),
     "covariance": lambda: bb.GaussianProcess.from_covariance(1.0, POINTS @ POINTS.T, 0.5),
