@@ -194,6 +194,7 @@ SCENARIOS = {
     "logged": lambda device: [bb.replay(on_beta(bb.Thompson(), BEST_ONE), LOG, device=device).rows],
     "live": asked(lambda: on_beta(bb.ExpectedImprovement()), [0, 1]),
     "BetaBernoulli": queried(lambda: bb.BetaBernoulli(4)),
+    "real default": played(problems.Gaussian(uniform(5), TOP), bb.default_policy),
     "NormalGamma": queried(lambda: bb.NormalGamma(4)),
     "BayesianLinear": queried(lambda: bb.BayesianLinear(FEATURES)),
     "GaussianProcess": queried(lambda: bb.GaussianProcess(FEATURES)),

@@ -178,7 +178,7 @@ def test_guarded_thompson_keeps_its_correlation_when_called(rule, tmp_path):
     learner.tell(arms, together), unaware.update(arms, together)
     learner.save(tmp_path / "p.bb")
     loaded = bb.load(tmp_path / "p.bb", **({"acquisition": rule} if rule is guarded else {}))
-    # The shared term has the deviation 1.25 at a correlation of 1, and the draws' mean 0.8 / √40.
-    assert 0.9 < lifts(learner.posterior).std() < 1.6 and lifts(unaware).std() < 0.2
+    # The shared term has the deviation 0.8 at a correlation of 1, and the draws' mean 0.36 / √40.
+    assert 0.55 < lifts(learner.posterior).std() < 1.1 and lifts(unaware).std() < 0.2
     for twin in (loaded.posterior, copy.deepcopy(learner.posterior)):
         assert torch.equal(lifts(twin), lifts(learner.posterior))

@@ -24,6 +24,9 @@ NUMBERS = {"belief", "next belief", "predicted"}
 IMPROVED = {"replicated", "learned-linear", "linear-contexts"}
 
 
+IMPROVED |= {"routes", "learned-prior", "own-posterior", "own-policy", "adaptive"}
+
+
 def assert_as_released(name, loaded):
     seen = json.loads(json.dumps(observe(loaded)))
     assert seen.keys() == RELEASED[name].keys()
