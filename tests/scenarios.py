@@ -98,6 +98,14 @@ def forgotten_log(device):
     return [policy.posterior.mean]
 
 
+def removed_arms(device):
+    posterior = bb.NormalGamma(4).to(device)
+    posterior.update([0, 1, 2], [0.25, 3.0, 0.5])
+    posterior.remove_arms([1])
+    posterior.forget(0.5)
+    return [posterior.mean]
+
+
 def daily_totals(device):
     posterior = bb.BetaBernoulli(3).to(device)
     posterior.update([0, 1, 2], [0.25, np.nan, 0.5], counts=[4, 0, 6])
@@ -214,6 +222,7 @@ SCENARIOS = {
     ),
     "a forgotten log": forgotten_log,
     "daily totals": daily_totals,
+    "removed arms": removed_arms,
     "TopK": solved(TOP, 9),
     "PartitionMatroid": solved(bb.PartitionMatroid([0, 0, 0, 1, 1], [2, 1])),
     "SpanningTree": solved(bb.SpanningTree(STREETS)),

@@ -52,12 +52,13 @@ LAYOUTS = {
     "Named": Layout(None, derived="arm_names feature_names context_names"),
     # Posteriors
     "BatchedState": Layout(None, derived="batch_shape dtype"),
+    "KeepsRemoved": Layout(None, derived="removed"),
     "Conjugate": Layout("family num_arms", "counts=_counts"),
     "BetaBernoulli": Layout("num_arms alpha beta guess", "counts=_counts sums=_sums"),
     "HierarchicalBernoulli": Layout(
         "num_arms groups refit_growth seed",
         "counts=_counts sums=_sums alpha=_prior_alpha beta=_prior_beta clock=_told guide=_guide",
-        "removed",
+        "removed_groups",
     ),
     "NormalGamma": Layout(
         "num_arms prior_mean prior_std noise_std",

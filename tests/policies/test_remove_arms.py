@@ -14,6 +14,9 @@ POINTS = np.random.default_rng(0).random((8, 2))
 KEPT = [0, 2, 3, 5, 7]
 MAKERS = {
     "beta": lambda: bb.BetaBernoulli(8, alpha=np.arange(1, 9)),
+    "learned beta": lambda: bb.BetaBernoulli(8, None, None),
+    "guessed beta": lambda: bb.BetaBernoulli(8, None, None, guess=POINTS[:, 0]),
+    "normal": lambda: bb.NormalGamma(8),
     "linear": lambda: bb.BayesianLinear(POINTS, 1.0, 0.5),
     "learned linear": lambda: bb.BayesianLinear(POINTS),
     "logistic": lambda: bb.BayesianLogistic(POINTS, 1.0),

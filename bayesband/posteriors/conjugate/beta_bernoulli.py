@@ -13,6 +13,7 @@ from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
 from bayesband.posteriors.conjugate.base import Conjugate
 from bayesband.posteriors.conjugate.learned_prior import fit_shared, fit_to_guesses
+from bayesband.posteriors.removed import KeepsRemoved
 from bayesband.validation.alignment import with_shared_axis
 from bayesband.validation.arrays import UNIT, ArrayLike, as_finite, as_positive
 
@@ -50,7 +51,7 @@ class Beta:
         return scalar.beta(rng, a, b)
 
 
-class BetaBernoulli(Conjugate):
+class BetaBernoulli(KeepsRemoved, Conjugate):
     """Each arm's mean is Beta(alpha, beta). An outcome y in [0, 1] adds y and 1 - y to those.
 
     Args:
@@ -67,6 +68,7 @@ class BetaBernoulli(Conjugate):
         [0.75, 0.5, 0.25]
     """
 
+    _unfading = ("_prior_guess",)
     _prior_alpha: Tensor
     _prior_beta: Tensor
 
@@ -86,7 +88,9 @@ class BetaBernoulli(Conjugate):
         if self._learns_prior:
             alpha = beta = 1.0
         super().__init__(Beta, num_arms, alpha=alpha, beta=beta)
+        self._pooled = ("_counts", "_sums") * self._learns_prior
         if guess is not None:
+            self._pooled += ("_prior_guess",)
             self._arm_names, (means,) = with_shared_axis(guess=guess)
             self._prior_guess = self._as_table(self._as_prior(means, "guess"), (num_arms,), "guess")
             self._priors += ("guess",)
@@ -125,10 +129,11 @@ class BetaBernoulli(Conjugate):
     def _plan_prior(self, program: Program) -> dict[str, Tensor]:
         if not self._learns_prior:
             return super()._plan_prior(program)
-        guesses = [self._prior_guess[0]] if "guess" in self._priors else []
-        alpha, beta = (program.buffer(self.num_arms if guesses else 1) for _ in range(2))
+        counts, sums, *guesses = self._plan_pooled(program)
+        alpha, beta = (program.buffer(counts.shape[1] if guesses else 1) for _ in range(2))
         fit = fit_to_guesses if guesses else fit_shared
-        program.launch(fit, self._counts, self._sums, *guesses, alpha, beta)
+        program.launch(fit, counts, sums, *(it[0] for it in guesses), alpha, beta)
+        alpha, beta = (self._plan_present(program, it) for it in (alpha, beta))
         return {"alpha": alpha, "beta": beta}
 
     def _saved_arguments(self) -> dict[str, Any]:

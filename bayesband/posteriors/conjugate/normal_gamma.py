@@ -13,6 +13,7 @@ from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine, row_of
 from bayesband.posteriors.conjugate.base import Conjugate
 from bayesband.posteriors.conjugate.tails import plan_hope
+from bayesband.posteriors.removed import KeepsRemoved
 from bayesband.saving.savable import root_of
 from bayesband.validation.arrays import ArrayLike, as_scale
 
@@ -32,7 +33,7 @@ def _fit_prior(
     prior: tuple[Array, ...],
 ) -> None:
     """Pool the arms into the prior's offset and variances. A variance given as 0 is learned."""
-    centres, counts, num_values, means, squares = data
+    counts, centres, num_values, means, squares = data
     row = row_of(centres, run)
     seen, total, size, degrees, within = 0.0, 0.0, 0.0, 0.0, 0.0
     outcomes, values = 0.0, 0.0
@@ -110,7 +111,7 @@ class StudentT:
         return centre + scalar.normal(rng) * math.sqrt(rate / precision)
 
 
-class NormalGamma(Conjugate):
+class NormalGamma(KeepsRemoved, Conjugate):
     """Each arm has its own unknown mean and noise, under a Normal-Gamma prior of shape 2.
 
     What is left `None` is estimated from all the arms together, so little-seen arms borrow their
@@ -129,6 +130,8 @@ class NormalGamma(Conjugate):
         [0.0, 1.5]
     """
 
+    _pooled = "_counts", "_prior_prior_mean", "_num_values", "_means", "_squares"
+    _unfading = "_prior_prior_mean", "_means"
     _fitted = ("offset", "strength", "rate")
 
     def __init__(
@@ -167,7 +170,7 @@ class NormalGamma(Conjugate):
 
     def _plan_prior(self, program: Program) -> dict[str, Tensor]:
         prior, fitted = super()._plan_prior(program), tuple(program.buffer() for _ in self._fitted)
-        data = prior["prior_mean"], self._counts, self._num_values, self._means, self._squares
+        data = self._plan_pooled(program)
         given = self._learn_offset, self._prior_variance, self._noise_variance
         program.launch(_fit_prior, data, *given, fitted)
         return prior | dict(zip(self._fitted, fitted, strict=True))

@@ -18,7 +18,6 @@ from bayesband.parts.observations import Observations, weight_of
 from bayesband.posteriors.conjugate.beta_bernoulli import SHAPE_RANGE, BetaBernoulli
 from bayesband.posteriors.pyro import import_pyro
 from bayesband.posteriors.pyro.refitted import Arrivals, Refitted
-from bayesband.posteriors.removed import KeepsRemoved
 from bayesband.posteriors.schedule import is_due, next_due
 from bayesband.validation.alignment import as_label, with_shared_axis
 from bayesband.validation.arrays import as_count
@@ -43,7 +42,7 @@ def _set_clock(run: int, then: Array, told: Array) -> None:
     told[run] = then[run]
 
 
-class HierarchicalBernoulli(KeepsRemoved, BetaBernoulli, Refitted):
+class HierarchicalBernoulli(BetaBernoulli, Refitted):
     """A hierarchical Beta-Bernoulli model: the arms of a group share a learned prior.
 
     The groups' priors are in turn drawn towards each other, as far as the data suggest. They start
