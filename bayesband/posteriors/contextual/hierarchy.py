@@ -21,6 +21,7 @@ LEVELS = [[0.2, 0.3, 0.3], [1.0, 0.1, 0.1], [0.1, 0.1, 0.1]]
 # Imagined observations that hold a level at its default, a relevance at 1, and an arm's noise at
 # that of all arms.
 LEVEL_WEIGHT, RELEVANCE_WEIGHT, NOISE_WEIGHT = 1.0, 4.0, 20.0
+FLOOR = 0.0
 
 
 class Variances(NamedTuple):
@@ -171,4 +172,4 @@ class Fit:
         squares = (residual * (self.gram @ residual[..., None])[..., 0]).sum(2).clamp(min=0.0)
         free = (self.degrees - fitted).clamp(min=0.0)
         common = (squares.sum(1, keepdim=True) + self.unit) / (free.sum(1, keepdim=True) + 1.0)
-        return (squares + NOISE_WEIGHT * common) / (free + NOISE_WEIGHT)
+        return ((squares + NOISE_WEIGHT * common) / (free + NOISE_WEIGHT)).maximum(FLOOR * common)
