@@ -42,7 +42,7 @@ def clipped(extremes: Array, run: int, j: int, value: float, told: float) -> flo
 
 @routine
 def note_context(run: int, context: Array, columns: tuple[Array, ...], told: float) -> bool:
-    """Clip a `context` [c] in place, and extend the ranges. Returns whether a gain is stale.
+    """Extend the ranges by a `context` [c], and blank its wild values. Is a gain now stale?
 
     A column has the gain 0 until it varies. Nothing has been learned of it by then, so it can take
     its first gain with no refit.
@@ -50,7 +50,9 @@ def note_context(run: int, context: Array, columns: tuple[Array, ...], told: flo
     extremes, centre, gain = columns
     is_stale = False
     for j in range(centre.shape[1]):
-        context[j] = value = clipped(extremes, run, j, context[j], told)
+        value = clipped(extremes, run, j, context[j], told)
+        # Even clipped, a wrong value would have the leverage to decide the column's weight.
+        context[j] = value if value == context[j] else centre[run, j]
         if extremes[run, 0, j] > extremes[run, 3, j]:
             centre[run, j] = value
         if extremes[run, 1, j] <= value <= extremes[run, 2, j]:

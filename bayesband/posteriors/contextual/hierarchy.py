@@ -7,7 +7,7 @@ few imagined observations at their defaults.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,11 +17,11 @@ from bayesband.posteriors.contextual.sharing import Sharing
 # The share of the outcomes' variance that is first expected of each group of weights. The rows are
 # an arm's own, those common to all, and those of item features. The columns are the constant, the
 # kernel features and the context's columns.
-LEVELS = [[0.2, 0.3, 0.3], [1.0, 0.1, 0.1], [0.1, 0.1, 0.1]]
+LEVELS = [[0.1, 0.3, 0.7], [1.0, 0.1, 0.1], [0.1, 0.1, 0.1]]
 # Imagined observations that hold a level at its default, a relevance at 1, and an arm's noise at
 # that of all arms.
-LEVEL_WEIGHT, RELEVANCE_WEIGHT, NOISE_WEIGHT = 1.0, 4.0, 20.0
-FLOOR = 0.0
+LEVEL_WEIGHT, RELEVANCE_WEIGHT, NOISE_WEIGHT = 0.5, 0.0, 30.0
+FLOOR, FLOOR2, LEVEL_PULL, RELEVANCE_PULL = 0.0, 0.0, 0.5, 1.0
 
 
 class Variances(NamedTuple):
@@ -150,16 +150,21 @@ class Fit:
         of_shared = (shared - covariance.diagonal(0, 1, 2)) / shared.clamp(min=1e-300)
         counts = torch.cat([determined.sum(1), of_shared], 1).clamp(min=0.0)
 
-        def refitted(old: Tensor, index: Tensor, default: Tensor | float, weight: float) -> Tensor:
+        def refitted(old: Tensor, index: Tensor, default: Any, floor: Any, pull: float) -> Tensor:
             members = torch.nn.functional.one_hot(index, old[0].numel()).double()
             total, count = ((it @ members).view_as(old) for it in (squares, counts))
-            new = (old * total + weight * default) / (count + weight)
-            squares.mul_((old / new).flatten(1)[:, index])
-            return new
+            # Where the two sides are equal, the marginal posterior of log(old) is stationary.
+            excess = pull * (old / default).log()
+            up = total + floor * default / old + (-excess).clamp(min=0.0)
+            down = count + floor + excess.clamp(min=0.0)
+            ratio = (up + 2 * pull) / (down + 2 * pull)
+            squares.div_(ratio.flatten(1)[:, index])
+            return old * ratio
 
-        levels = refitted(scales.levels, self.level_of, own.new_tensor(LEVELS), LEVEL_WEIGHT)
-        relevance = refitted(scales.relevance, self.relevance_of, 1.0, RELEVANCE_WEIGHT)
-        items = refitted(scales.item_relevance, self.item_of, 1.0, RELEVANCE_WEIGHT)
+        defaults, floors = own.new_tensor(LEVELS), own.new_tensor([LEVEL_WEIGHT, FLOOR2, FLOOR2])
+        levels = refitted(scales.levels, self.level_of, defaults, floors, LEVEL_PULL)
+        relevance = refitted(scales.relevance, self.relevance_of, 1.0, RELEVANCE_WEIGHT, RELEVANCE_PULL)
+        items = refitted(scales.item_relevance, self.item_of, 1.0, RELEVANCE_WEIGHT, RELEVANCE_PULL)
         relevance[:, :, 0] = items[:, 0] = 1.0  # these have levels to themselves
         for new, old in zip(
             improved := Scales(levels, relevance, items, noise), scales, strict=True

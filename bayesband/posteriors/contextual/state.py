@@ -25,7 +25,7 @@ from bayesband.validation.encoding import learn_encoding, new_rows
 MOST_OWN, MOST_SHARED = 1 << 26, 4096
 """The limits on L C^2, and on the number of shared weights."""
 _NUMBERS_PER_REFIT = 1 << 22
-STEPS, MOST_STEPS = 1, 12
+STEPS, MOST_STEPS = 2, 12
 POWER = 0.0
 
 
