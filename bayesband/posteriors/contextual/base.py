@@ -16,8 +16,8 @@ from bayesband.backend.routine import Array, routine, row_of
 from bayesband.parts.contexts import asked_contexts, missing_context
 from bayesband.parts.observations import FORGOTTEN, Observations
 from bayesband.posteriors.contextual import filtering
+from bayesband.posteriors.contextual.changes import ChangingState
 from bayesband.posteriors.contextual.columns import clip_context
-from bayesband.posteriors.contextual.state import ContextualState
 from bayesband.posteriors.counts import count_arms, plan_discount
 from bayesband.posteriors.gaussian import plan_normal_quantile
 from bayesband.posteriors.gp.process import chunks
@@ -36,7 +36,7 @@ def _either(run: int, others: Array, marks: Array) -> None:
     marks[run] |= others[run]
 
 
-class ContextualPosterior(ContextualState):
+class ContextualPosterior(ChangingState):
     """Plans the reads and the updates of the model in `filtering.py`."""
 
     _context: Context | None = None
@@ -162,7 +162,7 @@ class ContextualPosterior(ContextualState):
 
     def _looker(self, program: Program) -> Program:
         """Where all the runs have one posterior and one context, a program that looks once."""
-        if program.runs == 1 or not getattr(self._context, "is_alike", False):
+        if program.runs == 1 or not (self._context and self._context.is_alike):
             return program
         return program.once((id(self), "looker"), lambda: Program(1, program.device))
 

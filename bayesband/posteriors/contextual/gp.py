@@ -12,10 +12,10 @@ from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
 from bayesband.parts.observations import Observations, degrees_of, weight_of
 from bayesband.posteriors.contextual.base import ContextualPosterior
+from bayesband.posteriors.contextual.changes import grown
 from bayesband.posteriors.contextual.filtering import is_observed
 from bayesband.posteriors.contextual.hierarchy import Fit, Solution, Variances, marginals
 from bayesband.posteriors.contextual.nystrom import Nystrom, choose_landmarks
-from bayesband.posteriors.contextual.state import grown
 from bayesband.saving.savable import root_of
 from bayesband.validation.arrays import ArrayLike, as_count, as_scale
 

@@ -1,8 +1,8 @@
 """The hierarchical model solved from each arm's Gram matrix, and its variances learned.
 
 A Gram matrix [B, L, 1 + C, 1 + C] sums the weighted outer products of (y, x), where x starts with a
-constant. Variances are learned by MacKay's (1992) fixed point for the marginal likelihood, with a
-few imagined observations at their defaults.
+constant. Variances are learned by MacKay's (1992) fixed point for the marginal likelihood, under
+wide priors around their defaults.
 """
 
 from __future__ import annotations
@@ -17,11 +17,14 @@ from bayesband.posteriors.contextual.sharing import Sharing
 # The share of the outcomes' variance that is first expected of each group of weights. The rows are
 # an arm's own, those common to all, and those of item features. The columns are the constant, the
 # kernel features and the context's columns.
-LEVELS = [[0.1, 0.3, 0.7], [1.0, 0.1, 0.1], [0.1, 0.1, 0.1]]
-# Imagined observations that hold a level at its default, a relevance at 1, and an arm's noise at
-# that of all arms.
-LEVEL_WEIGHT, RELEVANCE_WEIGHT, NOISE_WEIGHT = 0.5, 0.0, 30.0
-FLOOR, FLOOR2, LEVEL_PULL, RELEVANCE_PULL = 0.0, 0.0, 0.5, 1.0
+LEVELS = [[0.05, 0.3, 1.5], [1.0, 0.1, 0.03], [0.1, 0.1, 0.1]]
+# The logs of the levels and of the relevances have normal priors, with these deviations.
+_LEVEL_STD, _RELEVANCE_STD = 2.4, 1.4
+# Imagined arms at the default level of the constant. Were that to collapse, the arms would seem
+# alike, and nothing would be tried that could correct it.
+_IMAGINED_ARMS = 1.0
+_IMAGINED_OUTCOMES = 30.0
+"""They hold an arm's noise at that of all arms."""
 
 
 class Variances(NamedTuple):
@@ -150,21 +153,24 @@ class Fit:
         of_shared = (shared - covariance.diagonal(0, 1, 2)) / shared.clamp(min=1e-300)
         counts = torch.cat([determined.sum(1), of_shared], 1).clamp(min=0.0)
 
-        def refitted(old: Tensor, index: Tensor, default: Any, floor: Any, pull: float) -> Tensor:
-            members = torch.nn.functional.one_hot(index, old[0].numel()).double()
+        def refitted(
+            old: Tensor, index: Tensor, default: Any, std: float, imagined: Any = 0.0
+        ) -> Tensor:
+            members = (index[:, None] == torch.arange(old[0].numel(), device=old.device)).double()
             total, count = ((it @ members).view_as(old) for it in (squares, counts))
-            # Where the two sides are equal, the marginal posterior of log(old) is stationary.
+            # Where `up` equals `down`, the marginal posterior of log(old) is stationary.
+            pull = 2.0 / std**2
             excess = pull * (old / default).log()
-            up = total + floor * default / old + (-excess).clamp(min=0.0)
-            down = count + floor + excess.clamp(min=0.0)
+            up = total + imagined * default / old + (-excess).clamp(min=0.0)
+            down = count + imagined + excess.clamp(min=0.0)
             ratio = (up + 2 * pull) / (down + 2 * pull)
-            squares.div_(ratio.flatten(1)[:, index])
+            squares.div_(ratio.flatten(1)[:, index])  # the next factor sees only what is left
             return old * ratio
 
-        defaults, floors = own.new_tensor(LEVELS), own.new_tensor([LEVEL_WEIGHT, FLOOR2, FLOOR2])
-        levels = refitted(scales.levels, self.level_of, defaults, floors, LEVEL_PULL)
-        relevance = refitted(scales.relevance, self.relevance_of, 1.0, RELEVANCE_WEIGHT, RELEVANCE_PULL)
-        items = refitted(scales.item_relevance, self.item_of, 1.0, RELEVANCE_WEIGHT, RELEVANCE_PULL)
+        defaults, imagined = own.new_tensor(LEVELS), own.new_tensor([_IMAGINED_ARMS, 0.0, 0.0])
+        levels = refitted(scales.levels, self.level_of, defaults, _LEVEL_STD, imagined)
+        relevance = refitted(scales.relevance, self.relevance_of, 1.0, _RELEVANCE_STD)
+        items = refitted(scales.item_relevance, self.item_of, 1.0, _RELEVANCE_STD)
         relevance[:, :, 0] = items[:, 0] = 1.0  # these have levels to themselves
         for new, old in zip(
             improved := Scales(levels, relevance, items, noise), scales, strict=True
@@ -177,4 +183,5 @@ class Fit:
         squares = (residual * (self.gram @ residual[..., None])[..., 0]).sum(2).clamp(min=0.0)
         free = (self.degrees - fitted).clamp(min=0.0)
         common = (squares.sum(1, keepdim=True) + self.unit) / (free.sum(1, keepdim=True) + 1.0)
-        return ((squares + NOISE_WEIGHT * common) / (free + NOISE_WEIGHT)).maximum(FLOOR * common)
+        own = (squares + _IMAGINED_OUTCOMES * common) / (free + _IMAGINED_OUTCOMES)
+        return own.maximum(common)  # an arm that has not yet paid must not seem to be certain

@@ -1,4 +1,4 @@
-"""The state of a contextual posterior: its tensors, their refit, and changes of their shape."""
+"""The state of a contextual posterior: its tensors, and their refit."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from torch import Tensor
 
 from bayesband.backend.arrays import CPU, allocate, device_of, owned
 from bayesband.backend.blas import single_threaded_torch
-from bayesband.backend.state import Change
 from bayesband.posteriors.base import Posterior
 from bayesband.posteriors.contextual import hierarchy, sharing
 from bayesband.posteriors.contextual.columns import restandardise
@@ -20,13 +19,13 @@ from bayesband.posteriors.schedule import REFIT_GROWTH, next_due
 from bayesband.saving.savable import shape_only
 from bayesband.validation.alignment import by_rows, row_names
 from bayesband.validation.arrays import ArrayLike, as_count, as_finite
-from bayesband.validation.encoding import learn_encoding, new_rows
+from bayesband.validation.encoding import learn_encoding
 
 MOST_OWN, MOST_SHARED = 1 << 26, 4096
 """The limits on L C^2, and on the number of shared weights."""
 _NUMBERS_PER_REFIT = 1 << 22
-STEPS, MOST_STEPS = 2, 12
-POWER = 0.0
+_STEPS, _MOST_STEPS = 2, 16
+"""Of the fixed point in one refit."""
 
 
 class ContextualState(Posterior):
@@ -82,76 +81,6 @@ class ContextualState(Posterior):
         """The noise of one outcome of each arm, as given or as learned so far, [..., L]."""
         return self._shaped(self._noise_variance[:, : self.num_arms].sqrt())
 
-    def add_arms(self, arms: Any) -> None:
-        """Add arms at the end. They start from what the others share.
-
-        Args:
-            arms: Their features [N, d], or their number if the others have no features.
-        """
-        if self.num_features:
-            names, table = new_rows(arms, self._feature_names, "features")
-            new = self._as_features(table, None, self.num_features)
-            count = len(new)
-        else:
-            names, count = None, as_count(arms, "the number of arms")
-        with self.plans.lock, Change(self):
-            size, kept = self.num_arms, len(self._features)
-            self._check_size(size + count, self.context_size, self.num_features)
-            new = new if self.num_features else self._features.new_zeros(count, 0)
-            typical = self._noise_variance.mean(1)[:, None].expand(-1, count)
-            self._noise_variance = torch.cat([self._noise_variance, typical], 1)
-            self._features = torch.cat([self._features, new])
-            self._gram, self._degrees = (grown(it, 1, count) for it in (self._gram, self._degrees))
-            self._append(count, names, _counts=0.0)
-            self._arrange_rows([*range(size), *range(kept, kept + count), *range(size, kept)])
-
-    def _reorder(self, order: list[int]) -> None:
-        size, kept, staying = self._counts.shape[1], len(self._features), set(order)
-        super()._reorder(order)
-        vars(self)["num_arms"] = len(order)
-        has_data = (self._degrees > 0).any(0).tolist()
-        removed = [arm for arm in range(kept) if arm not in staying and has_data[arm]]
-        most = min(max(size, 256), MOST_OWN // self._size**2 - len(order))
-        self._arrange_rows([*order, *removed[:most]])
-
-    def _arrange_rows(self, rows: list[int]) -> None:
-        """Keep these arms in the tensors that refits read, and rebuild the filters."""
-        self._features = owned(self._features[rows], self.device)
-        for name in ("_gram", "_degrees", "_noise_variance"):
-            vars(self)[name] = owned(vars(self)[name][:, rows], self.device)
-        self._start_filters()
-
-    def _widen(self, count: int) -> None:
-        """Append `count` columns to the context, which were 0 in all that has been observed."""
-        with self.plans.lock, Change(self):
-            self._check_size(self.num_arms, self.context_size + count, self.num_features)
-            rank, size = self._rank, self._size
-            vars(self)["context_size"] += count
-            self._grow_columns(count)
-            self.plans.clear()
-            if rank != 1 or self._rank != 1 or self._items.shape[1] != 1:
-                return self._start_filters()
-            # The new weights are independent of the others, so no refit is needed.
-            runs = list(range(self.runs))
-            own, shared, _ = self._variances(runs, self._fit_of(runs))
-            self._own_precision = torch.cat([self._own_precision, 1 / own[:, size:]], 1)
-            for name in self._filters:
-                table = grown(vars(self)[name], -1, count)
-                vars(self)[name] = grown(table, -2, count) if "factor" in name else table
-            self._own_factor.diagonal(0, 2, 3)[..., size:] = own[:, None, size:].sqrt()
-            self._shared_factor.diagonal(0, 1, 2)[:, size:] = shared[:, size:].sqrt()
-
-    def _grow_columns(self, count: int) -> None:
-        self._gram = grown(grown(self._gram, 2, count), 3, count)
-        self._relevance = grown(self._relevance, 2, count, 1.0)
-        self._gain = grown(self._gain, 1, count, float(not self._learns_prior))
-        for name in ("_centre", "_metric", "_landmarks", "_extremes"):
-            vars(self)[name] = grown(vars(self)[name], -1, count)
-        unset = self._extremes.new_tensor([math.inf, math.inf, -math.inf, -math.inf])[:, None]
-        needed = self._told.new_tensor([1, 2, 2, 1])[:, None]
-        is_set = (self._told[:, None, None] >= needed) & self._learns_prior
-        self._extremes[:, :, -count:] = torch.where(is_set, 0.0, unset)
-
     # Shapes.
 
     @property
@@ -204,7 +133,7 @@ class ContextualState(Posterior):
         self._unit, self._fade = new(fill=1.0), new(fill=1.0)
         self._refit_due = new(fill=1.0 if self.learns_scales else math.inf)
         self._levels = new(3, 3) + self._unit.new_tensor(hierarchy.LEVELS)
-        self._relevance = new(3, size, fill=1.0)
+        self._relevance, self._item_relevance = new(3, size, fill=1.0), new(0)
         self._extremes = new(4, self.context_size, fill=math.inf)
         self._extremes[:, 2:] = -math.inf
         self._centre, self._metric = new(self.context_size), new(self.context_size)
@@ -225,9 +154,10 @@ class ContextualState(Posterior):
                 is_cut = sharing.rank_for(1 + count, self._size) <= columns.shape[1]
                 items = sharing.as_items(columns, count, is_cut)
         self._items = owned(items, self.device)
+        if self._item_relevance.shape[1] != items.shape[1]:
+            self._item_relevance = allocate((self.runs, items.shape[1]), self.device, fill=1.0)
         runs, size, count = self.runs, self._size, items.shape[1]
         total = self._rank * (size - 1) + count
-        self._item_relevance = allocate((runs, count), self.device, fill=1.0)
         self._own_precision = allocate((runs, size), self.device)
         own = runs, self.num_arms, size
         shapes = own, (*own, size), (runs, total), (runs, total, total)
@@ -246,7 +176,7 @@ class ContextualState(Posterior):
         for run in runs:
             # A fit starts from the last, which a long log leaves far behind.
             is_far = told[run] > max(1.5 * self._growth * fitted[run], fitted[run] + 16)
-            by_steps.setdefault(MOST_STEPS if is_far else STEPS, []).append(run)
+            by_steps.setdefault(_MOST_STEPS if is_far else _STEPS, []).append(run)
         with single_threaded_torch():  # a worker has one, and must get the same result
             for steps, group in by_steps.items():
                 for part in self._in_parts(group):
@@ -297,9 +227,6 @@ class ContextualState(Posterior):
         means = gram[:, :, 1, 1:].sum(1) / weight
         spreads = (gram.diagonal(0, 2, 3)[:, :, 1:].sum(1) / weight - means.square()).clamp(0, 0.25)
         base = self._unit[runs][:, None].repeat(1, self._size)
-        boost = (0.25 / spreads[:, first:].clamp(min=0.25 / 16)) ** POWER
-        base[:, first:] *= boost
-        spreads[:, first:] *= boost
         for part in (slice(1, first), slice(first, None)):
             total = spreads[:, part].sum(1, keepdim=True)
             base[:, part] /= torch.where(total > 0, total.clamp(min=0.01), 1.0)
@@ -355,12 +282,3 @@ class ContextualState(Posterior):
             self._allocate()
             self._start_filters()
         super()._restore(state)
-
-
-def grown(table: Tensor, axis: int, count: int, fill: float = 0.0) -> Tensor:
-    """With `count` more entries at the end of an `axis`."""
-    shape = list(table.shape)
-    shape[axis] += count
-    out = allocate(tuple(shape), table.device, table.dtype, fill)
-    out.narrow(axis, 0, table.shape[axis]).copy_(table)
-    return out

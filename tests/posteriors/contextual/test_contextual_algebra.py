@@ -52,7 +52,9 @@ def test_draws_are_joint(device):
     mean, covariance = textbook(FEATURES)
     std = np.sqrt(covariance.diagonal())
     assert_close(draws.mean(0).cpu().numpy() / std, mean / std, 0.03)
-    assert_close(np.cov(draws.cpu().numpy().T / std[:, None]), covariance / np.outer(std, std), 0.04)
+    assert_close(
+        np.cov(draws.cpu().numpy().T / std[:, None]), covariance / np.outer(std, std), 0.04
+    )
 
 
 def test_counts_and_a_half_life_weigh_the_observations(device):
@@ -86,7 +88,9 @@ def test_arms_and_columns_come_and_go_and_nothing_is_lost(features, device, tmp_
 
 @pytest.mark.parametrize("kind", [bb.ContextualLinear, bb.ContextualGaussianProcess])
 def test_the_filters_between_refits_equal_a_rebuild(kind):
-    posterior = kind(5, 6, FEATURES, **({} if kind is bb.ContextualLinear else {"num_landmarks": 8}))
+    posterior = kind(
+        5, 6, FEATURES, **({} if kind is bb.ContextualLinear else {"num_landmarks": 8})
+    )
     posterior.update(ARMS[:35], VALUES[:35], context=CONTEXTS[:35])
     posterior.update(ARMS[35:], VALUES[35:], context=CONTEXTS[35:])
     assert posterior._fitted_to.item() == 35
@@ -110,7 +114,9 @@ def test_sharing_is_its_dense_matrix(rank):
     assert_close(shares.means(root[:1])[0], dense @ root[0])
     assert_close(shares.covariances(covariance[None])[0], dense @ covariance @ dense.mT)
     assert_close(shares.pooled(own[None, :, 0])[0], (dense.mT @ own[:, 0, :, None]).sum(0)[:, 0])
-    assert_close(shares.pooled_precision(precisions[None])[0], (dense.mT @ precisions @ dense).sum(0))
+    assert_close(
+        shares.pooled_precision(precisions[None])[0], (dense.mT @ precisions @ dense).sum(0)
+    )
 
 
 def test_nystrom_features_give_the_kernel_and_its_gradient():

@@ -32,7 +32,9 @@ def taught(posterior, contexts, arms, values, step=50):
 
 
 def error(posterior, contexts, means):
-    return float((posterior.predict(contexts)[0].cpu() - torch.tensor(means)).square().mean().sqrt())
+    return float(
+        (posterior.predict(contexts)[0].cpu() - torch.tensor(means)).square().mean().sqrt()
+    )
 
 
 @both
@@ -72,7 +74,7 @@ def test_a_wild_value_does_not_hide_its_column():
     told = contexts.copy()
     told[100, 0] = 1e12
     posterior = taught(bb.ContextualLinear(3, 4), told, arms, values)
-    assert error(posterior, contexts, means) < 0.3
+    assert error(posterior, contexts, means) < 0.1
 
 
 def test_a_useless_context_adds_little_doubt():
@@ -121,7 +123,9 @@ def test_the_process_learns_a_curve_and_its_lengthscales_from_a_sorted_log(monke
     contexts = np.c_[np.linspace(0, 24, 1000), rng.normal(size=1000)]
     means, arms = np.sin(contexts[:, :1] / 2) * [1, -1], rng.integers(2, size=1000)
     values = rng.normal(means[range(1000), arms], 0.2)
-    process = taught(bb.ContextualGaussianProcess(2, 2, num_landmarks=30), contexts, arms, values, 1000)
+    process = taught(
+        bb.ContextualGaussianProcess(2, 2, num_landmarks=30), contexts, arms, values, 1000
+    )
     assert error(process, contexts, means) < 0.1
     assert error(taught(bb.ContextualLinear(2, 2), contexts, arms, values), contexts, means) > 0.5
     relative = process.lengthscales.numpy() / contexts.std(0)
@@ -167,10 +171,14 @@ def test_a_run_of_a_batch_equals_a_single_one(kind, device):
     worlds = [world(30, seed)[:3] for seed in range(2)]
     batch = kind(3, 4).replicate(2, torch.device(device))
     for first in range(0, 30, 5):
-        contexts, arms, values = (np.stack(it, 1)[first : first + 5] for it in zip(*worlds, strict=True))
+        contexts, arms, values = (
+            np.stack(it, 1)[first : first + 5] for it in zip(*worlds, strict=True)
+        )
         batch.update(arms[..., None], values[..., None], context=contexts)
     single = taught(kind(3, 4), *worlds[1], 5)
-    assert_close(torch.stack(batch.predict(np.ones(4)))[:, 1], torch.stack(single.predict(np.ones(4))), 1e-6)
+    assert_close(
+        torch.stack(batch.predict(np.ones(4)))[:, 1], torch.stack(single.predict(np.ones(4))), 1e-6
+    )
 
 
 @pytest.mark.parametrize(
@@ -188,7 +196,9 @@ def test_the_context_pays_under_other_oracles_and_feedback(oracle, feedback):
     rewards = contexts @ rng.normal(size=(2, 6)) > 0.3
     problem = bb.problems.Classification(contexts, rewards, oracle, feedback)
     blind = bb.Policy(bb.BetaBernoulli(6), bb.Thompson(), oracle, feedback)
-    regrets = [final_regret(problem, it, rounds=200, runs=2) for it in (bb.default_policy(problem), blind)]
+    regrets = [
+        final_regret(problem, it, rounds=200, runs=2) for it in (bb.default_policy(problem), blind)
+    ]
     assert regrets[0].sum() < 0.5 * regrets[1].sum()
 
 
