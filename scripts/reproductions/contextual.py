@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import bayesband as bb
 from benchmarks.harness import DATA
+from reproductions.report import table, with_error
 
 TUNED_ON = "digits", "segment", "vehicle", "german", "phoneme"
 HELD_OUT = "MovieLens", "satimage", "letter", "mushroom", "magic", "marketing", "spambase"
@@ -126,3 +128,94 @@ def regret(world, player, seed):
         learn(context, arm, float(rewards[arm]))
         total += rewards.max() - rewards[arm]
     return total
+
+
+def _problem(world):
+    return bb.problems.Classification(world.contexts, world.rewards, features=world.features)
+
+
+def ours(kind=bb.ContextualLinear, rule=None):
+    """A player. With neither argument it is `default_policy`."""
+
+    def player(world, seed):
+        posterior = kind(world.rewards.shape[1], world.contexts.shape[1], world.features)
+        acquisition = rule or bb.default_policy(_problem(world)).acquisition
+        return live(bb.Policy(posterior, acquisition, bb.TopK(1), seed=seed))
+
+    return player
+
+
+OURS = {
+    "Default": ours(),
+    "`GuardedThompson()`": ours(rule=bb.GuardedThompson()),
+    "`Thompson()`": ours(rule=bb.Thompson()),
+    "Gaussian process": ours(bb.ContextualGaussianProcess),
+}
+
+
+def regrets(world, player):
+    return np.array([regret(world, player, seed) for seed in SEEDS])
+
+
+def _beside_peers(names):
+    for name in names:
+        if (world := load(name)) is None:
+            continue
+        forms = world, world.standardised()
+        peers = [min((regrets(it, peer) for it in forms), key=np.mean) for peer in PEERS.values()]
+        own = [regrets(world, player) for player in OURS.values()]
+        shape = world.rewards.shape[1], world.contexts.shape[1], f"{len(world.rows(1)):,}"
+        yield name, *shape, *map(with_error, peers + own)
+
+
+def tables():
+    header = ["Table", "Arms", "Columns", "Rounds", *PEERS, *OURS]
+    table("Tables that played no part in tuning", header, _beside_peers(HELD_OUT))
+    table("Tables on which the defaults were chosen", header, _beside_peers(TUNED_ON))
+
+
+def _made_up(name, seed, rounds=3000):
+    """Contexts, true means and outcomes."""
+    rng = np.random.default_rng([seed, 1])
+    if name == "20 useless columns, 10 arms, clicks":
+        contexts = rng.normal(size=(rounds, 20))
+        means = np.tile(rng.uniform(0.1, 0.5, 10), (rounds, 1))
+    elif name == "Each of 6 arms has its hour of the day, clicks":
+        contexts = rng.uniform(size=(rounds, 3)) * [24, 90, 1e5]
+        means = 0.1 + 0.6 * np.exp(2 * np.cos((contexts[:, :1] - rng.uniform(0, 24, 6)) / 3.82) - 2)
+    else:
+        contexts = rng.lognormal(size=(rounds, 10)) * 10.0 ** rng.integers(-3, 6, 10)
+        means = (contexts / contexts.std(0))[:, :3] @ rng.normal(0, 0.5, (3, 8))
+        return contexts, means, rng.normal(means)
+    return contexts, means, (rng.random(means.shape) < means).astype(float)
+
+
+def _blind(world, seed):
+    problem = bb.problems.Replay(world.rewards, bb.TopK(1))
+    policy = bb.default_policy(problem, seed=seed)
+    return lambda x: int(policy.ask()[0]), lambda x, arm, reward: policy.tell([arm], [reward])
+
+
+def _expected_regret(name, player, seed):
+    contexts, means, outcomes = _made_up(name, seed)
+    (choose, learn), total = player(World(contexts, outcomes), seed), 0.0
+    for context, row, told in zip(contexts, means, outcomes, strict=True):
+        arm = choose(context)
+        learn(context, arm, told[arm])
+        total += row.max() - row[arm]
+    return total
+
+
+def synthetic():
+    players = {"Ignoring the context": _blind, "Linear": ours(), "GP": OURS["Gaussian process"]}
+    names = (
+        "20 useless columns, 10 arms, clicks",
+        "Linear in 3 of 10 log-normal columns in raw units, 8 arms",
+        "Each of 6 arms has its hour of the day, clicks",
+    )
+
+    def cell(name, player):
+        return with_error(np.array([_expected_regret(name, player, seed) for seed in range(10)]))
+
+    rows = ((name, *(cell(name, player) for player in players.values())) for name in names)
+    table("Synthetic worlds, 3,000 rounds", ["World", *players], rows)

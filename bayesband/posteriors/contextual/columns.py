@@ -17,7 +17,7 @@ from bayesband.backend.routine import Array, routine, row_of
 # The first few contexts say little about the range, and get more room.
 _REACH, _EARLY_REACH = 10.0, 1000.0
 _ROUNDING = 1e-13
-_STALE = 8.0
+_STALE = 100.0
 """A gain that is off by this factor calls for a refit."""
 
 

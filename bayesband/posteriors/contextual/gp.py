@@ -26,9 +26,8 @@ _LEAST_SHARE = 0.9
 """The kernel is refitted while the kept observations hold this share of the weight."""
 _ITEM_LANDMARKS, _ITEM_STRETCH = 32, 1.5
 # The normal priors of the log inverse lengthscale, and of each column's departure from it.
-COMMON_STD, COLUMN_STD = 1.0, 0.5
-START = 1.0
-_LEAST_STEP, _MOST_STEP = 0.02, 0.3
+_COMMON_STD, _COLUMN_STD = 1.0, 0.5
+_LEAST_STEP, _MOST_STEP, _FAINT = 0.02, 0.3, 0.3
 
 
 @routine
@@ -176,12 +175,12 @@ class ContextualGaussianProcess(ContextualPosterior):
                 grads[part] *= rows[part, _WEIGHT, None] / variances.noise[place, arm]
             by_column = kernel.stretch_gradient(grads[:, 1 : 1 + count])
             stretches, steps = self._stretches[run], self._steps[run]
-            common = by_column.sum(0, keepdim=True) - stretches[:1] / COMMON_STD**2
-            grad = torch.cat([common, by_column - stretches[1:] / COLUMN_STD**2])
+            common = by_column.sum(0, keepdim=True) - stretches[:1] / _COMMON_STD**2
+            grad = torch.cat([common, by_column - stretches[1:] / _COLUMN_STD**2])
             size = steps.abs() * torch.where(grad * steps > 0, 1.3, 0.5)
             size = torch.where(steps == 0, _MOST_STEP / 3, size).clamp(_LEAST_STEP, _MOST_STEP)
             # A faint gradient takes a faint step, so that rounding decides nothing.
-            steps.copy_(size * (grad / 0.3).clamp(-1.0, 1.0))
+            steps.copy_(size * (grad / _FAINT).clamp(-1.0, 1.0))
             stretches += steps
             self._rebuild_gram(run, rows, count)
 
@@ -198,7 +197,7 @@ class ContextualGaussianProcess(ContextualPosterior):
         scaled = ((rows[:, _CONTEXT:] - self._centre[run]) * self._gain[run]).clamp(-1.0, 1.0)
         radius = scaled.square().sum(1).mean().sqrt().clamp(min=0.05)
         stretches = self._stretches[run]
-        return START * self._gain[run] * (stretches[0] + stretches[1:]).exp() / radius
+        return self._gain[run] * (stretches[0] + stretches[1:]).exp() / radius
 
     def _design(self, run: int, rows: Tensor, count: int) -> tuple[Nystrom, Tensor]:
         """The kernel under the first `count` landmarks, and each row's (y, x), [N, 1 + C]."""

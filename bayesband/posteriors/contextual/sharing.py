@@ -1,7 +1,7 @@
-"""What the arms share: g_a = sum over k of items[a, k] shared[k], the prior mean of arm a's weights.
+"""What the arms share: arm a's weights have the prior mean g_a = sum_k items[a, k] shared[k].
 
-`items` [L, D] starts with a constant. Its first `rank` columns have a weight for each of the C basis
-functions. The others have one for the constant alone, which bounds the number S of shared weights.
+`items` [L, D] starts with a constant. Its first `rank` columns have a weight for each of the C
+basis functions. The others have one for the constant alone, which bounds the S shared weights.
 """
 
 from __future__ import annotations

@@ -23,6 +23,8 @@ from bayesband.validation.encoding import learn_encoding
 
 MOST_OWN, MOST_SHARED = 1 << 26, 4096
 """The limits on L C^2, and on the number of shared weights."""
+_WIDE = 256
+"""A refit costs about as much as C rounds. Above this C, there are fewer and shorter ones."""
 _NUMBERS_PER_REFIT = 1 << 22
 _STEPS, _MOST_STEPS = 2, 16
 """Of the fixed point in one refit."""
@@ -95,8 +97,7 @@ class ContextualState(Posterior):
 
     @property
     def _growth(self) -> float:
-        """A refit costs about as much as C rounds, so wide models are refitted less often."""
-        return REFIT_GROWTH if self._size <= 256 else 2.0
+        return 2.0 if self._size > _WIDE else REFIT_GROWTH
 
     def _check_size(self, num_arms: int, context_size: int, num_features: int) -> None:
         size = 1 + self._num_landmarks + context_size
@@ -171,20 +172,21 @@ class ContextualState(Posterior):
 
     def _refit(self, runs: list[int]) -> None:
         """Learn the scales of these runs, and rebuild their filters from the Gram matrices."""
-        told, fitted = self._told.tolist(), self._fitted_to.tolist()
+        # A fit starts from the last, which a long log leaves far behind.
+        is_far = (self._told > (1.5 * self._refit_due).maximum(self._refit_due + 16)).tolist()
         by_steps: dict[int, list[int]] = {}
         for run in runs:
-            # A fit starts from the last, which a long log leaves far behind.
-            is_far = told[run] > max(1.5 * self._growth * fitted[run], fitted[run] + 16)
-            by_steps.setdefault(_MOST_STEPS if is_far else _STEPS, []).append(run)
+            steps = _MOST_STEPS if is_far[run] else _STEPS
+            by_steps.setdefault(steps // (1 + (self._size > _WIDE)), []).append(run)
         with single_threaded_torch():  # a worker has one, and must get the same result
             for steps, group in by_steps.items():
                 for part in self._in_parts(group):
                     self._settle(part)
                     self._rebuild_filters(part, steps * self.learns_scales)
         if self.learns_scales:
-            self._fitted_to[runs] = self._told[runs]
-            self._refit_due[runs] = next_due(self._told[runs], self._growth).clamp(min=1.0)
+            self._fitted_to[runs] = told = self._told[runs]
+            due = next_due(told, self._growth).maximum(told + self._size // 8)
+            self._refit_due[runs] = torch.where(told > 0, due, 1.0)
 
     def _in_parts(self, runs: list[int]) -> list[list[int]]:
         most = max(

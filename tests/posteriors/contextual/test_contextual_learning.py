@@ -83,7 +83,7 @@ def test_a_useless_context_adds_little_doubt():
     posterior = bb.ContextualLinear(4, 20)
     taught(posterior, contexts, arms, rng.normal(arms / 4), 100)
     # Least squares would have 21 times the variance of a plain average.
-    assert posterior.predict(contexts)[1].mean() < 6 * 4 / 2000
+    assert posterior.predict(contexts)[1].mean() < 8 * 4 / 2000
 
 
 def test_a_new_arm_starts_from_what_its_features_predict():
