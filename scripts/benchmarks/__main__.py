@@ -16,6 +16,7 @@ from benchmarks import (
     growth,
     influence,
     linear,
+    off_policy,
     oracles,
     own_parts,
     precision,
@@ -40,6 +41,7 @@ GROUPS = {
     "studies": studies.rows,
     "adaptive": adaptive.episodes,
     "replay": adaptive.replays,
+    "evaluate": off_policy.evaluations,
     "float32": precision.rows,
     "cuda": gpu.rows,
 }

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import bayesband as bb
 from benchmarks.harness import DATA
+
+import bayesband as bb
 from reproductions.report import table, with_error
 
 TUNED_ON = "digits", "segment", "vehicle", "german", "phoneme"
