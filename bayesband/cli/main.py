@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -32,15 +33,33 @@ def _root(
         print(context.get_help())
 
 
+def _repeatable(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=f"{text} Repeatable.")
+
+
+Words = list[str] | None
+
+
 @app.command()
 def suggest(
     table: run.TableFile,
-    target: run.Target,
+    target: Annotated[list[str], _repeatable("COLUMN[:min]", "An objective, by name or number.")],
     batch: run.Batch = 1,
     minimize: run.Minimize = False,
     ignore: run.Ignore = None,
     category: run.Category = None,
     sheet: run.Sheet = None,
+    limit: Annotated[Words, _repeatable("COLUMN<=X", "A limit on an outcome, or with >=.")] = None,
+    descriptors: Annotated[Words, _repeatable("COLUMN=FILE", "Numbers for each choice.")] = None,
+    related: Annotated[list[Path] | None, _repeatable("FILE", "An earlier campaign.")] = None,
+    factor: Annotated[
+        Words, _repeatable("COLUMN=VALUES", "An input, as a,b,c or LOW..HIGH, in place of a grid.")
+    ] = None,
+    same: Annotated[Words, _repeatable("COLUMN", "An input that the batch shares.")] = None,
+    at_most: Annotated[Words, _repeatable("COLUMN=N", "The most rows with one value.")] = None,
+    budget: Annotated[
+        Words, typer.Option(metavar="COLUMN=TOTAL", help="The most that the batch may cost.")
+    ] = None,
     seed: Seed = 0,
 ) -> None:
     """Print the experiments to run next, as CSV.
@@ -49,11 +68,24 @@ def suggest(
     row that is under way or gave no outcome. The table is never changed.
     """
     from bayesband.cli import suggest
-    from bayesband.cli.pool import only_target
 
-    column = only_target(target)
-    experiments = bb.read_experiments(table, column, ignore or (), category or (), sheet)
-    suggest.suggest(experiments, table, batch, not minimize, seed)
+    options = suggest.Options(
+        target=target,
+        batch=batch,
+        minimize=minimize,
+        ignore=ignore or [],
+        category=category or [],
+        sheet=sheet,
+        limit=limit or [],
+        descriptors=descriptors or [],
+        related=related or [],
+        factor=factor or [],
+        same=same or [],
+        at_most=at_most or [],
+        budget=budget or [],
+        seed=seed,
+    )
+    suggest.suggest(table, options)
 
 
 @app.command()

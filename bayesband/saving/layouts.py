@@ -190,7 +190,7 @@ LAYOUTS = {
         "asks=_asks fitted_at=_fitted_at",
         "designs numbers statuses outcomes errors others fit fit_is_current learned",
     ),
-    "Integer": Layout("low high"),
+    "Integer": Layout("low high log"),
     "Log": Layout("low high"),
     "Results": Layout(
         "rounds regret comparator seconds cumulative spans problem_digest policy_digests"
