@@ -139,8 +139,8 @@ class Campaign:
                 name = min(differing, key=str)
                 raise ValueError(f"the new space must have the same inputs, but {name!r} differs")
             rows = old.frame(self._trials)
-            new = new.widened(rows)
-            found = new.identify(new.columns.read(rows), rows.index, [])
+            new, designs = new.admitting(rows)
+            found = new.identify(designs, rows.index, [])
             keeps_labels = isinstance(old, Ranges) and isinstance(new, Ranges)
             trials = [
                 trial._replace(design=it.design, number=trial.number if keeps_labels else it.number)
@@ -192,8 +192,8 @@ class Campaign:
         """The space with room for the rows, and their trials."""
         rows = self._space.columns.as_frame(rows)
         check_count(len(rows))
-        space = self._space.widened(rows)
-        found = space.identify(space.columns.read(rows), rows.index, trials)
+        space, designs = self._space.admitting(rows)
+        found = space.identify(designs, rows.index, trials)
         for old, new in zip(self._space.columns, space.columns, strict=True):
             if not new.numeric and (added := new.others[len(old.others) :]):
                 warnings.warn(

@@ -14,9 +14,7 @@ from bayesband.optimization.columns import Column, Columns
 from bayesband.optimization.constraints import Constraints
 from bayesband.optimization.space import DONE, PENDING, Options, Scores, Space, Trial, next_number
 
-# A pick only lowers the others' acquisition values, so later picks of a batch come from the first
-# one's best.
-_SHORTLIST = 4096
+_FIRST_RESCORED = 256
 _RIVALS_IN_A_START = 16
 # Numbers match to six digits, which survives float32 and a CSV.
 _MATCH_TOLERANCE = 1e-6
@@ -74,15 +72,21 @@ class Candidates(Space):
         return self.trial(rivals[crowding.argmin()])
 
     def searcher(self, rng: np.random.Generator) -> Callable[[Scores, list[Trial]], Trial]:
-        shortlist = np.empty(0, np.int64)
+        rows, scores = np.empty(0, int), np.empty(0)
 
         def search(acquisition: Scores, trials: list[Trial]) -> Trial:
-            nonlocal shortlist
-            # Shuffled, so that ties do not go to the top of the table.
-            rows = shortlist if len(shortlist) else rng.permutation(self._open(trials))
-            ranked = rows[np.argsort(-acquisition(self._designs[rows]), kind="stable")]
-            shortlist = ranked[1:_SHORTLIST]
-            return self.trial(ranked[0])
+            nonlocal rows, scores
+            if len(rows) and acquisition.never_rises:
+                # Lazily: an old score is a bound, so only those above the best new one can matter.
+                first = np.argsort(-scores)[:_FIRST_RESCORED]
+                scores[first] = acquisition(self._designs[rows[first]])
+                if len(rest := np.setdiff1d(np.flatnonzero(scores >= scores[first].max()), first)):
+                    scores[rest] = acquisition(self._designs[rows[rest]])
+            else:
+                _, rows, scores = self.options(acquisition, trials, self._designs[:0], rng)
+            pick = self.trial(rows[place := scores.argmax()])
+            rows, scores = np.delete(rows, place), np.delete(scores, place)
+            return pick
 
         return search
 
@@ -93,6 +97,7 @@ class Candidates(Space):
         planned: np.ndarray,
         rng: np.random.Generator,
     ) -> Options:
+        # Shuffled, so that ties do not go to the top of the table.
         rows = rng.permutation(self._open(trials))
         designs = self._designs[rows]
         return Options(designs, rows, acquisition(designs) if len(rows) else np.empty(0))

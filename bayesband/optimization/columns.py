@@ -129,29 +129,21 @@ class Column:
         """Which of `values` it can be."""
         return np.isclose(self.from_unit(self.to_unit(np.nan_to_num(values))), values, 1e-9, 0)
 
-    def widened(self, cells: pd.Series) -> Column:
-        """With room in the model for all of `cells`."""
-        if self.numeric and self.varies:
-            return self
-        values = self.read(cells)
-        if self.numeric:
-            farthest = values[np.abs(values - self.low).argmax()]
-            is_same = math.isclose(farthest, self.low, rel_tol=1e-6)
-            return self if is_same else replace(self, others=(float(farthest),))
-        if not (is_new := np.isnan(values)).any():
-            return self
-        new = list(map(_choice, cells[is_new].tolist()))
+    def with_choices(self, cells: pd.Series) -> Column:
+        """With room in the model for these unknown choices."""
+        new = list(map(_choice, cells.tolist()))
         if "" in new:
-            row = cells.index[is_new][new.index("")]
+            row = cells.index[new.index("")]
             raise ValueError(f"row {row}, column {self.name!r}: the choice is missing")
         return replace(self, others=(*self.others, *{_exactly(c): c for c in new}.values()))
 
     def read(self, cells: pd.Series) -> np.ndarray:
         """A user's values as floats; NaN for a choice that is unknown."""
         if not self.numeric:
-            positions = self._positions
-            exact = ((positions.get(_exactly(cell)), cell) for cell in cells.tolist())
-            found = [positions.get(_choice(cell), np.nan) if i is None else i for i, cell in exact]
+            known, listed = self._positions, cells.tolist()
+            found = list(map(known.get, map(_exactly, listed)))
+            if None in found:
+                found = [known.get(_exactly(cell), known.get(_choice(cell))) for cell in listed]
             return np.array(found, float)
         numbers = numbers_if_numeric(cells.astype(object) if cells.dtype == "category" else cells)
         if numbers is None:
@@ -203,9 +195,11 @@ class Column:
         return {key(choice): i for key in (_choice, _exactly) for i, choice in levels[::-1]}
 
 
-def _exactly(cell: Any) -> tuple[bool, Any]:
+def _exactly(cell: Any) -> Any:
     """A key under which True is not 1, and the NaN that pandas makes of None is None again."""
-    is_missing = not isinstance(cell, str) and pd.api.types.is_scalar(cell) and pd.isna(cell)
+    if isinstance(cell, str):
+        return cell
+    is_missing = pd.api.types.is_scalar(cell) and pd.isna(cell)
     return isinstance(cell, bool | np.bool_), None if is_missing else cell
 
 
@@ -252,12 +246,19 @@ class Columns(tuple[Column, ...]):
             raise ValueError(f"there is no input {name!r}")
         return self.names.index(name)
 
-    def widened(self, frame: pd.DataFrame) -> Columns:
-        """These very columns if they can hold `frame`, and otherwise wider ones."""
-        if len(frame) == 0:
-            return self
-        wider = [c if c.numeric and c.varies else c.widened(frame[c.name]) for c in self]
-        return self if all(a is b for a, b in zip(self, wider, strict=True)) else Columns(wider)
+    def admitting(self, frame: pd.DataFrame) -> tuple[Columns, np.ndarray]:
+        """These very columns if they can hold `frame`, or else wider ones; and its designs."""
+        designs, wider = self.read(frame), list(self)
+        for i, (column, values) in enumerate(zip(self, designs.T, strict=True)):
+            if not column.numeric and (is_new := np.isnan(values)).any():
+                wider[i] = column.with_choices(frame[column.name][is_new])
+            elif not column.varies and not np.allclose(values, column.low, 1e-6, 0):
+                wider[i] = replace(
+                    column, others=(float(values[abs(values - column.low).argmax()]),)
+                )
+        if all(old is new for old, new in zip(self, wider, strict=True)):
+            return self, designs
+        return Columns(wider), Columns(wider).read(frame)
 
     def read(self, frame: pd.DataFrame) -> np.ndarray:
         """[N, P]."""

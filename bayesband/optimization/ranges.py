@@ -27,6 +27,8 @@ class Ranges(Space):
         self.columns, self._constraints = columns, Constraints(constraints, columns)
         self._given_constraints = constraints
         self._is_choice = np.array([not column.numeric for column in columns])
+        self._low, self._high = np.array([(c.low, c.high) for c in columns], dtype=float).T
+        self._special = [i for i, c in enumerate(columns) if c.log or c.size < math.inf]
         self._spacing = np.array([1 / column.size for column in columns])
         points = self._from_unit(qmc.Sobol(len(columns), seed=rng).random(_START_POINTS))
         # Points that are feasible as they are fill the space more evenly than random ones.
@@ -147,12 +149,17 @@ class Ranges(Space):
         return designs[rules.hold(designs)]
 
     def _from_unit(self, unit: np.ndarray) -> np.ndarray:
-        return np.stack([c.from_unit(u) for c, u in zip(self.columns, unit.T, strict=True)], axis=1)
+        """Plain ranges are done together, since this is much of a search's time."""
+        designs = np.minimum(self._low + unit * (self._high - self._low), self._high)
+        for i in self._special:
+            designs[:, i] = self.columns[i].from_unit(unit[:, i])
+        return designs
 
     def _to_unit(self, designs: np.ndarray) -> np.ndarray:
-        return np.stack(
-            [c.to_unit(v) for c, v in zip(self.columns, designs.T, strict=True)], axis=1
-        )
+        unit = ((designs - self._low) / np.maximum(self._high - self._low, 1e-150)).clip(0, 1)
+        for i in self._special:
+            unit[:, i] = self.columns[i].to_unit(designs[:, i])
+        return unit
 
 
 def _first_new(designs: np.ndarray, trials: list[Trial]) -> Trial:

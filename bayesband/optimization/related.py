@@ -59,17 +59,17 @@ def with_levels_of(
     """The columns with room for the tables, and the tables' designs. An input that is constant
     here, such as the substrate, is what sets campaigns apart, so theirs is taken to be ours."""
     fixed = {c.name: c.choices[0] if c.choices else c.low for c in columns if not c.varies}
-    frames = []
+    designs = []
     for number, table in enumerate(tables):
         frame = table.copy()
         for name, value in fixed.items():
             frame[name] = pd.Series([value] * len(frame), frame.index, dtype=object)
         try:
-            columns = columns.widened(columns.as_frame(frame))
-            frames.append(columns.read(frame))
+            columns, tried = columns.admitting(columns.as_frame(frame))
+            designs.append(tried)
         except ValueError as error:
             raise ValueError(f"related[{number}]: {error}") from None
-    return columns, frames
+    return columns, designs
 
 
 class Trend:
@@ -111,6 +111,8 @@ def trends_of(
 class Opening:
     """Scores designs before there are results: the campaigns' average, plus what a trial would
     reveal that the `trials` so far do not."""
+
+    never_rises = False
 
     def __init__(
         self, encoding: Encoding, trends: list[Callable[[Tensor], Tensor]], trials: list[Trial]

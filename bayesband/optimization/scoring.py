@@ -70,6 +70,10 @@ class Scorer:
         for k in model.objectives.limited:
             is_met &= (model.limits[k, 0] <= reached[:, k]) & (reached[:, k] <= model.limits[k, 1])
         self._reached = reached[is_met, :count]
+        # A pick lowers the variances and raises the best so far.
+        self.never_rises = acquisition in ("ei", "ucb", "greedy") and not (
+            fidelity or len(model.objectives.limited)
+        )
         if count > 1:
             worst = model.fitted.min(0) - _REFERENCE_MARGIN * np.ptp(model.fitted, axis=0)
             front = self._reached[is_on_front(self._reached)]

@@ -41,6 +41,9 @@ class Options(NamedTuple):
 class Scores(Protocol):
     """An acquisition function."""
 
+    never_rises: bool
+    """Whether no design scores higher than it did before the batch's last pick."""
+
     def __call__(self, designs: np.ndarray) -> np.ndarray: ...
 
     def leaders(self, rng: np.random.Generator) -> np.ndarray: ...
@@ -83,13 +86,14 @@ class Space(ABC):
     def frame(self, trials: list[Trial]) -> pd.DataFrame:
         """In the user's terms."""
 
-    def widened(self, rows: pd.DataFrame) -> Self:
-        """With columns that can hold these rows. What may be suggested stays the same."""
-        if (columns := self.columns.widened(rows)) is self.columns:
-            return self
+    def admitting(self, rows: pd.DataFrame) -> tuple[Self, np.ndarray]:
+        """With columns that can hold the rows, and their designs. It suggests the same."""
+        columns, designs = self.columns.admitting(rows)
+        if columns is self.columns:
+            return self, designs
         twin = copy.copy(self)
         twin.columns = columns
-        return twin
+        return twin, designs
 
     def describe(self, rows: pd.DataFrame, row: int) -> dict[Hashable, object]:
         return rows[self.columns.names].iloc[[row]].to_dict("records")[0]
@@ -147,6 +151,8 @@ class Space(ABC):
 class Spread:
     """Scores before there is a model: the distance from the trials, with noise, or corners would
     always win. A `preference` goes before both."""
+
+    never_rises = False
 
     def __init__(
         self,

@@ -132,8 +132,9 @@ class Surrogate:
     def _fit(self, points: Tensor, errors: np.ndarray, prior: MaternProcess) -> None:
         apart, ones = np.where(np.isnan(errors), -1, np.arange(len(errors))), np.ones(len(errors))
         keys = np.column_stack([points.numpy(), apart])
-        _, first, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-        self._groups, self._sites = groups.ravel(), points[first]
+        as_bytes = keys.view(f"V{keys.shape[1] * keys.itemsize}").ravel()  # quicker than axis=0
+        _, first, self._groups = np.unique(as_bytes, return_index=True, return_inverse=True)
+        self._sites = points[first]
         outcomes = Outcomes(ones, self.warp.warped, 0 * ones).pooled(self._groups)
         (self.centre, self.scale), scaled = outcomes.unit(), outcomes.standardised()
         self._values, self.prior = as_tensor(scaled.means), prior
