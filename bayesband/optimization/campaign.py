@@ -14,8 +14,8 @@ import pandas as pd
 
 from bayesband.backend.locks import Guard
 from bayesband.optimization.candidates import Candidates
-from bayesband.optimization.columns import Column, Columns
 from bayesband.optimization.constraints import Constraints
+from bayesband.optimization.designs import Columns
 from bayesband.optimization.objectives import Objectives
 from bayesband.optimization.ranges import Ranges
 from bayesband.optimization.space import DONE, FAILED, PENDING, Space, Trial
@@ -289,8 +289,9 @@ def _as_space(space: Any, constraints: Any, rng: np.random.Generator) -> Space:
         return Candidates(space, constraints)
     if not isinstance(space, Mapping) or not space:
         raise ValueError("space must be a DataFrame of candidates, or a dict of ranges and choices")
-    columns = Columns(Column.from_range(name, allowed) for name, allowed in space.items())
+    columns = Columns.from_space(space)
     if math.prod(column.size for column in columns) > _LARGEST_LISTED_SPACE:
         return Ranges(Constraints(constraints, columns).narrowed(), constraints, rng)
-    levels = [c.from_unit((np.arange(c.size) + 0.5) / c.size) for c in columns]
-    return Candidates(columns.write(np.array(list(product(*levels)))), constraints, columns)
+    designs = columns.settled(np.array(list(product(*(c.every_value() for c in columns)))))
+    first = np.sort(np.unique(designs, axis=0, return_index=True)[1])
+    return Candidates(columns.write(designs[first]), constraints, columns)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesband.optimization.columns import Column, Columns
 from bayesband.optimization.constraints import Constraints
+from bayesband.optimization.designs import Columns
 from bayesband.optimization.space import DONE, PENDING, Options, Scores, Space, Trial, next_number
 
 _FIRST_RESCORED = 256
@@ -32,7 +32,7 @@ class Candidates(Space):
             twice = table.columns[table.columns.duplicated()][0]
             raise ValueError(f"two columns are named {twice!r}")
         self.table = table.copy()
-        self.columns = columns or Columns(Column.from_cells(table[name]) for name in table.columns)
+        self.columns = columns or Columns.from_table(table)
         self._designs = self.columns.read(table)
         self._feasible = Constraints(constraints, self.columns).hold(
             self._designs, _MATCH_TOLERANCE
@@ -110,6 +110,9 @@ class Candidates(Space):
         twin = copy.copy(self)
         twin._feasible = self._feasible & available
         return twin
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        return self._designs[rng.choice(np.flatnonzero(self._feasible), 1024)]
 
     def frame(self, trials: list[Trial]) -> pd.DataFrame:
         """Rows that are no candidates are labelled as if they continued the table."""

@@ -1,21 +1,17 @@
-"""The inputs of an experiment, and how a user's values are read and written.
-
-Inside, a design is a row of floats: the number itself, or the position of a choice.
-"""
+"""One input of an experiment. Inside, its value is the number itself, or a choice's position."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
-from bayesband.backend.arrays import CPU, as_tensor, check_size
+from bayesband.backend.arrays import CPU, check_size
 from bayesband.readers.cells import numbers_if_numeric
 from bayesband.validation.arrays import as_count, as_finite, as_scalar, as_scale
 
@@ -31,13 +27,18 @@ class Integer:
     Args:
         low: The least value.
         high: The greatest value, which is included.
+        log: Whether it is searched on a log scale, like a batch size. `low` must then be positive.
     """
 
     low: int
     high: int
+    log: bool = False
 
     def __post_init__(self) -> None:
-        as_count(self.high, "high", least=as_count(self.low, "low", least=-(2**52)))
+        if not isinstance(self.log, bool):
+            raise ValueError(f"log must be True or False, not {self.log!r}")
+        low = as_count(self.low, "low", least=1 if self.log else -(2**52))
+        as_count(self.high, "high", least=low)
         as_scalar(self.high, "high", high=2**52)
 
 
@@ -57,6 +58,18 @@ class Log:
         as_scalar(self.high, "high", low=as_scale(self.low, "low"))
 
 
+class Condition(NamedTuple):
+    """An input exists only while the one at the position `parent` has one of `values`. Otherwise
+    designs hold `resting` for it, so that it makes no difference."""
+
+    parent: int
+    values: tuple[float, ...]
+    resting: float
+
+    def is_unmet(self, designs: np.ndarray, is_idle: np.ndarray) -> np.ndarray:
+        return is_idle[:, self.parent] | ~np.isin(designs[:, self.parent], self.values)
+
+
 @dataclass(frozen=True)
 class Column:
     name: Hashable
@@ -69,12 +82,14 @@ class Column:
     numeric: bool = True
     others: tuple[Any, ...] = ()
     """What was told, but is never suggested: further choices, or other values of a constant."""
+    when: Condition | None = None
 
     @classmethod
     def from_range(cls, name: Hashable, allowed: Any) -> Column:
-        if isinstance(allowed, Integer | Log):
-            is_log = isinstance(allowed, Log)
-            return cls(name, allowed.low, allowed.high, log=is_log, integer=not is_log)
+        if isinstance(allowed, Integer):
+            return cls(name, allowed.low, allowed.high, allowed.log, integer=True)
+        if isinstance(allowed, Log):
+            return cls(name, allowed.low, allowed.high, log=True)
         if isinstance(allowed, tuple) and len(allowed) == 2:
             low = as_scalar(allowed[0], f"the low end of {name!r}")
             return cls(name, low, as_scalar(allowed[1], f"the high end of {name!r}", low=low))
@@ -85,9 +100,9 @@ class Column:
             )
         check_size((len(allowed), 64), CPU)
         listed = allowed.tolist() if isinstance(allowed, np.ndarray) else allowed
-        if not all(map(pd.api.types.is_hashable, listed)):
-            raise ValueError(f"the choices of {name!r} must be hashable, such as tuples or text")
         choices = tuple({_exactly(choice): choice for choice in listed}.values())
+        if len(choices) < len(listed) and not all(map(pd.api.types.is_hashable, listed)):
+            raise ValueError(f"the choices of {name!r} must be hashable, or differ in their repr")
         if any(isinstance(c, bool) or not isinstance(c, int | float | np.number) for c in choices):
             return cls(name, 0, len(choices) - 1, choices=choices, numeric=False)
         return cls._spanning(name, as_finite(choices, repr(name)), tuple(sorted(choices)))
@@ -125,6 +140,12 @@ class Column:
     def varies(self) -> bool:
         return self.high > self.low or bool(self.others)
 
+    def every_value(self) -> np.ndarray:
+        """Of a column with a finite `size`."""
+        if self.choices and self.numeric:
+            return np.array(self.choices, dtype=float)
+        return self.low + np.arange(self.size, dtype=float)
+
     def holds(self, values: np.ndarray) -> np.ndarray:
         """Which of `values` it can be."""
         return np.isclose(self.from_unit(self.to_unit(np.nan_to_num(values))), values, 1e-9, 0)
@@ -132,10 +153,10 @@ class Column:
     def with_choices(self, cells: pd.Series) -> Column:
         """With room in the model for these unknown choices."""
         new = list(map(_choice, cells.tolist()))
-        if "" in new:
-            row = cells.index[new.index("")]
+        if "" in (keys := list(map(_exactly, new))):
+            row = cells.index[keys.index("")]
             raise ValueError(f"row {row}, column {self.name!r}: the choice is missing")
-        return replace(self, others=(*self.others, *{_exactly(c): c for c in new}.values()))
+        return replace(self, others=(*self.others, *dict(zip(keys, new, strict=True)).values()))
 
     def read(self, cells: pd.Series) -> np.ndarray:
         """A user's values as floats; NaN for a choice that is unknown."""
@@ -143,7 +164,7 @@ class Column:
             known, listed = self._positions, cells.tolist()
             found = list(map(known.get, map(_exactly, listed)))
             if None in found:
-                found = [known.get(_exactly(cell), known.get(_choice(cell))) for cell in listed]
+                found = [known.get(_exactly(cell), known.get(_loosely(cell))) for cell in listed]
             return np.array(found, float)
         numbers = numbers_if_numeric(cells.astype(object) if cells.dtype == "category" else cells)
         if numbers is None:
@@ -171,6 +192,9 @@ class Column:
 
     def from_unit(self, unit: np.ndarray) -> np.ndarray:
         """Maps [0, 1] evenly onto all that it can be."""
+        if self.integer and self.log:
+            reals = (self.low - 0.5) * ((self.high + 0.5) / (self.low - 0.5)) ** unit
+            return reals.round().clip(self.low, self.high)
         if self.choices or self.integer:
             steps = np.minimum(np.floor(unit * self.size), self.size - 1)
             if self.choices and self.numeric:
@@ -182,6 +206,9 @@ class Column:
 
     def to_unit(self, values: np.ndarray) -> np.ndarray:
         """The inverse of `from_unit`. It takes any number to the nearest that it can be."""
+        if self.integer and self.log:
+            ratios = values.clip(self.low, self.high) / (self.low - 0.5)
+            return np.log(ratios) / math.log((self.high + 0.5) / (self.low - 0.5))
         if self.choices and self.numeric:
             return (np.interp(values, self.choices, np.arange(self.size)) + 0.5) / self.size
         if self.choices or self.integer:
@@ -192,13 +219,15 @@ class Column:
     def _positions(self) -> dict[Any, int]:
         """A choice as it stands goes first, so that those which only look alike stay apart."""
         levels = list(enumerate(self.levels))
-        return {key(choice): i for key in (_choice, _exactly) for i, choice in levels[::-1]}
+        return {key(choice): i for key in (_loosely, _exactly) for i, choice in levels[::-1]}
 
 
 def _exactly(cell: Any) -> Any:
     """A key under which True is not 1, and the NaN that pandas makes of None is None again."""
     if isinstance(cell, str):
         return cell
+    if not pd.api.types.is_hashable(cell):
+        return type(cell), repr(cell)
     is_missing = pd.api.types.is_scalar(cell) and pd.isna(cell)
     return isinstance(cell, bool | np.bool_), None if is_missing else cell
 
@@ -210,65 +239,5 @@ def _choice(cell: Any) -> Any:
     return "" if pd.api.types.is_scalar(cell) and pd.isna(cell) else cell
 
 
-def as_table(rows: Any) -> pd.DataFrame | None:
-    """From a DataFrame, one row as a Series, a dict or a list of dicts; otherwise `None`."""
-    if isinstance(rows, pd.Series):
-        return pd.DataFrame([rows])
-    if isinstance(rows, Mapping):
-        several = any(isinstance(v, list | range | np.ndarray | pd.Series) for v in rows.values())
-        return pd.DataFrame(dict(rows) if several else [dict(rows)])
-    if isinstance(rows, Sequence) and rows and all(isinstance(row, dict) for row in rows):
-        return pd.DataFrame(list(rows))
-    return rows if isinstance(rows, pd.DataFrame) else None
-
-
-class Columns(tuple[Column, ...]):
-    """All the inputs."""
-
-    @cached_property
-    def names(self) -> list[Hashable]:
-        return [column.name for column in self]
-
-    def as_frame(self, rows: Any) -> pd.DataFrame:
-        """As `as_table`, checked to have all these columns."""
-        is_empty = isinstance(rows, list | tuple) and not rows
-        table = pd.DataFrame(columns=self.names) if is_empty else as_table(rows)
-        if table is None:
-            raise ValueError(f"rows must be a DataFrame or a dict, not {type(rows).__name__}")
-        given = list(table.columns)
-        for name in self.names:
-            if (count := given.count(name)) != 1:
-                raise ValueError(f"rows must have one column {name!r}, but has {count or 'none'}")
-        return table
-
-    def position(self, name: Any) -> int:
-        if name not in self.names:
-            raise ValueError(f"there is no input {name!r}")
-        return self.names.index(name)
-
-    def admitting(self, frame: pd.DataFrame) -> tuple[Columns, np.ndarray]:
-        """These very columns if they can hold `frame`, or else wider ones; and its designs."""
-        designs, wider = self.read(frame), list(self)
-        for i, (column, values) in enumerate(zip(self, designs.T, strict=True)):
-            if not column.numeric and (is_new := np.isnan(values)).any():
-                wider[i] = column.with_choices(frame[column.name][is_new])
-            elif not column.varies and not np.allclose(values, column.low, 1e-6, 0):
-                wider[i] = replace(
-                    column, others=(float(values[abs(values - column.low).argmax()]),)
-                )
-        if all(old is new for old, new in zip(self, wider, strict=True)):
-            return self, designs
-        return Columns(wider), Columns(wider).read(frame)
-
-    def read(self, frame: pd.DataFrame) -> np.ndarray:
-        """[N, P]."""
-        return np.stack([column.read(frame[column.name]) for column in self], axis=1)
-
-    def write(self, designs: np.ndarray, index: Any = None) -> pd.DataFrame:
-        pairs = zip(self, designs.T, strict=True)
-        return pd.DataFrame({c.name: c.write(values, index) for c, values in pairs}, index=index)
-
-    def places(self, designs: np.ndarray) -> Tensor:
-        """[N, P]: each number's place in its range, and each choice's position."""
-        pairs = zip(self, designs.T, strict=True)
-        return as_tensor(np.stack([c.scaled(v) if c.numeric else v for c, v in pairs], axis=1))
+def _loosely(cell: Any) -> Any:
+    return _exactly(_choice(cell))

@@ -1,4 +1,4 @@
-"""Linear constraints on numeric inputs, in the user's units."""
+"""Linear constraints on numeric inputs, in the user's units, and the user's own tests."""
 
 from __future__ import annotations
 
@@ -6,14 +6,28 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesband.optimization.columns import Columns
+from bayesband.optimization.designs import Columns
 from bayesband.validation.arrays import as_scalar
 
 _PROJECTIONS = 12
+
+
+class _Test(NamedTuple):
+    function: Callable[..., Any]
+    columns: Columns
+
+    def passes(self, designs: np.ndarray) -> np.ndarray:
+        verdicts = np.asarray(self.function(self.columns.write(designs)))
+        if verdicts.dtype != bool or verdicts.shape != (len(designs),):
+            raise ValueError(
+                "a constraint that is a function takes a DataFrame and gives a boolean for each "
+                f"row, but for {len(designs)} rows it gave {verdicts.dtype} {verdicts.shape}"
+            )
+        return verdicts
 
 
 class Constraints:
@@ -23,7 +37,12 @@ class Constraints:
     def __init__(self, constraints: Iterable[Any] | None, columns: Columns) -> None:
         self._low, self._high = np.array([(c.low, c.high) for c in columns], dtype=float).T
         self._span, self._columns = self._high - self._low, columns
-        parsed = [self._parse(constraint) for constraint in constraints or ()]
+        if callable(constraints):
+            raise ValueError("constraints must be a list, even of one function")
+        self.given = [_Test(it, columns) if callable(it) else it for it in constraints or ()]
+        """What builds them again, for columns that hold the same designs."""
+        self._tests = [it for it in self.given if isinstance(it, _Test)]
+        parsed = [self._parse(it) for it in self.given if not isinstance(it, _Test)]
         weights = np.array([row for row, _, _ in parsed]).reshape(len(parsed), len(columns))
         matrix = weights * self._span
         norms = np.linalg.norm(matrix, axis=1)
@@ -36,24 +55,28 @@ class Constraints:
         self.involved = (self._matrix != 0).any(0)
 
     def __bool__(self) -> bool:
-        return len(self._limits) > 0
+        return bool(self.given)
 
     def hold(self, designs: np.ndarray, tolerance: float = 1e-11) -> np.ndarray:
         """Whether each of `designs` [N, P] meets them all."""
         excess = self._places(designs) @ self._matrix.T - self._limits
-        return (np.where(self._equal, np.abs(excess), excess) <= tolerance).all(1)
+        holds = (np.where(self._equal, np.abs(excess), excess) <= tolerance).all(1)
+        for test in self._tests:
+            if holds.any():
+                holds[holds] = test.passes(designs[holds])
+        return holds
 
     def repair(self, designs: np.ndarray) -> np.ndarray:
         """Nearby designs that meet them. Rounding a discrete input can leave some that do not."""
-        if not self:
-            return designs
+        if not self.involved.any():
+            return self._columns.settled(designs)
         places = self._pulled_in(self._places(designs))
         designs = self._low + places * self._span
         real = np.array([column.size == np.inf for column in self._columns])
         for i in np.flatnonzero(~real):
             designs[:, i] = self._columns[i].from_unit(self._columns[i].to_unit(designs[:, i]))
         adjusted = self._low + self._projection(real)(self._places(designs)) * self._span
-        return np.where(real, adjusted.clip(self._low, self._high), designs)
+        return self._columns.settled(np.where(real, adjusted.clip(self._low, self._high), designs))
 
     def inside(self, designs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Starts for a `walk`: `designs` moved onto the feasible set, and some way into it."""
@@ -164,12 +187,14 @@ class Constraints:
             case _:
                 raise ValueError(
                     "constraints must be a list in which each is ({name: coefficient, ...}, "
-                    f'"<=" or ">=" or "==", number), but got {constraint!r}'
+                    f'"<=" or ">=" or "==", number) or a function, but got {constraint!r}'
                 )
         numeric = {column.name: i for i, column in enumerate(self._columns) if column.numeric}
         row = np.zeros(len(self._columns))
         for name, coefficient in terms.items():
             if name not in numeric:
                 raise ValueError(f"a constraint names {name!r}, which is not a numeric input")
+            if self._columns[numeric[name]].when:
+                raise ValueError(f"a linear constraint names {name!r}, which does not always exist")
             row[numeric[name]] = sign * as_scalar(coefficient, f"the coefficient of {name!r}")
         return row, sign * as_scalar(limit, "a constraint's limit"), relation == "=="

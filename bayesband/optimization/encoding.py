@@ -11,7 +11,8 @@ import pandas as pd
 from torch import Tensor
 
 from bayesband.backend.arrays import CPU, as_tensor, check_size
-from bayesband.optimization.columns import Column, Columns
+from bayesband.optimization.columns import Column
+from bayesband.optimization.designs import Columns
 from bayesband.optimization.fidelity import Fidelity
 from bayesband.posteriors.gp.matern import Inputs
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesband.optimization.columns import Columns
+from bayesband.optimization.designs import Columns
 from bayesband.validation.arrays import as_scale
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesband.optimization import plots
+from bayesband.optimization import outlook, plots
 from bayesband.optimization.campaign import Campaign
 from bayesband.optimization.encoding import Encoding
 from bayesband.optimization.model import Model
@@ -68,14 +68,8 @@ class Findings(Campaign):
 
         Its results are within the limits. It warns where an outlier bears on the answer.
         """
-        if self._goals.count > 1:
-            raise ValueError("with several objectives no one design is best; see pareto()")
         with self._guard.lock:
-            model = self._fitted()
-            if (row := model.best(0)) is None:
-                real = " at the fidelity that counts" * (self._fidelity is not None)
-                limited = " within the limits" * (not self._goals.is_plain)
-                raise ValueError(f"no design has a result{real}{limited}")
+            row, model = self._best(), self._fitted()
             self._warn_of_slips(model)
             return self._space.frame([model.done[row]]).astype(object).iloc[0]
 
@@ -107,6 +101,20 @@ class Findings(Campaign):
             frame[unused_name("outcome", frame.columns)] = [self._goals.names[k] for k in ks]
             frame[unused_name("expected", frame.columns)] = (model.expected * signs)[rows, ks]
             return frame
+
+    def importance(self) -> pd.Series | pd.DataFrame:
+        """Which inputs matter: the share of the prediction's variance over the space that each has
+        a part in, alone or with others (Sobol's total effect). Shares may add up to more than 1.
+
+        Returns:
+            A Series by input, from the greatest down. With several outcomes, a column for each.
+        """
+        with self._guard.lock:
+            model, rng = self._fitted(), np.random.default_rng(self._seed)
+            effects = outlook.total_effects(model, self._space.sample(rng), rng)
+        inputs, names = pd.Index(model.columns.names, tupleize_cols=False), self._goals.names
+        table = pd.DataFrame(effects, inputs, names).sort_values(names[0], ascending=False)
+        return table if len(names) > 1 else table[names[0]]
 
     def plot_progress(self, ax: Axes | None = None, *, outcome: Any = None) -> Axes:
         """Plot each outcome in order, and the best so far that is within the limits.
@@ -169,6 +177,15 @@ class Findings(Campaign):
             "_fitted_at": 0,
             "_model": None,
         }
+
+    def _best(self) -> int:
+        if self._goals.count > 1:
+            raise ValueError("with several objectives no one design is best; see pareto()")
+        if (row := self._fitted().best(0)) is None:
+            real = " at the fidelity that counts" * (self._fidelity is not None)
+            limited = " within the limits" * (not self._goals.is_plain)
+            raise ValueError(f"no design has a result{real}{limited}")
+        return row
 
     def _fitted(self) -> Model:
         with self._guard.lock:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesband.optimization.columns import as_table
+from bayesband.optimization.designs import as_table
 from bayesband.readers.cells import unused_name
 from bayesband.validation.alignment import beside
 from bayesband.validation.arrays import LARGEST, as_numbers, as_scalar

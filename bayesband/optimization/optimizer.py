@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 
 from bayesband.acquisition.base import Acquisition
+from bayesband.backend.copying import shallow_copy
 from bayesband.backend.locks import Guard
-from bayesband.optimization import plates
+from bayesband.optimization import outlook, plates
 from bayesband.optimization.belief import as_rule
 from bayesband.optimization.campaign import check_count
-from bayesband.optimization.columns import Columns
+from bayesband.optimization.designs import Columns
 from bayesband.optimization.encoding import as_descriptors
 from bayesband.optimization.findings import Findings
 from bayesband.optimization.objectives import Objectives
@@ -43,7 +44,8 @@ class Optimizer(Findings, Savable):
 
     Args:
         space: A DataFrame with a row for each candidate, or a dict that gives each input
-            `(low, high)`, `Integer(low, high)`, `Log(low, high)` or a list of choices.
+            `(low, high)`, `Integer(low, high)`, `Log(low, high)` or a list of choices. In place
+            of the list, a dict gives each choice the inputs that exist only with it.
         maximize: Whether greater outcomes are better.
         objectives: In place of `maximize`: "max" or "min" for each of up to 6 named outcomes.
         limits: `(low, high)` by outcome, with `None` for an open end. Designs outside them are of
@@ -54,9 +56,10 @@ class Optimizer(Findings, Savable):
             objectives or a column "value". Their units may differ. They also guide the start.
         fidelity: `(input, {level: cost, ...})`, for an input of the space that says how the outcome
             is measured. Only results at the last level count; the others are cheap estimates.
-        constraints: Linear constraints on numeric inputs, each like
-            `({"a": 1, "b": 1}, "<=", 100)`, with "<=", ">=" or "==". They limit what is
-            suggested, and not what may be told.
+        constraints: A list of linear constraints on numeric inputs, each like
+            `({"a": 1, "b": 1}, "<=", 100)`, with "<=", ">=" or "==". Or functions that take a
+            DataFrame of designs and give a boolean for each row. They limit what is suggested, and
+            not what may be told.
         seed: Seed of all randomness; by default a fresh one.
         initial: The number of space-filling designs; by default 5 of a table, and 5 to 10 of
             ranges, or none with `related`. They go on until 2 outcomes are known.
@@ -168,6 +171,23 @@ class Optimizer(Findings, Savable):
                 fit = {"_priors": self._fitted().priors, "_fitted_at": self._count(DONE)}
             self._commit(self._space, trials, _asks=self._asks + 1, **fit)
             return designs
+
+    def expected_gain(self, n: int = 10) -> float:
+        """How much further experiments are expected to improve on `best()`, in its unit.
+
+        It counts the pending ones and the batch that `ask(n)` would give, and changes nothing.
+        Choosing them one at a time gains somewhat more.
+
+        Args:
+            n: How many experiments, or as many as are left.
+        """
+        with self._guard.lock:
+            best, n, twin = self._best(), min(as_count(n, "n"), self.remaining), shallow_copy(self)
+            if n:
+                twin.ask(int(n))
+            designs = self._space.stacked([it for it in twin._trials if it.status == PENDING])
+            rng = np.random.default_rng(self._seed)
+            return outlook.expected_gain(self._fitted(), best, designs, rng)
 
     def save(self, path: PathLike) -> None:
         """Write the space, every trial and the random state to one file that `load` opens.

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesband.optimization.columns import Column, Columns
+from bayesband.optimization.columns import Column
 from bayesband.optimization.constraints import Constraints
+from bayesband.optimization.designs import Columns
 from bayesband.optimization.space import PENDING, Options, Scores, Space, Trial, next_number
 
 _START_POINTS, _RANDOM_POINTS = 1024, 512
 _PARENTS, _CHILDREN = 6, 32
-_SWEEPS = 20
+_SWEEPS, _LEAST_STARTS, _MOST_RETRIES = 20, 32, 50
 _FIRST_STEP, _LAST_STEP = 0.2, 0.002
 
 
@@ -25,7 +26,6 @@ class Ranges(Space):
         from scipy.stats import qmc
 
         self.columns, self._constraints = columns, Constraints(constraints, columns)
-        self._given_constraints = constraints
         self._is_choice = np.array([not column.numeric for column in columns])
         self._low, self._high = np.array([(c.low, c.high) for c in columns], dtype=float).T
         self._special = [i for i, c in enumerate(columns) if c.log or c.size < math.inf]
@@ -34,6 +34,11 @@ class Ranges(Space):
         # Points that are feasible as they are fill the space more evenly than random ones.
         inside = self._constraints.hold(points)
         self._start = np.vstack([points[inside], self._feasible(points[~inside], rng)])
+        for _ in range(_MOST_RETRIES):  # a user's test may leave little of the space
+            if not self._constraints or len(self._start) >= _LEAST_STARTS:
+                break
+            more = self._feasible(self._from_unit(rng.random(points.shape)), rng)
+            self._start = np.vstack([self._start, more])
         if len(self._start) == 0:
             raise ValueError("no design was found that meets the constraints")
 
@@ -77,8 +82,13 @@ class Ranges(Space):
             levels = tuple(np.unique(values[columns[i].holds(values)]).tolist())
             if not levels:
                 raise ValueError(f"no value of {columns[i].name!r} is available")
-            columns[i] = Column(columns[i].name, levels[0], levels[-1], choices=levels)
-        return Ranges(Columns(columns), self._given_constraints, rng)
+            columns[i] = Column(
+                columns[i].name, levels[0], levels[-1], choices=levels, when=columns[i].when
+            )
+        return Ranges(Columns(columns), self._constraints.given, rng)
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        return self._start
 
     def frame(self, trials: list[Trial]) -> pd.DataFrame:
         return self.columns.write(self.stacked(trials), [trial.number for trial in trials])
@@ -132,7 +142,7 @@ class Ranges(Space):
 
     def _random(self, rng: np.random.Generator) -> np.ndarray:
         designs = self._from_unit(rng.random((_RANDOM_POINTS, len(self.columns))))
-        if self._constraints:
+        if self._constraints.involved.any():
             starts = rng.choice(self._start, _RANDOM_POINTS)
             walked = self._constraints.walk(starts, rng, sweeps=1)
             # An optimum is often on the boundary, where a repair puts what was outside.
@@ -144,7 +154,7 @@ class Ranges(Space):
     def _feasible(self, designs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """In place of `designs`, ones that are spread throughout the feasible set."""
         rules = self._constraints
-        if len(designs):
+        if len(designs) and rules.involved.any():
             designs = rules.repair(rules.walk(rules.inside(designs, rng), rng, _SWEEPS))
         return designs[rules.hold(designs)]
 
@@ -153,7 +163,7 @@ class Ranges(Space):
         designs = np.minimum(self._low + unit * (self._high - self._low), self._high)
         for i in self._special:
             designs[:, i] = self.columns[i].from_unit(unit[:, i])
-        return designs
+        return self.columns.settled(designs)
 
     def _to_unit(self, designs: np.ndarray) -> np.ndarray:
         unit = ((designs - self._low) / np.maximum(self._high - self._low, 1e-150)).clip(0, 1)

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import CPU, as_tensor
-from bayesband.optimization.columns import Columns
+from bayesband.optimization.designs import Columns
 from bayesband.optimization.encoding import Encoding
 from bayesband.optimization.objectives import Objectives
 from bayesband.optimization.space import Trial

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from bayesband.optimization.columns import Columns
+from bayesband.optimization.designs import Columns
 
 PENDING, DONE, FAILED = "pending", "done", "failed"
 # The fraction of its range by which a setting may miss the one that was asked for.
@@ -81,6 +81,10 @@ class Space(ABC):
     @abstractmethod
     def restricted(self, allowed: dict[int, np.ndarray], rng: np.random.Generator) -> Space:
         """For one batch: the part in which the inputs at these positions have these values."""
+
+    @abstractmethod
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        """About a thousand designs from all over the space, tried or not."""
 
     @abstractmethod
     def frame(self, trials: list[Trial]) -> pd.DataFrame:

@@ -110,14 +110,19 @@ class Surrogate:
         warped = np.where(np.isinf(values), values, self.warp.forward(finite, self.overruled))
         return (warped - self.centre) / self.scale
 
+    def in_unit(self, values: np.ndarray) -> np.ndarray:
+        """The inverse of `standardised`."""
+        values = self.centre + self.scale * values
+        return values if self.warp.is_identity else self.warp.inverse(values, self.overruled)
+
     def predict(self, points: Tensor) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation of the function, in the outcomes' unit."""
-        return self._in_unit(*self.process.predict(points))
+        return self._moments(*self.process.predict(points))
 
     def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
         """Each result [N] as the other sites predict it, with the standard deviation of that."""
         residuals, variances = self.process.leave_one_out()
-        mean, std = self._in_unit(self._values - residuals, variances)
+        mean, std = self._moments(self._values - residuals, variances)
         return mean[self._groups], std[self._groups]
 
     def outliers(self) -> np.ndarray:
@@ -173,11 +178,9 @@ class Surrogate:
             unexplained.mean() < (1 - _LEAST_EXPLAINED) * self._values.numpy()[others].var()
         )
 
-    def _in_unit(self, mean: Tensor, variance: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        centre, std = self.centre + self.scale * mean.numpy(), self.scale * variance.sqrt().numpy()
+    def _moments(self, mean: Tensor, variance: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """Under a warp, the median and half the width of the interval of one deviation."""
+        centre, std = mean.numpy(), variance.sqrt().numpy()
         if self.warp.is_identity:
-            return centre, std
-        low, middle, high = (
-            self.warp.inverse(centre + z * std, self.overruled) for z in (-1, 0, 1)
-        )
-        return middle, (high - low) / 2
+            return self.in_unit(centre), self.scale * std
+        return self.in_unit(centre), (self.in_unit(centre + std) - self.in_unit(centre - std)) / 2

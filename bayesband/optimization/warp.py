@@ -10,8 +10,9 @@ import numpy as np
 
 from bayesband.validation.arrays import LARGEST
 
-# A poor outcome is extreme if it is this many times as far below the median as the best is above.
-_FENCE = 20.0
+# A poor outcome is extreme if it is so many times as far below one of these quantiles as the best
+# is above it. The median's factor is large, since half of a search's results may be at its optimum.
+_FENCES = {0.25: 10.0, 0.5: 200.0}
 # A good outcome is extreme if it leads by this many times the range of the bulk.
 _LEAD = 1.5
 # The room that the poor and the good extremes get, as fractions of the range of the bulk.
@@ -32,7 +33,7 @@ class Warp:
         levels = np.unique(values)
         bulk = _bulk(levels[np.isfinite(levels)])
         low, high = (float(bulk[0]), float(bulk[-1])) if len(bulk) else (0.0, 0.0)
-        self._low, self._high = low, high
+        self.low, self.high = low, high
         span = high - low or abs(high) or 1.0
         below, above = levels[levels < low][::-1], levels[levels > high]
         self._levels = np.concatenate([below[::-1], bulk, above])
@@ -49,7 +50,7 @@ class Warp:
         infinite for those that can be nothing else."""
         values, ratios = self.values, np.zeros(len(self.values))
         if not self.is_identity:
-            ratios = np.maximum(_isolation(values, self._low), _isolation(-values, -self._high))
+            ratios = np.maximum(_isolation(values, self.low), _isolation(-values, -self.high))
         # An infinite loss is how a run says that it diverged.
         return np.where(np.isinf(values), np.where(values > 0, np.inf, 0.0), ratios)
 
@@ -84,8 +85,11 @@ def _bulk(levels: np.ndarray) -> np.ndarray:
 def _fenced(levels: np.ndarray) -> np.ndarray:
     if len(levels) < 4:
         return levels
-    median = levels[(len(levels) - 1) // 2]
-    return levels[levels >= median - _FENCE * (levels[-1] - median)]
+    fence = -np.inf
+    for share, factor in _FENCES.items():
+        quantile = levels[max(int(share * (len(levels) - 1)), 1)]
+        fence = max(fence, quantile - factor * (levels[-1] - quantile))
+    return levels[levels >= fence]
 
 
 def _few(count: int) -> int:
