@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from bayesband.readers.cells import (
     FAILED_WORDS,
     FIGURE,
     FIGURE_OR_PERCENTAGE,
+    NO_VALUE,
     PENDING_WORDS,
     as_texts,
     is_numeric,
@@ -47,6 +48,10 @@ class Experiments(NamedTuple):
     """The columns that only name the rows, or hold notes or an optimizer's output."""
     summary: str
     """How the file was understood."""
+    numbers: pd.DataFrame
+    """The target and then the `others`, with NaN where there is no number."""
+    header: list[str]
+    """The name of each column of the file."""
 
 
 def read_experiments(
@@ -55,6 +60,9 @@ def read_experiments(
     ignore: Collection[Column] = (),
     categories: Collection[Column] = (),
     sheet: str | None = None,
+    *,
+    others: Sequence[Column] = (),
+    only: Collection[Column] | None = None,
 ) -> Experiments:
     """The inputs and outcomes in a table with a row for each experiment, done or not.
 
@@ -65,11 +73,13 @@ def read_experiments(
         ignore: Columns that are no inputs, such as other outcomes.
         categories: Columns of choices, even if they hold numbers.
         sheet: The sheet of a workbook that has several.
+        others: Columns of numbers that are no inputs, such as further outcomes. They may have gaps.
+        only: The inputs. By default they are all columns that look like inputs.
 
     Returns:
         The fields `inputs`, `outcomes` (NaN where there is none), the masks `pending` and `failed`,
-        and all `cells` as text, each indexed by line number; the columns `left_out`; and a
-        `summary` of how the file was understood.
+        and all `cells` as text, each indexed by line number; the `numbers` of the target and the
+        others; the `header`, the columns `left_out`, and a `summary` of how it was understood.
 
     Example:
         >>> screen = pd.DataFrame({"solvent": ["THF", "DMF"], "yield": ["31%", ""]})
@@ -77,28 +87,29 @@ def read_experiments(
         >>> bb.read_experiments("screen.csv", "yield").outcomes.tolist()
         [0.31, nan]
     """
-    table = Table(read_file(path, sheet), path, header_test({}, [target]), len(PREDICTIONS))
-    outcome = table.find(target)
-    skipped, forced = (set(map(table.find, names)) for names in (ignore, categories))
-    table.load([], texts=range(table.width + len(PREDICTIONS) * bool(table.layout.separator)))
+    spare = len(PREDICTIONS) * (1 + len(others))
+    table = Table(read_file(path, sheet), path, header_test({}, [target]), spare)
+    outcome, *measured = map(table.find, (target, *others))
+    skipped, forced, named = (set(map(table.find, it)) for it in (ignore, categories, only or ()))
+    skipped |= set(measured)
+    table.load([], texts=range(table.width + spare * bool(table.layout.separator)))
     _refuse_misfits(table)
     names, index = table.names, pd.Index(table.lines, name="line")
     filled = [c for c in range(table.width) if c in table.used or table.cells[c].notna().any()]
 
     told = table.computed(outcome)
     pending, failed = (matching(told, "(?i)" + "|".join(w)) for w in (PENDING_WORDS, FAILED_WORDS))
-    try:
-        outcomes = table.with_gaps(outcome, told[pending | failed].unique().tolist())
-    except ValueError as error:
-        raise ValueError(f'{error}; a target is a number, empty, "pending" or "failed"') from None
+    numbers = pd.DataFrame({names[c]: _as_outcomes(table, c) for c in (outcome, *measured)}, index)
     untried = told.isna() if told.isna().any() else np.asarray(told == "PENDING")
 
     unescaped, values = {c: _unescaped(table.cells[c]) for c in filled}, {}
-    for column in sorted(set(filled) - skipped - {outcome}):
+    for column in sorted((set(filled) if only is None else named) - skipped - {outcome}):
         cells, name = table.cells[column], plain_name(names[column])
         is_output = _NO_INPUT.fullmatch(name) or (name == "priority" and "PENDING" in told)
         is_note = _is_note(cells, untried) or (not names[column] and cells.isna().any())
-        if column in forced or not (is_output or is_note or column in table.layout.metadata):
+        if column in forced | named or not (
+            is_output or is_note or column in table.layout.metadata
+        ):
             values[column] = unescaped[column]
     # A result that was added below the grid repeats its row's id, or has none.
     once, inputs = ~pd.DataFrame(values, index).duplicated().to_numpy(), {}
@@ -106,13 +117,13 @@ def read_experiments(
         name, grid = names[column], cells[once & (cells.notna() | untried | ~untried.any())]
         if name and names.count(name) > 1:
             raise ValueError(f"{path} has two columns named {name!r}")
-        if column in forced or not _is_id(name, grid, alone=len(values) == 1):
+        if column in forced | named or not _is_id(name, grid, alone=len(values) == 1):
             inputs[name or table.title(column)] = _as_input(table, column, cells, column in forced)
     if not inputs:
         raise ValueError(f"{path} has no column of inputs beside {names[outcome]!r} and the ids")
 
-    others = (names[c] or table.title(c) for c in filled if c not in {outcome, *skipped})
-    left_out = [name for name in others if name not in inputs]
+    rest = (names[c] or table.title(c) for c in filled if c not in {outcome, *skipped})
+    left_out = [name for name in rest if name not in inputs]
     texts = pd.DataFrame(unescaped, index, dtype=object)
     texts = texts.fillna("").set_axis([names[column] for column in filled], axis=1)
     counts = {name: len(set(c.codes)) for name, c in inputs.items() if c.dtype == "category"}
@@ -120,15 +131,42 @@ def read_experiments(
     summary = f"Read {len(index):,} rows, with the target in {table.title(outcome)}."
     summary += f"{table.remarks()} Inputs: {', '.join(kinds)}."
     summary += f" Left out as ids, notes or predictions: {', '.join(left_out)}." * bool(left_out)
-    y, pending, failed = (pd.Series(c, index) for c in (outcomes, pending & ~untried, failed))
-    return Experiments(texts, pd.DataFrame(inputs, index), y, pending, failed, left_out, summary)
+    states = (
+        numbers.iloc[:, 0].rename(None),
+        *(pd.Series(c, index) for c in (pending & ~untried, failed)),
+    )
+    return Experiments(
+        texts, pd.DataFrame(inputs, index), *states, left_out, summary, numbers, names
+    )
+
+
+def read_descriptors(path: File) -> pd.DataFrame:
+    """The columns of numbers, which may have gaps, by the choices in the first column."""
+    table = Table(read_file(path, None), path, header_test({}, []))
+    table.load([], texts=range(table.width))
+    columns = (c for c in range(1, table.width) if is_numeric(table.cells[c], FIGURE_OR_PERCENTAGE))
+    gaps = {
+        c: table.cells[c][matching(table.cells[c], NO_VALUE)].unique().tolist() for c in columns
+    }
+    choices = _unescaped(table.cells[0]).astype(object)
+    return pd.DataFrame({c: table.with_gaps(c, words) for c, words in gaps.items()}, choices)
+
+
+def _as_outcomes(table: Table, column: int) -> np.ndarray:
+    told = table.computed(column)
+    is_word = matching(told, "(?i)" + "|".join(PENDING_WORDS + FAILED_WORDS))
+    try:
+        return table.with_gaps(column, told[is_word].unique().tolist())
+    except ValueError as error:
+        raise ValueError(f'{error}; a target is a number, empty, "pending" or "failed"') from None
 
 
 def _refuse_misfits(table: Table) -> None:
-    """Pasted output brings both predictions beyond the header, and is separated by commas."""
+    """Pasted output brings pairs of predictions beyond the header, and is separated by commas."""
     spare = [cells for column, cells in table.cells.items() if column >= table.width]
     count = np.sum([cells.notna() for cells in spare], axis=0)
-    if (long := (count > 0) & ~np.all([matching(c, FIGURE) for c in spare], axis=0)).any():
+    figures = np.sum([matching(cells, FIGURE) for cells in spare], axis=0)
+    if (long := np.asarray((figures < count) | (count % 2 == 1))).any():
         raise ragged_row(
             table.source, table.lines[long][0], table.width + count[long][0], table.width
         )

@@ -233,3 +233,56 @@ def test_a_formula_without_a_value_is_named_where_it_is_used(write):
     with pytest.raises(ValueError, match="line 2, column 'z': a formula has no stored value"):
         bb.read_experiments(path, "y")
     assert list(bb.read_experiments(path, "y", ignore=["z"]).inputs) == ["x"]
+
+
+def test_several_targets_a_limit_and_plate_rules(run, write, suggest):
+    cost = FRAME.Temp.astype(int) / 10
+    tar = np.where(FRAME.Yield == "", "", FRAME.Conc)
+    text = FRAME.assign(Cost=cost.where(FRAME.Yield != ""), tar=tar, price=cost).to_csv(index=False)
+    goals = "--target", "cost:min", "--limit", "TAR<=0.3"
+    rules = "--same", "conc", "--at-most", "2=1", "--budget", "price=14"
+    rows = suggest(text, *goals, *rules)
+    assert rows.Ligand.nunique() == 3 and rows.price.astype(float).sum() <= 14
+    assert rows.Conc.tolist() == [rows.Conc[0]] * 3 and rows.Conc[0] != "0.5"
+    assert rows.Cost_predicted_mean.astype(float).sub(rows.price.astype(float)).abs().max() < 1
+    pasted = text + rows.assign(Yield=20, Cost=2, tar=0.1).to_csv(index=False, header=False)
+    assert set(suggest(pasted, *goals, "--ignore", "price").entry).isdisjoint(rows.entry)
+    status, _, error = run("run", "pool", write(text), "--target", "yield", "--target", "cost")
+    assert status == 1 and "give one --target" in error
+
+
+def test_descriptors_and_a_related_table(write, suggest):
+    sizes = write("name,mass,kind\n" + "".join(f"M{n},{n},x\n" for n in range(20)), "sizes.csv")
+    pool = "".join(f"M{n},{n if n in (0, 3, 7, 9, 12) else ''}\n" for n in range(20))
+    rows = suggest("molecule,yield\n" + pool, "--descriptors", f"molecule={sizes}")
+    assert int(rows.molecule[0][1:]) > 12
+    earlier = write(CLEAN.lower().replace("c#n", "C#N"), "earlier.csv")
+    first = suggest(FRAME.assign(Yield="").to_csv(index=False), "--related", earlier)
+    assert first.Conc[0] == "0.5" and first.Ligand[0] == "C#N"
+
+
+def test_factors_in_place_of_a_grid(suggest):
+    factors = ["heat=20..90", "dose=0.01..1:log", "n=1..9:int", "gas=air,neon", "size=1,2.5"]
+    options, text = [word for it in factors for word in ("--factor", it)], ""
+    for _ in range(2):
+        rows = suggest(text, *options)
+        assert rows.heat.astype(float).between(20, 90).all() and rows.n.str.isdigit().all()
+        assert rows.gas.isin(["air", "neon"]).all() and rows["size"].isin(["1", "2.5"]).all()
+        text += rows.assign(**{"yield": ["3", "", "5"]}).to_csv(index=False, header=not text)
+    assert list(rows)[5:] == ["yield", "predicted_mean", "predicted_std"]
+    assert rows.predicted_mean.astype(float).between(2, 6).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--target", "Yield"], "are one column"),
+        (["--limit", "yield<3"], "must be like"),
+        (["--same", "colour"], "no one column 'colour'"),
+        (["--at-most", "Ligand=two"], "whole number"),
+        (["--budget", "Temp"], "COLUMN=VALUE"),
+        (["--factor", "Temp=hot..90"], "needs a number"),
+    ],
+)
+def test_a_bad_option_gets_one_line(suggest, options, cause):
+    assert cause in suggest(CLEAN, *options)
