@@ -118,14 +118,15 @@ class Columns(tuple[Column, ...]):
         return is_idle
 
 
-def _unnested(space: Mapping[Any, Any], when: Any, columns: list[Column]) -> list[Column]:
+def _unnested(
+    space: Mapping[Any, Any], when: Condition | None, columns: list[Column]
+) -> list[Column]:
     """Adds the inputs of a user's dict to `columns`, each before those that depend on it."""
     for name, allowed in space.items():
         column = Column.from_range(name, list(allowed) if isinstance(allowed, Mapping) else allowed)
         if when is not None:
-            column = replace(
-                column, when=Condition(*when, column.from_unit(np.array([0.5])).item())
-            )
+            resting = column.from_unit(np.array([0.5])).item()
+            column = replace(column, when=when._replace(resting=resting))
         place = next((i for i, other in enumerate(columns) if other.name == name), len(columns))
         columns[place : place + 1] = [reduce(_shared, columns[place : place + 1], column)]
         for choice, inputs in allowed.items() if isinstance(allowed, Mapping) else ():
@@ -134,7 +135,7 @@ def _unnested(space: Mapping[Any, Any], when: Any, columns: list[Column]) -> lis
                     f"under {name!r}, {choice!r} must have a dict of inputs, if only {{}}"
                 )
             values = column.read(pd.Series([choice], dtype=object))
-            _unnested(inputs, (place, tuple(values.tolist())), columns)
+            _unnested(inputs, Condition(place, tuple(values.tolist()), 0.0), columns)
     return columns
 
 

@@ -182,9 +182,9 @@ class Optimizer(Findings, Savable):
             n: How many experiments, or as many as are left.
         """
         with self._guard.lock:
-            best, n, twin = self._best(), min(as_count(n, "n"), self.remaining), shallow_copy(self)
-            if n:
-                twin.ask(int(n))
+            best, twin = self._best(), shallow_copy(self)
+            if count := int(min(as_count(n, "n"), self.remaining)):
+                twin.ask(count)
             designs = self._space.stacked([it for it in twin._trials if it.status == PENDING])
             rng = np.random.default_rng(self._seed)
             return outlook.expected_gain(self._fitted(), best, designs, rng)

@@ -131,13 +131,9 @@ def read_experiments(
     summary = f"Read {len(index):,} rows, with the target in {table.title(outcome)}."
     summary += f"{table.remarks()} Inputs: {', '.join(kinds)}."
     summary += f" Left out as ids, notes or predictions: {', '.join(left_out)}." * bool(left_out)
-    states = (
-        numbers.iloc[:, 0].rename(None),
-        *(pd.Series(c, index) for c in (pending & ~untried, failed)),
-    )
-    return Experiments(
-        texts, pd.DataFrame(inputs, index), *states, left_out, summary, numbers, names
-    )
+    pending, failed = (pd.Series(mask, index) for mask in (pending & ~untried, failed))
+    frame, outcomes = pd.DataFrame(inputs, index), numbers.iloc[:, 0].rename(None)
+    return Experiments(texts, frame, outcomes, pending, failed, left_out, summary, numbers, names)
 
 
 def read_descriptors(path: File) -> pd.DataFrame:
