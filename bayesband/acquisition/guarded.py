@@ -12,15 +12,14 @@ from bayesband.backend.elementwise import plan_elementwise
 from bayesband.backend.program import Program
 from bayesband.backend.random import lane_state, next_normal, next_uniform
 from bayesband.backend.routine import Array, reordering_routine, routine, row_of
-from bayesband.oracles.base import Oracle
 from bayesband.oracles.host import FunctionOracle
 from bayesband.posteriors.base import Posterior
 from bayesband.validation.arrays import as_scalar
 
-# Where each arm is seen, `spread` is split between the draw and a steady lift.
-_DRAWN, _STEADY = 0.45, 1.5
-# The other lifts, in posterior standard deviations.
-_RARE, _CORRELATED, _NEGLECTED = 1.25, 0.8, 0.07
+# The part of a draw's deviation that is kept: for one arm by itself, and in a very long sum.
+_DRAWN_ALONE, _DRAWN_IN_SUM = 0.45, 0.85
+# The lifts, in posterior standard deviations.
+_STEADY, _NEGLECTED, _RARE, _CORRELATED = 1.1, 0.11, 1.25, 0.8
 
 
 @reordering_routine
@@ -35,7 +34,7 @@ def _tally(run: int, counts: Array, average: Array, share: Array) -> None:
 
 @routine
 def _shared_terms(
-    run: int, given: tuple[Array, ...], rate: float, num_summed: int, out: tuple[Array, Array]
+    run: int, given: tuple[Array, ...], rate: float, num_summed: float, out: tuple[Array, Array]
 ) -> None:
     (t, keys, seen, share), (lift, weight) = given, out
     u, state = next_uniform(lane_state(keys, run, 0))
@@ -45,13 +44,6 @@ def _shared_terms(
     lift[run] = _RARE * rare + _CORRELATED * math.sqrt(correlation) * next_normal(state)[0]
     # K lifts add up to K times one, but the deviation of K arms' sum is only sqrt(K) times one's.
     weight[run] = 1.0 / math.sqrt(max(share[run] * num_summed, 1.0))
-
-
-@routine
-def _score_for_totals(
-    mean: float, variance: float, draw: float, sign: float, lift: float, spread: float
-) -> float:
-    return mean + spread * (draw - mean) + sign * lift * math.sqrt(variance)
 
 
 @routine
@@ -71,9 +63,10 @@ def _score(
     deviation, inverse = sign * (draw - mean), 1.0 / (count + 1.0)
     # A poor draw of the best arm only wastes a round, unless it offsets a good one in the same sum.
     deviation -= weight * min(deviation, 0.0)
-    lift += spread * _STEADY * weight + guard * _NEGLECTED * math.sqrt(average * inverse)
-    owed = guard * weight * weight * average * hope * inverse * inverse
-    return mean + sign * (spread * _DRAWN * deviation + lift * math.sqrt(variance) + owed)
+    deviation *= spread * (_DRAWN_IN_SUM + weight * (_DRAWN_ALONE - _DRAWN_IN_SUM))
+    lift += spread * _STEADY * weight + guard * _NEGLECTED * math.sqrt(weight * average * inverse)
+    allowance = guard * hope * (weight * inverse) ** 2
+    return mean + sign * (deviation + lift * math.sqrt(variance) + allowance)
 
 
 class GuardedThompson(Acquisition):
@@ -81,7 +74,7 @@ class GuardedThompson(Acquisition):
 
     An arm's score is its mean, plus a part of its draw's deviation, plus these:
 
-    - A steady multiple of its standard deviation, over sqrt(K) where the oracle adds up K scores.
+    - A steady multiple of its standard deviation.
     - A multiple that grows with the root of the average count over its own.
     - A random multiple, the same for all arms, since independent draws almost never make a whole
       action look good. It is heavy-tailed in a few rounds, the fewer the smaller the share of the
@@ -89,8 +82,8 @@ class GuardedThompson(Acquisition):
     - Under `NormalGamma` or `BetaBernoulli`, an allowance for rare gains that the arm has not yet
       shown. With real outcomes it is 0 unless they are skewed or the arm's were all the same.
 
-    Under `Total()` an arm's own variance need not shrink, so only the draw, in full, and the random
-    multiple are used.
+    The more scores the oracle adds up, the more of the draw is kept, and the less of all but the
+    random multiple. Under `Total()` only those two are left.
 
     Args:
         spread: The scale of everyday exploration: the draw and the steady lift.
@@ -117,30 +110,32 @@ class GuardedThompson(Acquisition):
         average, share, lift, weight = (program.buffer() for _ in range(4))
         program.launch(_tally, counts if counts.stride(0) else counts[:1], average, share)
         given = now.t, keys, program.buffer(2) if seen is None else seen, share
-        num_summed = 0 if _swaps_single_arms(now.oracle) else size
+        num_summed = float(_num_summed(posterior, now))
         program.launch(_shared_terms, given, self.guard, num_summed, (lift, weight))
+        plan_hope = getattr(posterior, "plan_hope", None)
         inputs: dict[str, Any] = {
             "draw": posterior.plan_draws(program, now.stream, 1)[:, 0],
             "mean": posterior.plan_mean(program),
             "variance": posterior.plan_variance(program),
+            "hope": plan_hope(program, now.sign, average) if plan_hope else 0.0,
+            "count": counts,
+            "average": average,
+            "weight": weight,
             "sign": now.sign,
             "lift": lift,
             "spread": self.spread,
+            "guard": self.guard,
         }
-        if _may_see_only_sums(posterior, now):
-            return plan_elementwise(program, size, _score_for_totals, inputs)
-        plan_hope = getattr(posterior, "plan_hope", None)
-        inputs |= {"count": counts, "average": average, "weight": weight, "guard": self.guard}
-        inputs["hope"] = plan_hope(program, now.sign) if plan_hope else 0.0
         return plan_elementwise(program, size, _score, inputs)
 
 
-def _swaps_single_arms(oracle: Oracle | None) -> bool:
-    """Whether it is known to be a matroid, where any action can be improved one arm at a time."""
-    return not (oracle is None or oracle.adds_scores or isinstance(oracle, FunctionOracle))
-
-
-def _may_see_only_sums(posterior: Posterior, now: Round) -> bool:
-    if now.oracle is None:
-        return "sums" in posterior.supports
-    return bool(now.sees_totals) and now.oracle.combines(posterior.num_arms)
+def _num_summed(posterior: Posterior, now: Round) -> float:
+    """How many arms' scores would be added up to compare two actions that held every arm."""
+    oracle, size = now.oracle, posterior.num_arms
+    # Where only sums are seen, an arm's variance need not shrink, so a lift by it would never end.
+    if oracle is None:
+        return math.inf if "sums" in posterior.supports else size
+    if now.sees_totals and oracle.combines(size):
+        return math.inf
+    # In a matroid, any action can be improved one arm at a time.
+    return size if oracle.adds_scores or isinstance(oracle, FunctionOracle) else 1

@@ -6,13 +6,15 @@
 import argparse
 import math
 from collections import defaultdict
+from itertools import groupby
+from operator import itemgetter
 from zlib import crc32
 
 import numpy as np
 import torch
 
 import bayesband as bb
-from reproductions import worlds
+from reproductions import feature_worlds, worlds
 from reproductions.report import table
 
 SEED = 100
@@ -92,6 +94,8 @@ def families(seed):
     for family in (*worlds.TUNED_ON, *worlds.HELD_OUT):
         name = family.__name__.replace("_", "-")
         yield name, family(np.random.default_rng([seed, crc32(name.encode())]))
+    for name, rows in groupby(feature_worlds.worlds(seed), itemgetter(0)):
+        yield name.replace(" ", "-"), [worlds.World(*row[1:]) for row in rows]
 
 
 def _summary(name, rows):

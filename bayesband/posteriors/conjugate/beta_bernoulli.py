@@ -19,7 +19,13 @@ from bayesband.validation.arrays import UNIT, ArrayLike, as_finite, as_positive
 
 # Beyond these, the log-gamma function is too coarse for quantiles.
 SHAPE_RANGE = 1e-8, 1e10
-_HOPE = 0.025  # of the outcomes' range
+_HOPE_PER_COUNT, _MOST_HOPE = 0.025, 12.0
+
+
+@routine
+def _hope(run: int, lane: int, average: Array, out: Array) -> None:
+    # A few outcomes overrule a prior that misjudges an arm. Bounded ones hide nothing beyond that.
+    out[run, lane] = min(_HOPE_PER_COUNT * average[run], _MOST_HOPE)
 
 
 class Beta:
@@ -117,9 +123,9 @@ class BetaBernoulli(KeepsRemoved, Conjugate):
             guess = self._prior_guess.mean()
         super().add_arms(count, alpha=alpha, beta=beta, guess=guess)
 
-    def plan_hope(self, program: Program, sign: float) -> float:
-        """What any arm may still gain in the direction of `sign`, should the prior misjudge it."""
-        return _HOPE
+    def plan_hope(self, program: Program, sign: float, average: Tensor) -> Tensor:
+        """`GuardedThompson`'s allowance [runs, 1] for any `sign`, at the `average` count [runs]."""
+        return program.map(_hope, 1, average)
 
     def _as_prior(self, values: ArrayLike, name: str) -> np.ndarray:
         if name == "guess":

@@ -164,9 +164,10 @@ class NormalGamma(KeepsRemoved, Conjugate):
         unseen = plan_elementwise(program, 1, scalar.student_quantile, inputs)
         return self._plan_query(program, "quantile", extras=(levels, unseen))
 
-    def plan_hope(self, program: Program, sign: float) -> Tensor:
-        """What rare outcomes may still add to each arm in the direction of `sign`, [runs, L]."""
-        return plan_hope(program, (self._num_values, self._means, self._squares, self._skews), sign)
+    def plan_hope(self, program: Program, sign: float, average: Tensor) -> Tensor:
+        """`GuardedThompson`'s allowance [runs, L] towards `sign`, at the `average` count [runs]."""
+        moments = self._num_values, self._means, self._squares, self._skews
+        return plan_hope(program, moments, sign, average)
 
     def _plan_prior(self, program: Program) -> dict[str, Tensor]:
         prior, fitted = super()._plan_prior(program), tuple(program.buffer() for _ in self._fitted)

@@ -12,9 +12,9 @@ from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, reordering_routine, routine
 
 # An arm that has not paid is tried until count^2 = this * guard * the average count.
-_PATIENCE = 10.0
+_PATIENCE = 15.0
 # The same, for any arm that one typical jump would bring level with the best.
-_PATIENCE_FOR_JUMPS = 0.008
+_PATIENCE_FOR_JUMPS = 0.012
 
 
 @reordering_routine
@@ -41,17 +41,20 @@ def _hope(
     sample_mean: float,
     squares: float,
     sign: float,
+    average: float,
     jump: float,
     best: float,
     unpaid: float,
 ) -> float:
     has_not_paid = (squares == 0.0) & (num_values > 1.0) & (sign * sample_mean <= unpaid)
     gap = best - sign * sample_mean if has_not_paid else 0.0
-    return _PATIENCE_FOR_JUMPS * jump + _PATIENCE * gap
+    return average * (_PATIENCE_FOR_JUMPS * jump + _PATIENCE * gap)
 
 
-def plan_hope(program: Program, moments: tuple[Tensor, ...], sign: float) -> Tensor:
-    """What each arm may still gain in the direction of `sign`, [runs, L], in the outcomes' unit.
+def plan_hope(
+    program: Program, moments: tuple[Tensor, ...], sign: float, average: Tensor
+) -> Tensor:
+    """What each arm may still gain in the direction of `sign`, [runs, L], times `average`.
 
     `moments` are the arms' numbers of values, sample means, squares and skews. One part is the size
     of a typical jump, the pooled third moment over the second. The other is the gap to the best
@@ -61,4 +64,6 @@ def plan_hope(program: Program, moments: tuple[Tensor, ...], sign: float) -> Ten
     program.launch(_pool, moments, sign, pooled)
     names = "num_values", "sample_mean", "squares", "jump", "best", "unpaid"
     inputs: Any = dict(zip(names, (*moments[:3], *pooled), strict=True))
-    return plan_elementwise(program, moments[0].shape[1], _hope, inputs | {"sign": sign})
+    return plan_elementwise(
+        program, moments[0].shape[1], _hope, inputs | {"sign": sign, "average": average}
+    )
