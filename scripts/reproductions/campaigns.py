@@ -12,7 +12,7 @@ import torch
 from benchmarks.harness import DATA
 
 import bayesband as bb
-from bayesband.optimization.replay import averaged, shortfall
+from bayesband.optimization.tasks import averaged, shortfall
 from reproductions.report import table
 
 FOLDER = DATA / "campaigns"

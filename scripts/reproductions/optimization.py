@@ -11,7 +11,7 @@ from benchmarks.harness import DATA
 from threadpoolctl import threadpool_limits
 
 import bayesband as bb
-from bayesband.optimization.replay import RANDOM_STARTS, averaged, replay, shortfall
+from bayesband.optimization.tasks import averaged, shortfall
 from bayesband.readers.experiments import read_experiments
 from reproductions.report import final_regret, table, with_error
 
@@ -23,6 +23,7 @@ TABLES = {
 }
 # Other seeds than those under which the priors were chosen.
 _FIRST_SEED = 1000
+_RANDOM_STARTS = 5
 
 
 def gp_ucb():
@@ -74,10 +75,23 @@ def functions():
     table(title, header, ((case[0], optimizers.STARTS + case[-1], *row(*case)) for case in cases))
 
 
+def _shuffled(values, seed):
+    return np.random.default_rng(seed).permutation(len(values))
+
+
+def _replay(designs, values, seed):
+    optimizer, start = bb.Optimizer(designs, seed=seed), _shuffled(values, seed)[:_RANDOM_STARTS]
+    optimizer.tell(designs.iloc[start], values[start])
+    for _ in range(50 - _RANDOM_STARTS):
+        row = optimizer.ask()
+        optimizer.tell(row, values[row.index])
+    return optimizer.history.index.to_numpy()
+
+
 def _replay_with_botorch(designs, values, seed):
     points = pd.get_dummies(designs, dtype=float)
     points = ((points - points.min()) / (points.max() - points.min())).to_numpy()
-    tried = replay(designs, values, RANDOM_STARTS, None, seed).tolist()
+    tried = _shuffled(values, seed)[:_RANDOM_STARTS].tolist()
     torch.manual_seed(seed)
     while len(tried) < 50:
         merit = optimizers.botorch_improvement(points[tried], values[tried])
@@ -97,11 +111,11 @@ def tables():
             return _timed(lambda seed: shortfall(values, strategy(seed)).mean(), seeds)
 
         yield f"{len(values):,}"
-        yield score(lambda seed: replay(designs, values, 50, None, seed), 200).split(" (")[0]
+        yield score(lambda seed: _shuffled(values, seed)[:50], 200).split(" (")[0]
         shared = 12 if len(values) > 1000 else 48  # BoTorch takes long on a large table
-        yield score(lambda seed: replay(designs, values, 50, "ei", seed), 200).split(" (")[0]
+        yield score(lambda seed: _replay(designs, values, seed), 200).split(" (")[0]
         yield shared
-        yield score(lambda seed: replay(designs, values, 50, "ei", seed), shared)
+        yield score(lambda seed: _replay(designs, values, seed), shared)
         yield score(lambda seed: _replay_with_botorch(designs, values, seed), shared)
 
     title = "Shortfall of the best so far, averaged over 50 experiments (time of a run)"

@@ -9,7 +9,6 @@ from helpers import assert_close
 from scipy.spatial.distance import pdist
 
 import bayesband as bb
-from bayesband.optimization.replay import averaged, replay, shortfall
 from bayesband.readers.experiments import read_experiments
 
 
@@ -215,9 +214,6 @@ def test_plots_show_the_model():
 
 def test_the_default_beats_random_search_on_real_reactions(data):
     table = read_experiments(data / "edbo/direct_arylation/experiment_index.csv", "yield")
-    designs, values = averaged(table.inputs, table.outcomes)
-    ours, random = (
-        np.mean([shortfall(values, replay(designs, values, 50, rule, seed)) for seed in range(12)])
-        for rule in ("ei", None)
-    )
-    assert table.left_out == ["entry"] and ours < random
+    rows, rivals = table.inputs.assign(y=table.outcomes), {"ours": bb.Optimizer, "random": None}
+    regret = bb.compare_optimizers(rows, rivals, objectives={"y": "max"}, runs=8).regret
+    assert table.left_out == ["entry"] and regret["ours"].mean() < regret["random"].mean()
