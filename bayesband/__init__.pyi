@@ -39,6 +39,7 @@ from .feedback import Total as Total
 from .graph import Graph as Graph
 from .optimization.columns import Integer as Integer
 from .optimization.columns import Log as Log
+from .optimization.compare import compare_optimizers as compare_optimizers
 from .optimization.functions import maximize as maximize
 from .optimization.functions import minimize as minimize
 from .optimization.optimizer import Optimizer as Optimizer

@@ -4,6 +4,7 @@ import argparse
 
 from reproductions import (
     adaptive,
+    campaigns,
     changing,
     clicks,
     defaults,
@@ -36,6 +37,11 @@ EXPERIMENTS = {
     "float32": precision.errors,
     "functions": optimization.functions,
     "tables": optimization.tables,
+    "descriptors": campaigns.descriptors,
+    "related": campaigns.related,
+    "fronts": campaigns.fronts,
+    "fidelity": campaigns.fidelity,
+    "tuning": campaigns.tuning,
 }
 
 parser = argparse.ArgumentParser(prog="scripts/reproduce", description=__doc__)

@@ -22,7 +22,8 @@ FLOORS = [
     ["acquisition"],
     ["policies"],
     ["algorithms", "problems", "readers"],
-    ["experiments", "optimization"],
+    ["experiments"],
+    ["optimization"],
     ["cli", "testing"],
     ["__main__"],
 ]
