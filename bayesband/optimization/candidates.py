@@ -120,7 +120,7 @@ class Candidates(Space):
         index, rows = self.table.index, np.minimum(numbers, len(self.table) - 1)
         is_listed = (numbers == rows) & (designs == self._designs[rows]).all(1)
         if is_listed.all():
-            return self.table.iloc[rows].copy()
+            return self.table.take(rows)
         labels = index[rows].tolist()
         for place in np.flatnonzero(numbers > rows):
             count = int(numbers[place] - rows[place])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +39,10 @@ def suspects(warp: Warp, designs: np.ndarray) -> np.ndarray:
         if (designs[rows] == designs[row]).all(1).sum() > 1:
             isolation[row] = 0.0
     return isolation
+
+
+def _kernel_sum(prior: Process, sites: Tensor, weights: Tensor, points: Tensor) -> Tensor:
+    return prior.covariance(prior.encode(points), sites) @ weights
 
 
 class Method(NamedTuple):
@@ -102,7 +107,7 @@ class Surrogate:
         prior, sites = self.prior, self.prior.encode(self._sites)
         cholesky = factorise(prior.covariance(sites, sites), self._noise)
         weights = torch.cholesky_solve((self._values - prior.centre)[:, None], cholesky)[:, 0]
-        return lambda points: prior.covariance(prior.encode(points), sites) @ weights
+        return partial(_kernel_sum, prior, sites, weights)
 
     def standardised(self, values: np.ndarray) -> np.ndarray:
         """Numbers in the outcomes' unit, on the process's scale."""

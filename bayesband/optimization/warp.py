@@ -34,16 +34,14 @@ class Warp:
         bulk = _bulk(levels[np.isfinite(levels)])
         low, high = (float(bulk[0]), float(bulk[-1])) if len(bulk) else (0.0, 0.0)
         self.low, self.high = low, high
-        span = high - low or abs(high) or 1.0
-        below, above = levels[levels < low][::-1], levels[levels > high]
-        self._levels = np.concatenate([below[::-1], bulk, above])
-        below = -_drawn_in(-low, -below, _ROOM_BELOW * span)
-        self._images = np.concatenate(
-            [below[::-1], bulk, _drawn_in(high, above, _ROOM_ABOVE * span)]
-        )
-        self.is_ahead = values > high
-        self.is_identity = len(bulk) == len(levels)
-        self.warped = self._images[np.searchsorted(self._levels, values)]
+        self.is_identity, self.is_ahead = len(bulk) == len(levels), values > high
+        self._levels = self._images = levels
+        if not self.is_identity:
+            span = high - low or abs(high) or 1.0
+            below = -_drawn_in(-low, -levels[levels < low][::-1], _ROOM_BELOW * span)[::-1]
+            above = _drawn_in(high, levels[levels > high], _ROOM_ABOVE * span)
+            self._images = np.concatenate([below, bulk, above])
+        self.warped = self._images[np.searchsorted(levels, values)]
 
     def isolation(self) -> np.ndarray:
         """[N]: above 1 for the few values that stand so far apart that they may be slips, and

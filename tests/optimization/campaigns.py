@@ -1,5 +1,6 @@
 """Small spaces and outcomes that the optimizer's tests share."""
 
+import pickle
 from itertools import product
 
 import numpy as np
@@ -33,6 +34,8 @@ def played(space, function, steps, batch=1, **settings):
 
 
 def assert_continues_after_saving(optimizer, folder, **parts):
+    if not parts:
+        optimizer = pickle.loads(pickle.dumps(optimizer))
     optimizer.save(folder / "optimizer.bb")
     loaded = bb.load(folder / "optimizer.bb", **parts)
     assert loaded.ask(2).equals(optimizer.ask(2)) and loaded.history.equals(optimizer.history)
