@@ -53,11 +53,20 @@ class Campaign:
                 matched with the rows by label, unless it has only row numbers; a list or an array
                 by position.
             std: The standard errors of the values, where they are known: in the same form, or one
-                number for each outcome. Noise beyond them is still learned.
+                number for each outcome. Noise beyond them is still learned. A result with the error
+                0 is never taken for a slip.
         """
-        if std is not None and self._surrogate is not None:
-            raise ValueError("a surrogate of your own models its noise itself; leave out std")
-        self._record(rows, values, std)
+        with self._guard.lock:
+            rows = self._space.columns.as_frame(rows)
+            outcomes, errors = self._goals.read(values, rows), self._goals.read_errors(std, rows)
+            if self._surrogate is not None and (errors > 0).any():
+                raise ValueError("a surrogate of your own models its noise itself; leave out std")
+            space, found = self._identify(rows, self._trials)
+            told = zip(found, outcomes, errors, strict=True)
+            trials = self._closing([Trial(it.design, it.number, DONE, *rest) for it, *rest in told])
+            if doubt := self._first_doubt(space, trials):
+                warnings.warn(doubt, stacklevel=2)
+            self._commit(space, trials, _model=None)
 
     def tell_failed(self, rows: Any) -> None:
         """Record experiments that gave no outcome. They, and designs like them, are avoided.
@@ -186,9 +195,7 @@ class Campaign:
             state |= self._unfitted(space)
         vars(self).update(state, _space=space, _trials=trials)  # in one step, even under Ctrl-C
 
-    def _identify(
-        self, rows: Any, trials: list[Trial], depth: int = 3
-    ) -> tuple[Space, list[Trial]]:
+    def _identify(self, rows: Any, trials: list[Trial]) -> tuple[Space, list[Trial]]:
         """The space with room for the rows, and their trials."""
         rows = self._space.columns.as_frame(rows)
         check_count(len(rows))
@@ -199,22 +206,9 @@ class Campaign:
                 warnings.warn(
                     f"{added[0]!r} is a new choice of {new.name!r}. It is learned from, but not "
                     "suggested unless set_space adds it",
-                    stacklevel=depth,
+                    stacklevel=3,
                 )
         return space, found
-
-    def _record(self, rows: Any, values: Any, std: Any = None, warns: bool = True) -> None:
-        with self._guard.lock:
-            rows = self._space.columns.as_frame(rows)
-            told = self._goals.read(values, rows), self._goals.read_errors(std, rows)
-            space, found = self._identify(rows, self._trials, depth=4)
-            done = [
-                Trial(t.design, t.number, DONE, *it) for t, *it in zip(found, *told, strict=True)
-            ]
-            trials = self._closing(done)
-            if warns and (doubt := self._first_doubt(space, trials, done)):
-                warnings.warn(doubt, stacklevel=3)
-            self._commit(space, trials, _model=None)
 
     def _closing(self, finished: list[Trial]) -> list[Trial]:
         """All trials, with each of the `finished` in place of its pending one, or at the end."""
@@ -224,11 +218,11 @@ class Campaign:
             trials[slice(len(trials), None) if place is None else slice(place, place + 1)] = [trial]
         return trials
 
-    def _first_doubt(self, space: Space, trials: list[Trial], new: list[Trial]) -> str:
-        """Names a result that the `new` trials make suspect, if there is one."""
+    def _first_doubt(self, space: Space, trials: list[Trial]) -> str:
+        """Names a result that is suspect among `trials` and was not before, if there is one."""
         done = [trial for trial in trials if trial.status == DONE]
         for k, name in enumerate(self._goals.names):
-            if new and (doubted := _suspect(space, done, k)):
+            if doubted := _suspect(space, done, k):
                 before = _suspect(space, [t for t in self._trials if t.status == DONE], k)
                 for trial in (it for it in doubted if not any(it is old for old in before)):
                     value = self._goals.signs[k] * trial.outcomes[k]
@@ -276,7 +270,8 @@ def _suspect(space: Space, done: list[Trial], k: int) -> list[Trial]:
     rows = np.flatnonzero(~np.isnan(values))
     if (warp := Warp(values[rows])).is_identity:
         return []
-    return [done[row] for row in rows[suspects(warp, space.stacked(done)[rows]) > 1]]
+    errors = np.array([trial.errors[k] for trial in done])[rows]
+    return [done[row] for row in rows[suspects(warp, space.stacked(done)[rows], errors) > 1]]
 
 
 def _place_of_pending(trials: list[Trial], wanted: Trial) -> int | None:

@@ -52,10 +52,8 @@ class _Searches(NamedTuple):
         while left > 0:
             if len(rows := tried[-1]):
                 values = pd.DataFrame(task.measure(rows, rng), rows.index, list(task.objectives))
-                if type(optimizer) is Optimizer:
-                    optimizer._record(rows, values, warns=False)
-                else:
-                    optimizer.tell(rows.copy(), values)
+                vouched = {"std": 0} if type(optimizer) is Optimizer else {}  # none is mistyped
+                optimizer.tell(rows.copy(), values, **vouched)
             tried.append(optimizer.ask(count := min(self.batch, left)))
             if not isinstance(tried[-1], pd.DataFrame) or len(tried[-1]) != count:
                 raise ValueError(f"ask({count}) must give a DataFrame of {count} rows")

@@ -213,6 +213,6 @@ class Findings(Campaign):
             verdict = "is not believed" if model.overruled[row, k] else "may be mistyped"
             warnings.warn(
                 f"the {name} {value:g} of row {self._space.frame([model.done[row]]).index[0]} "
-                f"{verdict}. Retract it, or confirm it by telling a replicate",
+                f"{verdict}. Retract it; if it is right, tell it anew with std=0",
                 stacklevel=3,
             )

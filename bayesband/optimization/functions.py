@@ -133,7 +133,7 @@ def _evaluate(
             if all(outcome is None or math.isnan(outcome) for outcome in outcomes):
                 optimizer.tell_failed(row)
             else:
-                optimizer._record(row, value, warns=False)  # a function makes no slips of the pen
+                optimizer.tell(row, value, std=0)  # a function makes no slips of the pen
     finally:
         for future in futures:
             future.cancel()

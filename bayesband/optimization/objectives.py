@@ -69,7 +69,7 @@ class Objectives:
     def read_errors(self, std: Any, rows: pd.DataFrame) -> np.ndarray:
         """Their standard errors [N, K], with NaN where one is not known."""
         if std is None or np.isscalar(std):
-            if std is not None and len(self.names) > 1:
+            if std and len(self.names) > 1:
                 raise ValueError(f"std must say which of {self.names} it is for, as a dict does")
             error = np.nan if std is None else as_scalar(std, "std", low=0)
             return np.full((len(rows), len(self.names)), error)

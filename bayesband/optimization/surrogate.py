@@ -31,9 +31,10 @@ _UNEXPECTED = 5.0
 _MOST_ERROR = 100.0
 
 
-def suspects(warp: Warp, designs: np.ndarray) -> np.ndarray:
-    """The warp's `isolation`, but 0 where a replicate among `designs` [N, P] confirms a result."""
-    isolation = warp.isolation()
+def suspects(warp: Warp, designs: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """The warp's `isolation`, but 0 for a result with an error of 0, or which a replicate among
+    `designs` [N, P] confirms."""
+    isolation = np.where(errors == 0, 0.0, warp.isolation())
     rows = np.flatnonzero(isolation > 1)
     for row in rows[np.isfinite(warp.values[rows])]:
         if (designs[rows] == designs[row]).all(1).sum() > 1:
@@ -86,7 +87,7 @@ class Surrogate:
         refit: bool,
     ) -> None:
         self.warp, self._method, self._refit = Warp(values), method, refit
-        self.isolation = suspects(self.warp, points.numpy())
+        self.isolation = suspects(self.warp, points.numpy(), errors)
         is_suspect = self.isolation > 1
         # A result that is too good to be true is muted, if the others make sense without it.
         self._fit(points, np.where(is_suspect & self.warp.is_ahead, np.inf, errors), prior)

@@ -55,6 +55,15 @@ def test_a_replicate_confirms_a_surprise():
     assert optimizer.history.value.max() == 2900
 
 
+def test_a_functions_spike_is_no_slip():
+    def spiked(solvent, heat, dose, lab):
+        return 3000 if (solvent, heat, dose) == tuple(ROWS.iloc[0, :3]) else heat
+
+    optimizer = told(ROWS[1:], ROWS.heat[1:])
+    optimizer.add_pending(ROWS[:1])
+    assert bb.maximize(spiked, optimizer, 2).best().name == ROWS.index[0]
+
+
 @pytest.mark.filterwarnings("ignore:.*may be mistyped")
 @pytest.mark.parametrize("noise", [0, 0.5])
 def test_one_hit_among_blanks_is_believed(noise, rng):
