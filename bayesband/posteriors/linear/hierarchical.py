@@ -176,12 +176,11 @@ class HierarchicalRegression(CoefficientPosterior):
         if self._has_seen_features:
             anchors = program.buffer(*products.shape[1:])
             program.dense(product(thetas, self._residuals[:, FEATURES:], anchors))
-        normals, out = program.buffer(0), program.buffer(*products.shape[1:])
+        normals, size = program.buffer(0), products[0].numel()
         if stream is not None:
-            normals = plan_normals(program, stream.plan_keys(program), products[0].numel())
-        given = products, anchors, normals, self._plan_residuals(program)
-        program.launch(residuals.add_to_products, *given, out, lanes=self.num_arms)
-        return out
+            normals = plan_normals(program, stream.plan_keys(program), size)
+        given = products.flatten(1), anchors.flatten(1), normals, self._plan_residuals(program)
+        return program.map(residuals.add_to_products, size, *given).view_as(products)
 
     def _plan_spreads(self, program: Program) -> Tensor:
         if not self._has_residuals:

@@ -14,6 +14,7 @@ from __future__ import annotations
 import math
 
 from bayesband.backend.routine import Array, routine, row_of
+from bayesband.posteriors.independent import arm_of
 
 WEIGHT, OUTCOME, FEATURES = 0, 1, 2
 
@@ -71,25 +72,23 @@ def add_to_means(run: int, arm: int, table: Array, weight: float, row: Array) ->
 @routine
 def add_to_products(
     run: int,
-    arm: int,
+    lane: int,
     products: Array,
     anchors: Array,
     normals: Array,
     residuals: tuple[Array, ...],
     out: Array,
 ) -> None:
-    """The arms' means [runs, M, L], from the products of M thetas with their features and with x.
+    """The arms' means [runs, M L], from the products of M thetas with their features and with x.
 
     With `normals` [runs, M L] the residuals are drawn; with [runs, 0] they are at their means.
     """
     table = residuals[0]
+    arm = arm_of(lane, table.shape[2])
     k, variance = shrinkage(run, arm, residuals)
-    outcome, std = table[row_of(table, run), OUTCOME, arm], math.sqrt(variance)
-    for draw in range(out.shape[1]):
-        value = products[run, draw, arm] + k * (outcome - anchors[run, draw, arm])
-        if normals.shape[1]:
-            value += std * normals[run, draw * out.shape[2] + arm]
-        out[run, draw, arm] = value
+    error = table[row_of(table, run), OUTCOME, arm] - anchors[run, lane]
+    draw = math.sqrt(variance) * normals[run, lane] if normals.shape[1] else 0.0
+    out[run, lane] = products[run, lane] + k * error + draw
 
 
 @routine
