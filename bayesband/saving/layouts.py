@@ -78,8 +78,8 @@ LAYOUTS = {
         "features prior_std noise_std residual_std",
         f"{_COEFFICIENTS} information=_information noise_variance=_noise_variance {_PER_ARM} "
         "gram=_gram origin=_origin weight=_weight told=_told in_context=_in_context "
-        "refit_due=_refit_due signal=_signal is_flat=_is_flat",
-        optional="is_flat",
+        "refit_due=_refit_due signal=_signal is_flat=_is_flat lowest=_lowest highest=_highest",
+        optional="is_flat lowest highest",
     ),
     "BayesianLogistic": Layout(
         "features prior_std residual_std",

@@ -1,4 +1,8 @@
-"""The robustness panel's worlds whose arms have features."""
+"""Seeded families of worlds whose arms have features, for `robustness`.
+
+Each run has features and means of its own. In a single draw, a wrong model may be lucky enough to
+favour the best arm.
+"""
 
 from functools import partial
 
@@ -7,32 +11,31 @@ from scipy.special import expit
 
 import bayesband as bb
 from bayesband import problems
+from reproductions.worlds import World
 
 _RUNS = 16
 
 
-def _raw(rng, features):
-    """The same features, each in a unit and with an offset of its own."""
-    units = 10.0 ** rng.uniform(-3, 5, features.shape[1])
-    return (features + rng.normal(0, 10, features.shape[1])) * units
+def _standard(means):
+    return (means - means.mean(1, keepdims=True)) / means.std(1, keepdims=True)
 
 
 def _linear(rng, size, width, explained=1.0):
     """Features, and means of variance 1, of which they explain a share."""
-    features = rng.normal(size=(size, width))
-    signal = features @ rng.normal(size=width)
-    rest = rng.normal(size=size)
-    return features, explained**0.5 * signal / signal.std() + (1 - explained) ** 0.5 * rest
+    features = rng.normal(size=(_RUNS, size, width))
+    signal = _standard((features @ rng.normal(size=(_RUNS, width, 1)))[:, :, 0])
+    rest = rng.normal(size=signal.shape)
+    return features, explained**0.5 * signal + (1 - explained) ** 0.5 * rest
 
 
-def _shop(rng, size):
-    """A price in dollars, a count of reviews, a rating, and one of eight categories."""
-    price, reviews = rng.lognormal(4, 1, size), rng.pareto(1.5, size).round() * 10
-    rating, category = rng.uniform(3, 5, size), np.eye(8)[rng.integers(8, size=size)]
-    means = (
-        rating - 0.6 * np.log(price) + 0.2 * np.log1p(reviews) + category @ rng.normal(0, 0.5, 8)
-    )
-    return np.c_[price, reviews, rating, category], (means - means.mean()) / means.std()
+def _raw(rng, features):
+    """The same features, each in a unit and with an offset of its own."""
+    shape = _RUNS, 1, features.shape[2]
+    return (features + rng.normal(0, 10, shape)) * 10.0 ** rng.uniform(-3, 5, shape)
+
+
+def _world(label, features, make, rounds):
+    return World(label, make(features=features), rounds, _RUNS, make())
 
 
 def _real(means, k, noise):
@@ -43,43 +46,70 @@ def _clicks(log_odds, k):
     return partial(problems.Bernoulli, expit(log_odds), bb.TopK(k))
 
 
-def _families(rng):
-    """Each is a family, a label, features, what makes the problem from those, and the rounds."""
+def clean_features(rng):
+    x, means = _linear(rng, 200, 8)
+    yield _world("2 of 200", x, _real(means, 2, 1.0), 2000)
+    yield _world("Rates near 90%", x, _clicks(0.5 * means + 2, 2), 4000)
+    x, means = _linear(rng, 200, 3)
+    wide = np.concatenate([x, rng.normal(size=(_RUNS, 200, 27))], 2)
+    yield _world("3 of 30 features matter", wide, _real(means, 2, 1.0), 2000)
+
+
+def raw_features(rng):
     for size, width, k, noise in ((50, 5, 1, 1.0), (400, 12, 4, 3.0)):
         x, means = _linear(rng, size, width)
-        yield "raw features", f"{k} of {size}", _raw(rng, x), _real(means + 90, k, noise), 3000
+        yield _world(f"{k} of {size}", _raw(rng, x), _real(means + 90, k, noise), 3000)
     x, means = _linear(rng, 200, 6)
-    yield "raw features", "clicks at 3%", _raw(rng, x), _clicks(0.7 * means - 3.5, 3), 5000
-    x, means = _shop(rng, 150)
-    yield "raw features", "a shop's clicks", x, _clicks(0.6 * means - 2.5, 2), 5000
+    yield _world("Clicks at 3%", _raw(rng, x), _clicks(0.7 * means - 3.5, 3), 4000)
 
-    for explained, family in ((0.0, "useless features"), (0.5, "half-useful features")):
-        x, means = _linear(rng, 30, 8, explained)
-        yield family, "1 of 30", x, _real(means, 1, 1.0), 3000
-        x, means = _linear(rng, 300, 5, explained)
-        yield family, "3 of 300", x, _real(means, 3, 2.0), 3000
-        x, means = _linear(rng, 60, 5, explained)
-        yield family, "clicks at 20%", x, _clicks(0.8 * means - 1.5, 1), 5000
-        x, means = _linear(rng, 100, 10, explained)
-        ranking = partial(problems.Ranking, expit(0.8 * means - 4.5), 4)
-        yield family, "a ranking at 1%", x, ranking, 10_000
 
-    x, means = _linear(rng, 200, 3)
-    wide = np.c_[x, rng.normal(size=(200, 27))]
-    yield "clean features", "3 of 30 matter", wide, _real(means, 2, 1.0), 2000
-    x, means = _linear(rng, 200, 8)
-    yield "clean features", "8 matter", x, _real(means, 2, 1.0), 2000
-    yield "clean features", "rates near 90%", x, _clicks(0.5 * means + 2, 2), 4000
+def _explaining(rng, share):
+    x, means = _linear(rng, 30, 8, share)
+    yield _world("1 of 30", x, _real(means, 1, 1.0), 3000)
+    x, means = _linear(rng, 300, 5, share)
+    yield _world("3 of 300", x, _real(means, 3, 2.0), 3000)
+    x, means = _linear(rng, 60, 5, share)
+    yield _world("Clicks at 20%", x, _clicks(0.8 * means - 1.5, 1), 4000)
+    x, means = _linear(rng, 100, 10, share)
+    yield _world("A ranking at 1%", x, partial(problems.Ranking, expit(0.8 * means - 4.5), 4), 6000)
 
-    x = rng.uniform(-1, 1, (80, 2))
-    bump = 3 * np.exp(-np.square(x - rng.uniform(-0.5, 0.5, 2)).sum(1) / 0.3)
-    yield "wrong model", "a bump", x, _real(bump, 1, 1.0), 3000
+
+def useless_features(rng):
+    return _explaining(rng, 0.0)
+
+
+def half_useful_features(rng):
+    return _explaining(rng, 0.5)
+
+
+def wrong_features(rng):
+    x = rng.uniform(-1, 1, (_RUNS, 80, 2))
+    bump = 3 * np.exp(-np.square(x - rng.uniform(-0.5, 0.5, (_RUNS, 1, 2))).sum(2) / 0.3)
+    yield _world("A bump", x, _real(bump, 1, 1.0), 3000)
     x, means = _linear(rng, 40, 4)
-    means[means.argsort()[25]] = means.max() + 0.5
-    yield "wrong model", "one arm breaks the rule", x, _real(means, 1, 1.0), 3000
+    means[np.arange(_RUNS), means.argsort(1)[:, 25]] = means.max(1) + 0.5
+    yield _world("One arm breaks the rule", x, _real(means, 1, 1.0), 3000)
+    prices = np.geomspace(2, 100, 6)
+    demand = 0.5 / prices**0.6 * rng.lognormal(0, 0.3, 6)
+    sales = partial(problems.Replay, prices * (rng.random((20_000, 6)) < demand), bb.TopK(1))
+    yield _world("Revenue by price", prices[:, None], sales, 10_000)
 
 
-def worlds(seed):
-    """Each is a family, a label, the problem, its rounds and runs, and it without features."""
-    for family, label, features, make, rounds in _families(np.random.default_rng(seed)):
-        yield family, label, make(features=features), rounds, _RUNS, make()
+def catalogues(rng):
+    """A price in dollars, a count of reviews, a rating, and one of eight categories."""
+    shape = _RUNS, 120
+    price, reviews = rng.lognormal(4, 1, shape), rng.pareto(1.5, shape).round() * 10
+    rating, category = rng.uniform(3, 5, shape), np.eye(8)[rng.integers(8, size=shape)]
+    x = np.concatenate([np.stack([price, reviews, rating], 2), category], 2)
+    appeal = rating - 0.6 * np.log(price) + 0.2 * np.log1p(reviews)
+    appeal = _standard(appeal + (category * rng.normal(0, 0.5, (_RUNS, 1, 8))).sum(2))
+    yield _world("Clicks", x, _clicks(0.6 * appeal - 2.5, 2), 4000)
+    minutes = 5 * np.exp(0.5 * appeal)
+    reading = partial(problems.Uniform, 0 * minutes, 2 * minutes, bb.TopK(3))
+    yield _world("Minutes of reading", x, reading, 2000)
+    shelves = bb.PartitionMatroid(np.arange(120) // 30, 1)
+    yield _world("Four shelves", x, partial(problems.Gaussian, 40 + 4 * appeal, shelves, 10), 2000)
+
+
+TUNED_ON = clean_features, raw_features, useless_features, half_useful_features, wrong_features
+HELD_OUT = (catalogues,)

@@ -196,7 +196,8 @@ class CoefficientPosterior(Posterior):
 
     def _plan_centres(self, program: Program) -> Tensor:
         """The mean of each features[e] . theta, [runs, L]."""
-        return self._plan_means(program, self._theta[:, None], None)[:, 0]
+        plan = partial(self._plan_means, program, self._theta[:, None], None)
+        return program.once((self, "centres"), plan)[:, 0]
 
     def _plan_spreads(self, program: Program) -> Tensor:
         """Their variances."""

@@ -18,7 +18,7 @@ from bayesband.backend.random import Stream, plan_normals
 from bayesband.backend.routine import Array, routine
 from bayesband.backend.state import Change
 from bayesband.parts.observations import Observations
-from bayesband.posteriors.linear import residuals
+from bayesband.posteriors.linear import hope, residuals
 from bayesband.posteriors.linear.coefficients import CoefficientPosterior
 from bayesband.posteriors.linear.context import Context, product
 from bayesband.posteriors.linear.evidence import (
@@ -194,6 +194,20 @@ class HierarchicalRegression(CoefficientPosterior):
         else:
             linear = super()._plan_spreads(program)
         return program.map(residuals.add_to_variance, size, linear, self._has_seen_features, own)
+
+    def plan_hope(self, program: Program, sign: float, average: Any = 1.0) -> Tensor | float:
+        """`GuardedThompson`'s allowance [runs, L] towards `sign`, at the `average` count [runs].
+
+        It is 0 once features have varied, since an arm's own mean then says little of this round.
+        """
+        if not self._has_residuals or self._has_seen_features:
+            return 0.0
+        own = self._plan_own_outcomes(program, sign)
+        return hope.plan_hope(program, sign, mean=self.plan_mean(program), average=average, **own)
+
+    @abstractmethod
+    def _plan_own_outcomes(self, program: Program, sign: float) -> dict[str, Tensor | float]:
+        """The `count`, `own`, `noise` and `worst` of `hope.plan_hope`."""
 
     # Learning.
 

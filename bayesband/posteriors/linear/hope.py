@@ -31,21 +31,29 @@ def _best(run: int, means: Array, sign: float, out: Array) -> None:
 
 @routine
 def _hope(
-    count: float, own: float, mean: float, best: float, noise: float, worst: float, sign: float
+    count: float,
+    own: float,
+    mean: float,
+    best: float,
+    noise: float,
+    worst: float,
+    average: float,
+    sign: float,
 ) -> float:
     shortfall, variance = sign * (best - own), noise if noise > 0.0 else best * (1.0 - best)
     is_possible = count * shortfall * shortfall <= _STANDARD_ERRORS**2 * variance
     patience = _IF_POSSIBLE if is_possible else 0.0
     patience = _IF_BETTER if (count > 0.0) & (shortfall < 0.0) else patience
     patience = _IF_UNPAID if (count > 1.0) & (own == worst) else patience
-    return patience * sign * (best - mean)
+    return patience * average * sign * (best - mean)
 
 
 def plan_hope(program: Program, sign: float, **arms: Any) -> Tensor:
     """[runs, L], in the outcomes' unit and the direction of `sign`.
 
     `arms` are the `count`, the `own` sample mean and the model's `mean` of each, the `noise`
-    variance, which is 0 for that of 0/1 outcomes, and the `worst` outcome so far.
+    variance, which is 0 for that of 0/1 outcomes, the `worst` outcome so far, and the `average`
+    count.
     """
     best, size = program.buffer(), arms["mean"].shape[1]
     program.launch(_best, arms["mean"], sign, best)

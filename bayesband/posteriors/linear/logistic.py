@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import allocate, device_of, owned
+from bayesband.backend.elementwise import plan_elementwise
 from bayesband.backend.numerics import vector_exp
 from bayesband.backend.program import Program
 from bayesband.backend.random import Stream
@@ -135,6 +136,11 @@ def _moments(
 
 
 @routine
+def _rate(trials: float, successes: float) -> float:
+    return successes / max(trials, 1e-300)
+
+
+@routine
 def _to_probability(run: int, lane: int, log_odds: Array, out: Array) -> None:
     """Infinite log-odds come from a bad feature, which must show in the score."""
     z = log_odds[run, lane]
@@ -236,6 +242,11 @@ class BayesianLogistic(HierarchicalRegression):
             return moments
 
         return program.once(self, plan)
+
+    def _plan_own_outcomes(self, program: Program, sign: float) -> dict[str, Tensor | float]:
+        tables = {"trials": self._trials, "successes": self._successes}
+        rates = plan_elementwise(program, self.num_arms, _rate, tables)
+        return {"count": self._trials, "own": rates, "noise": 0.0, "worst": math.nan}
 
     def _plan_observing(
         self, program: Program, seen: Observations, scratch: Tensor, gains: Tensor

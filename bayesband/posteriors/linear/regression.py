@@ -20,7 +20,7 @@ from bayesband.posteriors.linear.coefficients import OFFSET_PRIOR_WEIGHT
 from bayesband.posteriors.linear.evidence import NOISE, Evidence
 from bayesband.posteriors.linear.hierarchical import HierarchicalRegression
 from bayesband.posteriors.linear.process import ResidualProcess
-from bayesband.posteriors.linear.residuals import WEIGHT
+from bayesband.posteriors.linear.residuals import OUTCOME, WEIGHT, copy_row
 from bayesband.posteriors.schedule import Schedule
 from bayesband.validation.arrays import ArrayLike
 
@@ -34,7 +34,7 @@ def _note(
 ) -> None:
     """Count the outcomes. With an offset the first sets the origin, so that their squares do not
     swamp their spread. The first that differs shows their unit, and is worth a refit."""
-    origins, degrees, in_context, is_flat = statistics
+    origins, degrees, in_context, is_flat, lowest, highest = statistics
     arms, amounts, values, _, rows, _ = seen
     for slot in range(values.shape[1]):
         constant, is_seen = 0.0, False
@@ -45,6 +45,8 @@ def _note(
             if has_offset and degrees[run] == 0.0 and abs(constant) >= 0.5:
                 origins[run] = values[run, slot] / constant
             degrees[run] += degrees_of(seen, run, slot)
+            lowest[run] = min(lowest[run], values[run, slot])
+            highest[run] = max(highest[run], values[run, slot])
             in_context[run] += rows.shape[1] > 0
             expected = origins[run] * constant
             if is_flat[run] and abs(values[run, slot] - expected) > 1e-14 * abs(expected):
@@ -79,7 +81,7 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
         *_belief,
         *HierarchicalRegression._per_arm,
         *HierarchicalRegression._for_learning,
-        *_for_refits,
+        *(*_for_refits, "_lowest", "_highest"),
     )
     _by_member = (*HierarchicalRegression._by_member, "_signal")
 
@@ -109,6 +111,9 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
             self._gram = allocate((runs, size + 1, size + 1), device)
             self._origin, self._weight, self._told, self._in_context = (
                 allocate((runs,), device) for _ in range(4)
+            )
+            self._lowest, self._highest = (
+                allocate((runs,), device, fill=it) for it in (math.inf, -math.inf)
             )
             self._is_flat = allocate((runs,), device, torch.bool, fill=self.learns_scales)
             self._refit_due = allocate(
@@ -155,6 +160,13 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
         """Half the log of det(prior covariance) / det(covariance), [runs], for given scales."""
         return self._information
 
+    def _plan_own_outcomes(self, program: Program, sign: float) -> dict[str, Tensor | float]:
+        count, own = (
+            program.map(copy_row, self.num_arms, self._residuals, row) for row in (WEIGHT, OUTCOME)
+        )
+        worst = self._lowest if sign > 0 else self._highest
+        return {"count": count, "own": own, "noise": self._noise_variance, "worst": worst}
+
     def _plan_observing(
         self, program: Program, seen: Observations, scratch: Tensor, gains: Tensor
     ) -> Tensor | None:
@@ -163,7 +175,8 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
             schedule, statistics = Schedule(self._told, self._refit_due), (self._gram, self._origin)
             due = schedule.plan_due(program, seen)
             noted = self._origin, self._weight, self._in_context, self._is_flat
-            program.launch(_note, seen, self._has_offset, noted, due)
+            extremes = self._lowest, self._highest
+            program.launch(_note, seen, self._has_offset, (*noted, *extremes), due)
             schedule.plan_count(program, seen)
         state = self._theta, self._factor, self._noise_variance, self._information
         model = (self._features, self._centre), state, self._plan_residuals(program)

@@ -106,6 +106,11 @@ def shrinkages(run: int, arm: int, residuals: tuple[Array, ...], out: Array) -> 
 
 
 @routine
+def copy_row(run: int, arm: int, table: Array, row: int, out: Array) -> None:
+    out[run, arm] = table[row_of(table, run), row, arm]
+
+
+@routine
 def discount(run: int, arm: int, keep: float, table: Array) -> None:
     weight = table[run, WEIGHT, arm]
     table[run, WEIGHT, arm] = weight * keep if weight > 1e-290 else 0.0
