@@ -17,11 +17,9 @@ CONTINUOUS, INDICATOR, RESIDUAL, NOISE = range(4)
 # The Dirichlet prior of their shares in an outcome's variance. Since it vanishes at 0, each stays
 # about as large as the data allow, and is not dropped merely because they do not yet demand it.
 _CONCENTRATION = 0.5
-# A policy sees mostly the arms that the features favour, where even a curved truth looks linear.
-# So one more residual is imagined, whose square is this share of what the features explain.
-_DOUBT = 0.25
-# Changing features let every arm win some rounds, so there a residual shows itself unprompted.
-_OF_RESIDUALS_IN_CONTEXT = 0.1
+# A policy sees mostly the arms that the features favour, where even a curved truth looks linear, so
+# residuals are given more. Changing features let every arm win some rounds, which shows them.
+_OF_RESIDUALS, _OF_RESIDUALS_IN_CONTEXT = 1.25, 0.1
 _TOLERANCE = 0.05
 _TINY = 1e-300
 
@@ -151,9 +149,10 @@ class Regression:
         self._learns, self._offset_variance = learns & (self._signals > 0), offset_variance
         is_present = self._signals * variances > 0
         self._concentration = torch.full_like(variances, _CONCENTRATION)
-        self._concentration[:, RESIDUAL].masked_fill_(in_context, _OF_RESIDUALS_IN_CONTEXT)
+        self._concentration[:, RESIDUAL].fill_(_OF_RESIDUALS).masked_fill_(
+            in_context, _OF_RESIDUALS_IN_CONTEXT
+        )
         self._concentration *= is_present
-        self._doubt = (~in_context).to(variances.dtype) * _DOUBT
         self._has_any_unit = (self._learns | ~is_present).all(1, keepdim=True)
 
     def coefficient_variances(self) -> Tensor:
@@ -213,10 +212,7 @@ class Regression:
         # A common factor of all four changes no estimate, so it is found in one step.
         unit = explained.sum(1, keepdim=True) / degrees[:, None]
         unit = torch.where(self._has_any_unit, unit, 1.0)
-        shares = old * self._signals
-        imagined = 2 * self._concentration
-        doubt = self._doubt * shares[:, :RESIDUAL].sum(1)
-        imagined[:, RESIDUAL] += doubt / old[:, RESIDUAL].clamp(min=_TINY)
+        shares, imagined = old * self._signals, 2 * self._concentration
         # A residual counts as one more sight of the noise, which a few equal outcomes would make 0.
         imagined[:, NOISE] += old[:, RESIDUAL] / old[:, NOISE]
         shares *= self._concentration.sum(1, keepdim=True) / shares.sum(1, keepdim=True)

@@ -195,7 +195,7 @@ class HierarchicalRegression(CoefficientPosterior):
             linear = super()._plan_spreads(program)
         return program.map(residuals.add_to_variance, size, linear, self._has_seen_features, own)
 
-    def plan_hope(self, program: Program, sign: float, average: Any = 1.0) -> Tensor | float:
+    def plan_hope(self, program: Program, sign: float, average: Tensor) -> Tensor | float:
         """`GuardedThompson`'s allowance [runs, L] towards `sign`, at the `average` count [runs].
 
         It is 0 once features have varied, since an arm's own mean then says little of this round.

@@ -16,17 +16,19 @@ from bayesband.backend.elementwise import plan_elementwise
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
 
-# For an arm whose own outcomes could be the best's, are better, or are all the worst ever seen.
-_IF_POSSIBLE, _IF_BETTER, _IF_UNPAID = 0.02, 2.0, 2.0
+# For an arm whose own outcomes could be the best arm's, and for one whose outcomes are better than
+# that or have all been the worst ever seen.
+_PATIENCE, _PATIENCE_IN_DOUBT = 0.01, 2.0
 _STANDARD_ERRORS = 2.0
 
 
 @routine
-def _best(run: int, means: Array, sign: float, out: Array) -> None:
-    best = -math.inf
+def _best(run: int, means: Array, sign: float, out: tuple[Array, Array]) -> None:
+    """The best mean, and its lead over the average one."""
+    best, total = -math.inf, 0.0
     for arm in range(means.shape[1]):
-        best = max(best, sign * means[run, arm])
-    out[run] = sign * best
+        best, total = max(best, sign * means[run, arm]), total + sign * means[run, arm]
+    out[0][run], out[1][run] = sign * best, best - total / means.shape[1]
 
 
 @routine
@@ -34,18 +36,19 @@ def _hope(
     count: float,
     own: float,
     mean: float,
-    best: float,
     noise: float,
     worst: float,
+    best: float,
+    lead: float,
     average: float,
     sign: float,
 ) -> float:
     shortfall, variance = sign * (best - own), noise if noise > 0.0 else best * (1.0 - best)
     is_possible = count * shortfall * shortfall <= _STANDARD_ERRORS**2 * variance
-    patience = _IF_POSSIBLE if is_possible else 0.0
-    patience = _IF_BETTER if (count > 0.0) & (shortfall < 0.0) else patience
-    patience = _IF_UNPAID if (count > 1.0) & (own == worst) else patience
-    return patience * average * sign * (best - mean)
+    is_in_doubt = ((count > 0.0) & (shortfall < 0.0)) | ((count > 1.0) & (own == worst))
+    # The same allowance for all brings on the arms with the smallest gaps first, which cost least.
+    hope = _PATIENCE * lead if is_possible else 0.0
+    return average * (_PATIENCE_IN_DOUBT * sign * (best - mean) if is_in_doubt else hope)
 
 
 def plan_hope(program: Program, sign: float, **arms: Any) -> Tensor:
@@ -55,6 +58,6 @@ def plan_hope(program: Program, sign: float, **arms: Any) -> Tensor:
     variance, which is 0 for that of 0/1 outcomes, the `worst` outcome so far, and the `average`
     count.
     """
-    best, size = program.buffer(), arms["mean"].shape[1]
-    program.launch(_best, arms["mean"], sign, best)
-    return plan_elementwise(program, size, _hope, arms | {"best": best, "sign": sign})
+    best, lead, size = program.buffer(), program.buffer(), arms["mean"].shape[1]
+    program.launch(_best, arms["mean"], sign, (best, lead))
+    return plan_elementwise(program, size, _hope, arms | {"best": best, "lead": lead, "sign": sign})

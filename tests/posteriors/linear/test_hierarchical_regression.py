@@ -100,15 +100,15 @@ def test_the_learned_variances_are_the_most_probable(monkeypatch, rng):
     x, same = (features / features.std(0))[arms], arms[:, None] == arms
     contrasts = np.linalg.svd(np.ones((1, 120)))[2][1:]  # these do not depend on the offset
 
-    def cost(logs, of_residual, of_noise):
+    def cost(logs, imagined):
         prior, residual, noise = np.exp(logs)
         gram = contrasts @ (prior * x @ x.T + residual * same + noise * np.eye(120)) @ contrasts.T
         y, shares = contrasts @ values, np.array([3 * prior, residual, noise])
         fit = np.linalg.slogdet(gram)[1] + y @ np.linalg.solve(gram, y)
-        return fit + of_residual / residual + of_noise / noise - np.log(shares / shares.sum()).sum()
+        return fit + imagined / noise - np.log(shares / shares.sum()) @ [1, 2.5, 1]
 
     stds = [float(it) for it in (posterior.prior_std, posterior.residual_std, posterior.noise_std)]
-    best = optimize.minimize(cost, np.zeros(3), args=(0.75 * stds[0] ** 2, stds[1] ** 2)).x
+    best = optimize.minimize(cost, np.zeros(3), args=(stds[1] ** 2,)).x
     assert stds == pytest.approx(np.exp(best / 2), rel=0.02)
 
 
