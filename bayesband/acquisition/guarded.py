@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from bayesband.acquisition.base import Acquisition, Round
@@ -23,27 +24,28 @@ _STEADY, _NEGLECTED, _RARE, _CORRELATED = 1.1, 0.11, 1.25, 0.8
 
 
 @reordering_routine
-def _tally(run: int, counts: Array, average: Array, share: Array) -> None:
-    """The average count, and that over the greatest: about the share of the arms in an action."""
-    row, total, most = row_of(counts, run), 0.0, 0.0
-    for arm in range(counts.shape[1]):
-        total, most = total + counts[row, arm], max(most, counts[row, arm])
-    average[run] = total / counts.shape[1]
-    share[run] = average[run] / most if most > 0.0 else 1.0
-
-
-@routine
 def _shared_terms(
-    run: int, given: tuple[Array, ...], rate: float, num_summed: float, out: tuple[Array, Array]
+    run: int, given: tuple[Array, ...], guard: float, num_summed: float, out: tuple[Array, ...]
 ) -> None:
-    (t, keys, seen, share), (lift, weight) = given, out
+    (t, keys, seen, counts), (average, lift, weight) = given, out
+    row, total, bits = row_of(counts, run), 0.0, np.int64(0)
+    for arm in range(counts.shape[1]):
+        # Counts are in the order of their bits, whose maximum is vectorised, unlike theirs.
+        total += counts[row, arm]
+        bits = max(bits, np.float64(counts[row, arm]).view(np.int64))
+    average[run] = total / counts.shape[1]
+    # About the share of the arms in an action, since some arm is in nearly all of them.
+    share = average[run] / np.int64(bits).view(np.float64) if total > 0.0 else 1.0
+    # K lifts add up to K times one, but the deviation of K arms' sum is only sqrt(K) times one's.
+    weight[run] = 1.0 / math.sqrt(share * num_summed) if share * num_summed > 1.0 else 1.0
+
     u, state = next_uniform(lane_state(keys, run, 0))
     v, state = next_uniform(state)
-    rare = -math.log(v) if u * math.sqrt(t[run]) < rate * share[run] else 0.0
-    correlation = seen[run, 0] / seen[run, 1] if seen[run, 0] > 0.0 else 0.0
-    lift[run] = _RARE * rare + _CORRELATED * math.sqrt(correlation) * next_normal(state)[0]
-    # K lifts add up to K times one, but the deviation of K arms' sum is only sqrt(K) times one's.
-    weight[run] = 1.0 / math.sqrt(max(share[run] * num_summed, 1.0))
+    lift[run] = 0.0
+    if u * math.sqrt(t[run]) < guard * share:
+        lift[run] -= _RARE * math.log(v)
+    if seen[run, 0] > 0.0:
+        lift[run] += _CORRELATED * math.sqrt(seen[run, 0] / seen[run, 1]) * next_normal(state)[0]
 
 
 @routine
@@ -105,13 +107,12 @@ class GuardedThompson(Acquisition):
     def plan(self, program: Program, posterior: Posterior, now: Round) -> Tensor:
         size, keys = posterior.num_arms, now.stream.plan_keys(program)
         seen = getattr(posterior, "_correlation", None)
-        counts = posterior.plan_counts(program) if hasattr(posterior, "_counts") else None
-        counts = program.buffer(size) if counts is None else counts
-        average, share, lift, weight = (program.buffer() for _ in range(4))
-        program.launch(_tally, counts if counts.stride(0) else counts[:1], average, share)
-        given = now.t, keys, program.buffer(2) if seen is None else seen, share
-        num_summed = float(_num_summed(posterior, now))
-        program.launch(_shared_terms, given, self.guard, num_summed, (lift, weight))
+        seen = program.buffer(2) if seen is None else seen
+        has_counts = hasattr(posterior, "_counts")
+        counts = posterior.plan_counts(program) if has_counts else program.buffer(size)
+        given = now.t, keys, seen, counts if counts.stride(0) else counts[:1]
+        shared = average, lift, weight = tuple(program.buffer() for _ in range(3))
+        program.launch(_shared_terms, given, self.guard, float(_num_summed(posterior, now)), shared)
         plan_hope = getattr(posterior, "plan_hope", None)
         inputs: dict[str, Any] = {
             "draw": posterior.plan_draws(program, now.stream, 1)[:, 0],

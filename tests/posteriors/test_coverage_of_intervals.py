@@ -65,6 +65,25 @@ def test_conjugate_posteriors_under_adaptive_sampling(world, rng):
     assert_calibrated(posterior, truth, (np.arange(WORLDS), np.arange(WORLDS) % ARMS))
 
 
+def test_normal_gamma_on_means_of_many_outcomes(rng):
+    prior, truth, noise = normal_gamma_world(rng, WORLDS)
+    posterior = prior.replicate(WORLDS, prior.device)
+    for _ in range(3):
+        arms = np.tile(np.arange(ARMS), (WORLDS, 1))
+        counts = rng.integers(1, 1000, arms.shape)
+        posterior.update(arms, rng.normal(truth, noise / np.sqrt(counts)), counts=counts)
+    assert_calibrated(posterior, truth)
+
+
+def test_normal_gamma_learns_the_noise_from_means(rng):
+    truth, counts = rng.normal(50, 2, 2000), rng.integers(100, 1000, (20, 2000))
+    posterior, arms = bb.NormalGamma(2000), np.tile(np.arange(2000), (20, 1))
+    posterior.update(arms, rng.normal(truth, 30 / np.sqrt(counts)), counts=counts)
+    # Equal noise is no draw from its prior. It covers 88.7% of such arms, from single outcomes too.
+    low, high = (posterior.quantile(q).numpy() for q in (0.05, 0.95))
+    assert 0.855 < ((low < truth) & (truth < high)).mean() < 0.92
+
+
 @pytest.mark.parametrize("method", ["svi", "nuts"])
 def test_pyro_rates_at_a_fit_and_between_fits(method, rng):
     size = 1000

@@ -28,31 +28,23 @@ _QUERIES = {"variance": "", "quantile": ", q", "sample": ", rng"}
 @routine
 def _add_moments(run: int, seen: tuple[Array, ...], moments: tuple[Array, ...]) -> None:
     # Welford's update: a sum of squared outcomes would lose the spread under a large offset.
-    (arms, _, values, weights, _, _), (counts, means, squares, skews) = seen, moments
+    arms, _, values, weights, _, _ = seen
+    counts, num_values, means, squares, skews = moments
     for slot in range(arms.shape[1]):
         arm, weight = arms[run, slot, 0], weight_of(weights, run, slot)
         if arm >= 0 and weight > 0.0:
             deviation, before = values[run, slot] - means[run, arm], squares[run, arm]
             counts[run, arm] += weight
+            num_values[run, arm] += degrees_of(seen, run, slot)
             share = weight / counts[run, arm]
             means[run, arm] += share * deviation
             gain = weight * deviation * (values[run, slot] - means[run, arm])
             squares[run, arm] += gain
             if squares[run, arm] > 0.0:
                 # The third central moment is kept over the second, since cubes could overflow.
-                old, new = (
-                    skews[run, arm] - 3.0 * share * deviation,
-                    (1.0 - 2.0 * share) * deviation,
-                )
+                old = skews[run, arm] - 3.0 * share * deviation
+                new = (1.0 - 2.0 * share) * deviation
                 skews[run, arm] = new + (old - new) * (before / squares[run, arm])
-
-
-@routine
-def _count_values(run: int, seen: tuple[Array, ...], num_values: Array) -> None:
-    arms = seen[0]
-    for slot in range(arms.shape[1]):
-        if arms[run, slot, 0] >= 0:
-            num_values[run, arms[run, slot, 0]] += degrees_of(seen, run, slot)
 
 
 class Conjugate(IndependentPosterior):
@@ -116,9 +108,9 @@ class Conjugate(IndependentPosterior):
         lacks = {name for name in _QUERIES if not hasattr(family, name)}
         self.supports = self.supports - lacks
         statistics = [f"_sum_{name}" for name in self._summed]
-        statistics += ["_means", "_squares", "_skews"] if "squares" in taken else []
-        statistics += ["_num_values"] if "num_values" in taken else []
-        statistics += ["_sums"] if "total" in taken or "squares" not in taken else []
+        has_moments = "squares" in taken or "num_values" in taken
+        statistics += ["_means", "_squares", "_skews", "_num_values"] if has_moments else []
+        statistics += ["_sums"] if "total" in taken or not has_moments else []
         vars(self).update({name: torch.zeros_like(self._counts) for name in statistics})
         for name, values in prior.items():
             batch = self.batch_shape if values.ndim > 1 else ()
@@ -171,12 +163,10 @@ class Conjugate(IndependentPosterior):
         if seen.counts.numel():
             self._check_learning_from_means()
         if hasattr(self, "_means"):
-            moments = self._counts, self._means, self._squares, self._skews
+            moments = self._counts, self._num_values, self._means, self._squares, self._skews
             program.launch(_add_moments, seen, moments)
         else:
             program.launch(count_arms, seen, self._counts)
-        if hasattr(self, "_num_values"):
-            program.launch(_count_values, seen, self._num_values)
         if hasattr(self, "_sums"):
             program.launch(add_values, seen, self._sums)
         for name in self._summed:
@@ -198,13 +188,14 @@ class Conjugate(IndependentPosterior):
         return *self._statistics, *self._by_member
 
     def _check_learning_from_means(self) -> None:
+        taken = parameters_of(self.family.parameters)
         refusal = f"counts= does not work with {self.family.__name__}"
         if self._summed:
             raise ValueError(
                 f"{refusal}: a mean of outcomes does not give the sum of their {self._summed[0]}; "
                 "tell them one by one"
             )
-        if hasattr(self, "_squares") and not hasattr(self, "_num_values"):
+        if "squares" in taken and "num_values" not in taken:
             raise ValueError(
                 f"{refusal}: a mean of outcomes does not give their squares; let its parameters "
                 "take num_values, and use that in place of count as their degrees of freedom"

@@ -44,7 +44,7 @@ class Beta:
     @staticmethod
     @routine
     def variance(a: float, b: float) -> float:
-        return a / (a + b) * b / (a + b) / (a + b + 1.0)
+        return a * b / ((a + b) * (a + b) * (a + b + 1.0))
 
     @staticmethod
     @routine

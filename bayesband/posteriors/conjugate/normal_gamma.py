@@ -10,9 +10,9 @@ from torch import Tensor
 from bayesband import scalar
 from bayesband.backend.elementwise import plan_elementwise
 from bayesband.backend.program import Program
-from bayesband.backend.routine import Array, routine, row_of
+from bayesband.backend.routine import Array, reordering_routine, routine, row_of
 from bayesband.posteriors.conjugate.base import Conjugate
-from bayesband.posteriors.conjugate.tails import plan_hope
+from bayesband.posteriors.conjugate.tails import hope_for_tails
 from bayesband.posteriors.removed import KeepsRemoved
 from bayesband.saving.savable import root_of
 from bayesband.validation.arrays import ArrayLike, as_scale
@@ -23,7 +23,7 @@ _PRIOR_SHAPE = 2.0
 _RESOLUTION = 1e-14
 
 
-@routine
+@reordering_routine
 def _fit_prior(
     run: int,
     data: tuple[Array, ...],
@@ -36,20 +36,19 @@ def _fit_prior(
     counts, centres, num_values, means, squares = data
     row = row_of(centres, run)
     seen, total, size, degrees, within = 0.0, 0.0, 0.0, 0.0, 0.0
-    outcomes, values = 0.0, 0.0
+    outcomes, values, between = 0.0, 0.0, 0.0
+    # With no branches these loops are vectorised. An unseen arm's statistics are all 0.
     for arm in range(counts.shape[1]):
-        if counts[run, arm] > 0.0:
-            seen += 1.0
-            total += means[run, arm] - centres[row, arm]
-            size = max(size, abs(means[run, arm]))
-            degrees += max(num_values[run, arm] - 1.0, 0.0)
-            outcomes, values = outcomes + counts[run, arm], values + num_values[run, arm]
-            within += squares[run, arm]
-    offset = total / seen if learn_offset and seen > 0.0 else 0.0
-    between = 0.0
+        is_seen = 1.0 if counts[run, arm] > 0.0 else 0.0
+        seen, size = seen + is_seen, size + abs(means[run, arm])
+        total += is_seen * (means[run, arm] - centres[row, arm])
+        degrees += max(num_values[run, arm] - 1.0, 0.0)
+        outcomes, values = outcomes + counts[run, arm], values + num_values[run, arm]
+        within += squares[run, arm]
+    offset, size = total / max(seen, 1.0) if learn_offset else 0.0, size / max(seen, 1.0)
     for arm in range(counts.shape[1]):
-        if counts[run, arm] > 0.0:
-            between += (means[run, arm] - centres[row, arm] - offset) ** 2
+        deviation = means[run, arm] - centres[row, arm] - offset
+        between += deviation * deviation if counts[run, arm] > 0.0 else 0.0
     # Values that are means of so many outcomes have that much less of the noise's variance.
     per_value = outcomes / values if values > 0.0 else 1.0
     if noise_variance == 0.0:
@@ -60,9 +59,8 @@ def _fit_prior(
             pooled = prior_variance or size * size or 1.0
         noise_variance = per_value * pooled / (degrees + 1.0)
     if prior_variance == 0.0:
-        prior_variance = (between + noise_variance / per_value) / max(
-            seen + 1.0 - learn_offset, 1.0
-        )
+        between += noise_variance / per_value
+        prior_variance = between / max(seen + 1.0 - learn_offset, 1.0)
     prior[0][run] = offset
     prior[1][run] = noise_variance / prior_variance
     prior[2][run] = (_PRIOR_SHAPE - 1.0) * noise_variance
@@ -83,10 +81,10 @@ class StudentT:
         strength: float,
         rate: float,
     ) -> tuple[float, float, float]:
-        centre = prior_mean + offset
-        shift = count / (strength + count) * (sample_mean - centre)
+        centre, inverse = prior_mean + offset, 1.0 / (strength + count)
+        shift = count * inverse * (sample_mean - centre)
         rate += 0.5 * (squares + strength * shift * (sample_mean - centre))
-        return centre + shift, _PRIOR_SHAPE + 0.5 * num_values, rate / (strength + count)
+        return centre + shift, _PRIOR_SHAPE + 0.5 * num_values, rate * inverse
 
     @staticmethod
     @routine
@@ -167,7 +165,8 @@ class NormalGamma(KeepsRemoved, Conjugate):
     def plan_hope(self, program: Program, sign: float, average: Tensor) -> Tensor:
         """`GuardedThompson`'s allowance [runs, L] towards `sign`, at the `average` count [runs]."""
         moments = self._num_values, self._means, self._squares, self._skews
-        return plan_hope(program, moments, sign, average)
+        program.launch(hope_for_tails, moments, sign, average, out := program.buffer(self.num_arms))
+        return out
 
     def _plan_prior(self, program: Program) -> dict[str, Tensor]:
         prior, fitted = super()._plan_prior(program), tuple(program.buffer() for _ in self._fitted)
