@@ -6,8 +6,6 @@
 import argparse
 import math
 from collections import defaultdict
-from itertools import groupby
-from operator import itemgetter
 from zlib import crc32
 
 import numpy as np
@@ -18,6 +16,8 @@ from reproductions import feature_worlds, worlds
 from reproductions.report import table
 
 SEED = 100
+TUNED_ON = *worlds.TUNED_ON, *feature_worlds.TUNED_ON
+HELD_OUT = *worlds.HELD_OUT, *feature_worlds.HELD_OUT
 LONGER = 10
 _BAD = 0.1  # an action is bad if it loses this fraction of what random ones do
 
@@ -89,13 +89,15 @@ def stuck_above(world, best_plain, seed):
     return max(best_plain, _BAD * at_random * world.rounds / short.rounds)
 
 
+def _name(family):
+    return family.__name__.replace("_", "-")
+
+
 def families(seed):
     """Each one's name and worlds. A family's worlds do not depend on which others are drawn."""
-    for family in (*worlds.TUNED_ON, *worlds.HELD_OUT):
-        name = family.__name__.replace("_", "-")
+    for family in (*TUNED_ON, *HELD_OUT):
+        name = _name(family)
         yield name, family(np.random.default_rng([seed, crc32(name.encode())]))
-    for name, rows in groupby(feature_worlds.worlds(seed), itemgetter(0)):
-        yield name.replace(" ", "-"), [worlds.World(*row[1:]) for row in rows]
 
 
 def _summary(name, rows):
@@ -129,8 +131,10 @@ def panel(names=(), seed=SEED, each=False):
 
     def summaries():
         yield from (_summary(*it) for it in measured.items() if it[1]) if each else rows()
-        if every := [row for own in measured.values() for row in own]:
-            yield _summary("**All**", every)
+        held_out = [*map(_name, HELD_OUT)]
+        for label, group in (("**Held out**", held_out), ("**All**", chosen)):
+            if every := [row for name in group for row in measured[name]]:
+                yield _summary(label, every)
 
     if each:
         columns = ["Family", "World", "Best plain", "Its regret", "Default", "Ratio", "Stuck runs"]
