@@ -79,7 +79,8 @@ class Model:
 
     @cached_property
     def overruled(self) -> np.ndarray:
-        return self.by_trial([surrogate.overruled for surrogate in self.surrogates], False)
+        """[N, K]: the results that are too good to be true. A poor one always stands."""
+        return self.by_trial([it.overruled & it.warp.is_ahead for it in self.surrogates], False)
 
     @cached_property
     def averages(self) -> np.ndarray:
@@ -105,7 +106,7 @@ class Model:
         eligible, means = self.eligible, self.fitted[:, k].copy()
         # A lead that the warp has cut short could pass for noise, so there the results decide.
         is_ahead = self.by_trial([it.warp.is_ahead for it in self.surrogates], False)[:, k]
-        for row in np.flatnonzero(is_ahead | self.overruled[:, k]):
+        for row in np.flatnonzero(is_ahead):
             rows = (self.designs == self.designs[row]).all(1)
             means[rows] = self.surrogates[k].standardised(self.averages[rows, k])
         return int(np.flatnonzero(eligible)[means[eligible].argmax()]) if eligible.any() else None

@@ -13,7 +13,8 @@ from bayesband.validation.arrays import LARGEST
 # A poor outcome is extreme if it is so many times as far below one of these quantiles as the best
 # is above it. The median's factor is large, since half of a search's results may be at its optimum.
 _FENCES = {0.25: 10.0, 0.5: 200.0}
-# A good outcome is extreme if it leads by this many times the range of the bulk.
+# A good outcome is extreme if it leads by this many times the range of the bulk, or by a
+# `_rare_lead`.
 _LEAD = 1.5
 # The room that the poor and the good extremes get, as fractions of the range of the bulk.
 _ROOM_BELOW, _ROOM_ABOVE = 0.3, 0.5
@@ -23,6 +24,11 @@ _LEAST_CLIFF, _ABSURD = 20.0, 1e6
 def _rare_ratio(gaps: int | np.ndarray) -> float | np.ndarray:
     """A gap exceeds the sum of so many others by this factor about once in 1e8 samples."""
     return 1e8 ** (1 / gaps)
+
+
+def _rare_lead(gaps: int) -> float:
+    """The same for a search's best result. Results crowd at the top, so a shorter lead will do."""
+    return max(float(_rare_ratio(gaps)) - 0.75, 0.7)
 
 
 class Warp:
@@ -75,7 +81,8 @@ def _bulk(levels: np.ndarray) -> np.ndarray:
         levels = levels[-2 - is_cliff.argmax() :]
     for count in range(_few(len(levels)) if len(levels) > 3 else 0, 0, -1):
         rest = _fenced(levels[:-count])
-        if levels[-count] - rest[-1] > _LEAD * (rest[-1] - rest[0]):
+        lead = min(_LEAD, count * _rare_lead(len(rest) - 1))
+        if levels[-count] - rest[-1] > lead * (rest[-1] - rest[0]):
             return rest
     return _fenced(levels)
 
@@ -100,7 +107,7 @@ def _isolation(values: np.ndarray, floor: float) -> np.ndarray:
     for count in range(_few(len(ordered)), 0, -1):
         if len(rest := np.unique(ordered[:-count])) > 3:
             lead = (ordered[-count] - rest[-1]) / (rest[-1] - rest[0])
-            if (ratio := lead / _rare_ratio(len(rest) - 1)) > 1:
+            if (ratio := lead / (count * _rare_lead(len(rest) - 1))) > 1:
                 return np.where(values > rest[-1], np.inf if lead > _ABSURD else ratio, 0.0)
     return np.zeros(len(values))
 

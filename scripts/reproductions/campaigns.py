@@ -4,6 +4,7 @@ Regret is (best possible - best so far) / (best possible - the table's mean).
 """
 
 import warnings
+from functools import partial
 from time import process_time
 
 import numpy as np
@@ -54,6 +55,28 @@ def _over_seeds(measure, seeds):
     ]
 
 
+def slips(seeds=40, names=("direct_arylation", "hplc", "mmli_opv", "oer_plate_3496")):
+    def row(name):
+        designs, values = _pool(*_read(name)[:3])
+
+        def regrets(seed, factor):
+            rows = np.random.default_rng(seed).permutation(len(values))[:16]
+            told, optimizer = values[rows], bb.Optimizer(designs, seed=seed)
+            told[np.argsort(told)[10]] *= factor
+            optimizer.tell(designs.iloc[rows], told)
+            suggested = values[_play(optimizer, values, 32, batch=8)[16:]].mean()
+            found = np.array([suggested, values[optimizer.best().name]])
+            return (values.max() - found) / (values.max() - values.mean())
+
+        each = (_over_seeds(partial(regrets, factor=it), seeds) for it in (1, 10, 100))
+        return name, *map("; ".join, each)
+
+    title = (
+        f"Regret of the mean suggestion; of best(). 16 random, then 4 batches of 8, {seeds} seeds"
+    )
+    table(title, ["Table", "No slip", "One result times 10", "Times 100"], map(row, names))
+
+
 def descriptors(seeds=40, names=("direct_arylation", "redoxmers", "freesolv")):
     def row(name):
         *read, described = _read(name)
@@ -89,14 +112,16 @@ def related(seeds=40, names=tuple(_TASKS)):
             (designs, values), *others = (tasks[i] for i in rng.permutation(len(tasks))[:11])
             earlier = [x.assign(value=y).iloc[rng.permutation(len(y))[:50]] for x, y in others]
             reversed_ = [it.assign(value=-it.value) for it in earlier]
+            shuffled = [it.assign(value=rng.permutation(it.value)) for it in earlier]
             each = (
-                bb.Optimizer(designs, related=it, seed=seed) for it in (None, earlier, reversed_)
+                bb.Optimizer(designs, related=it, seed=seed)
+                for it in (None, earlier, reversed_, shuffled)
             )
             return [shortfall(values, _play(it, values, 30)).mean() for it in each]
 
         return name, min(len(tasks) - 1, 10), *_over_seeds(regrets, seeds)
 
-    header = ["Table", "Campaigns of 50", "Cold", "Related", "Related, with the sign reversed"]
+    header = ["Table", "Campaigns of 50", "Cold", "Related", "Sign reversed", "Shuffled"]
     table(f"Mean regret over 30 experiments, {seeds} seeds", header, map(row, names))
 
 
@@ -117,7 +142,7 @@ def _botorch_batch(points, outcomes, tried, size):
     return rest[torch.cdist(picks, points[rest]).argmin(1)].tolist()
 
 
-def fronts(seeds=40, names=("arylation_yield_cost", "lnp3", "redoxmers")):
+def fronts(seeds=8, names=("arylation_yield_cost", "lnp3")):
     from botorch.utils.multi_objective.box_decompositions.dominated import DominatedPartitioning
 
     def volume(outcomes):
