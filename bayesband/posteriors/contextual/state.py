@@ -49,6 +49,10 @@ class ContextualState(Posterior):
         *("_metric", "_landmarks", "_whitening"),
     )
     _by_arm: tuple[str, ...] = ("_counts",)
+    _own_mean: Tensor
+    _own_factor: Tensor
+    _shared_mean: Tensor
+    _shared_factor: Tensor
 
     def __init__(
         self,
