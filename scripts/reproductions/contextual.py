@@ -14,9 +14,14 @@ from benchmarks.harness import DATA
 import bayesband as bb
 from reproductions.report import table, with_error
 
-TUNED_ON = "digits", "segment", "vehicle", "german", "phoneme"
-HELD_OUT = "MovieLens", "satimage", "letter", "mushroom", "magic", "marketing", "spambase"
+TUNED_ON = "digits", "segment", "vehicle", "vowel", "german", "phoneme", "MovieLens, films 41 to 80"
+HELD_OUT = (
+    *("MovieLens", "satimage", "letter", "mushroom", "magic", "marketing", "spambase"),
+    *("texture", "splice", "penbased"),
+)
 SEEDS, MOST_ROUNDS = range(1, 6), 3000
+_FILMS = {"MovieLens": slice(40), "MovieLens, films 41 to 80": slice(40, 80)}
+"""By their rank in the number of ratings."""
 
 
 class World(NamedTuple):
@@ -34,11 +39,11 @@ class World(NamedTuple):
         return self._replace(contexts=(self.contexts - self.contexts.mean(0)) / (std + (std == 0)))
 
 
-def _movielens(folder, films=40):
+def _movielens(folder, ranks):
     """Does a user give 4 stars or more? Users are known by what they liked among other films."""
     ratings = pd.read_csv(folder / "ratings.csv")
     genres = pd.read_csv(folder / "movies.csv", index_col=0)["genres"].str.get_dummies()
-    top = ratings["movieId"].value_counts().index[:films]
+    top = ratings["movieId"].value_counts().index[ranks]
     likes = ratings.pivot(index="userId", columns="movieId", values="rating") >= 4
     others = likes.drop(columns=top)
     by_genre = others.to_numpy(float) @ genres.loc[others.columns].to_numpy(float)
@@ -48,9 +53,9 @@ def _movielens(folder, films=40):
 
 
 def load(name):
-    if name == "MovieLens":
+    if name in _FILMS:
         folder = DATA / "ml-latest-small"
-        return _movielens(folder) if folder.exists() else None
+        return _movielens(folder, _FILMS[name]) if folder.exists() else None
     if name == "digits":
         from sklearn.datasets import load_digits
 
@@ -131,25 +136,19 @@ def regret(world, player, seed):
     return total
 
 
-def _problem(world):
-    return bb.problems.Classification(world.contexts, world.rewards, features=world.features)
-
-
-def ours(kind=bb.ContextualLinear, rule=None):
-    """A player. With neither argument it is `default_policy`."""
+def ours(kind=bb.ContextualLinear, rule=bb.GuardedThompson):
+    """A player. With neither argument it is what `default_policy` builds."""
 
     def player(world, seed):
         posterior = kind(world.rewards.shape[1], world.contexts.shape[1], world.features)
-        acquisition = rule or bb.default_policy(_problem(world)).acquisition
-        return live(bb.Policy(posterior, acquisition, bb.TopK(1), seed=seed))
+        return live(bb.Policy(posterior, rule(), bb.TopK(1), seed=seed))
 
     return player
 
 
 OURS = {
     "Default": ours(),
-    "`GuardedThompson()`": ours(rule=bb.GuardedThompson()),
-    "`Thompson()`": ours(rule=bb.Thompson()),
+    "`Thompson()`": ours(rule=bb.Thompson),
     "Gaussian process": ours(bb.ContextualGaussianProcess),
 }
 
