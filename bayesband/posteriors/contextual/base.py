@@ -35,12 +35,13 @@ def _copy_row(run: int, lane: int, table: Array, out: Array) -> None:
 
 
 @routine
-def _hope(run: int, arm: int, gram: Array, sign: float, out: Array) -> None:
-    """For an arm whose outcomes were all the same, a multiple of their gap to the average."""
+def _hope(run: int, arm: int, gram: Array, sign: float, average: Array, out: Array) -> None:
+    """For an arm whose outcomes were all the same, a multiple of their gap to the mean."""
     own = gram[row_of(gram, run), arm]
     squares, total, weight = own[0, 0], own[0, 1], own[1, 1]
     is_constant = weight > 1.5 and total * total >= (1.0 - 1e-9) * squares * weight
-    out[run, arm] = _PATIENCE * max(-sign * total, 0.0) / weight if is_constant else 0.0
+    gap = max(-sign * total, 0.0) / weight if is_constant else 0.0
+    out[run, arm] = _PATIENCE * average[run] * gap
 
 
 @routine
@@ -115,9 +116,11 @@ class ContextualPosterior(ChangingState):
         draws = program.map(filtering.draw, n * self.num_arms, looked, shifts, keys)
         return draws.view(-1, n, self.num_arms)
 
-    def plan_hope(self, program: Program, sign: float) -> Tensor | float:
-        """What an arm that has not yet paid may still gain in the direction of `sign`, [runs, L]."""
-        return program.map(_hope, self.num_arms, self._gram, sign) if self._learns_prior else 0.0
+    def plan_hope(self, program: Program, sign: float, average: Tensor) -> Tensor | float:
+        """`GuardedThompson`'s allowance [runs, L] towards `sign`, at the `average` count [runs]."""
+        if not self._learns_prior:
+            return 0.0
+        return program.map(_hope, self.num_arms, self._gram, sign, average)
 
     def plan_update(self, program: Program, seen: Observations) -> None:
         self._plan_learning(program, seen, None)
