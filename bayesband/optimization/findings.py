@@ -70,7 +70,7 @@ class Findings(Campaign):
         """
         with self._guard.lock:
             row, model = self._best(), self._fitted()
-            self._warn_of_slips(model)
+            self._warn_of_slips(model, row)
             return self._space.frame([model.done[row]]).astype(object).iloc[0]
 
     def pareto(self) -> pd.DataFrame:
@@ -82,8 +82,7 @@ class Findings(Campaign):
         """
         with self._guard.lock:
             model = self._fitted()
-            self._warn_of_slips(model)
-            rows = model.front()
+            self._warn_of_slips(model, rows := model.front())
             outcomes = model.averages[rows] * self._goals.signs
             return self._with_outcomes([model.done[row] for row in rows], outcomes)
 
@@ -96,7 +95,7 @@ class Findings(Campaign):
         """
         with self._guard.lock:
             model, signs = self._fitted(), self._goals.signs
-            rows, ks = model.by_trial([it.outliers() for it in model.surrogates], False).nonzero()
+            rows, ks = model.outliers.nonzero()
             frame = self._with_outcomes([model.done[i] for i in rows], model.outcomes[rows] * signs)
             frame[unused_name("outcome", frame.columns)] = [self._goals.names[k] for k in ks]
             frame[unused_name("expected", frame.columns)] = (model.expected * signs)[rows, ks]
@@ -202,13 +201,11 @@ class Findings(Campaign):
         done = [trial for trial in self._trials if trial.status == DONE]
         return Model(self._encoding, self._goals, done, self._methods, self._priors, refit)
 
-    def _warn_of_slips(self, model: Model) -> None:
-        """Of a result that is too good to be true."""
-        is_suspect = model.by_trial([it.isolation > 1 for it in model.surrogates], False)
-        is_good = is_suspect & (
-            model.outcomes > np.nanmedian(model.outcomes.clip(-1e300, 1e300), 0)
-        )
-        for row, k in np.argwhere(is_good)[:1]:
+    def _warn_of_slips(self, model: Model, chosen: Any) -> None:
+        """Of a result that was passed over, or of a surprisingly good one among those `chosen`."""
+        is_doubtful = model.overruled.copy()
+        is_doubtful[chosen] |= (model.outliers & (model.outcomes > model.expected))[chosen]
+        for row, k in np.argwhere(is_doubtful)[:1]:
             value, name = self._goals.signs[k] * model.outcomes[row, k], self._goals.names[k]
             verdict = "is not believed" if model.overruled[row, k] else "may be mistyped"
             warnings.warn(

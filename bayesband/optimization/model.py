@@ -78,6 +78,10 @@ class Model:
         return self.by_trial([it.leave_one_out()[0] for it in self.surrogates], np.nan)
 
     @cached_property
+    def outliers(self) -> np.ndarray:
+        return self.by_trial([surrogate.outliers() for surrogate in self.surrogates], False)
+
+    @cached_property
     def overruled(self) -> np.ndarray:
         """[N, K]: the results that are too good to be true. A poor one always stands."""
         return self.by_trial([it.overruled & it.warp.is_ahead for it in self.surrogates], False)

@@ -236,7 +236,7 @@ class Optimizer(Findings, Savable):
         errors = checked_like(outcomes, state.get("errors", np.nan * outcomes), "errors")
         fields = designs, numbers, state["statuses"], outcomes, errors
         self._trials = [Trial(*trial) for trial in zip(*fields, strict=True)]
-        blank, done = self._priors[0], np.flatnonzero(~np.isnan(outcomes[:, 0])).tolist()
+        blank = self._priors[0]
         self._priors, self._model = [], None
         for logs, *unit in zip(*(np.reshape(it, (count, -1)) for it in state["fit"]), strict=True):
             logs = checked_like(blank.logs, logs, "logs")
@@ -247,9 +247,11 @@ class Optimizer(Findings, Savable):
             parameter.requires_grad_(learns)
         if state["fit_is_current"]:
             self._model = self._new_model(refit=False)
-        # A file without errors is from before outcomes were warped, and its fit may not suit them.
-        if "errors" not in state and done and not Warp(outcomes[done, 0]).is_identity:
-            self._model, self._fitted_at = None, 0
+        # A file without errors is from before outcomes were warped and ranges were narrowed.
+        if "errors" not in state:
+            is_narrowed = self._ranges and Columns.from_space(self._ranges) != columns
+            if is_narrowed or not Warp(outcomes[~np.isnan(outcomes)]).is_identity:
+                vars(self).update(self._unfitted(self._space))
 
     def _reseed(self, seed: int) -> None:
         self._seed, others = seed, [column.others for column in self._space.columns]

@@ -88,7 +88,7 @@ class Surrogate:
     ) -> None:
         self.warp, self._method, self._refit = Warp(values), method, refit
         self.isolation = suspects(self.warp, points.numpy(), errors)
-        is_suspect = self.isolation > 1
+        is_suspect, self._is_vouched = self.isolation > 1, errors == 0
         # A result that is too good to be true is muted, if the others make sense without it.
         self._fit(points, np.where(is_suspect & self.warp.is_ahead, np.inf, errors), prior)
         self.overruled = is_suspect if self._explains(is_suspect) else np.isinf(self.isolation)
@@ -137,8 +137,8 @@ class Surrogate:
         # The fit has widened the deviations to take in the outlier, which the median undoes.
         z_scores = abs(residuals) / np.sqrt(variances)
         least = max(_UNEXPECTED * np.median(z_scores) / 0.6745, 3.0)
-        is_unexpected = (z_scores > least) & (abs(residuals) > 1)
-        return (self.isolation > 1) | is_unexpected[self._groups]
+        is_unexpected = (z_scores > least) & (abs(residuals) > 1) & (np.bincount(self._groups) == 1)
+        return (self.isolation > 1) | (is_unexpected[self._groups] & ~self._is_vouched)
 
     def _fit(self, points: Tensor, errors: np.ndarray, prior: MaternProcess) -> None:
         apart, ones = np.where(np.isnan(errors), -1, np.arange(len(errors))), np.ones(len(errors))

@@ -81,7 +81,7 @@ class SyntheticFunction:
         self.comparator = "the greatest hypervolume, as a fraction" if count > 1 else "the optimum"
 
     def random(self, count: int, rng: np.random.Generator) -> pd.DataFrame:
-        points = rng.uniform(*self._bounds, (count, len(self.space)))
+        points = rng.uniform(self._bounds[0], self._bounds[1], (count, len(self.space)))
         return pd.DataFrame(points, columns=list(self.space))
 
     def measure(self, rows: pd.DataFrame, rng: np.random.Generator) -> np.ndarray:

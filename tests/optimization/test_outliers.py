@@ -47,6 +47,7 @@ def test_a_slip_is_pointed_out_overruled_and_retracted(typo):
     assert optimizer.best().name == values.idxmax() and optimizer.outliers().empty
 
 
+@pytest.mark.filterwarnings("error:.*may be mistyped")
 def test_a_replicate_confirms_a_surprise():
     optimizer = told(ROWS, [3000, *crop(ROWS)[1:]])
     optimizer.tell(ROWS.iloc[:1], [2900])
