@@ -106,6 +106,16 @@ def removed_arms(device):
     return [posterior.mean]
 
 
+def in_contexts(device):
+    posterior = bb.ContextualGaussianProcess(5, 2, FEATURES, num_landmarks=2).to(device)
+    arms = np.r_[0, 1, 1, 2, 3, np.full(2044, -1)]  # long enough to be split
+    posterior.update(arms, np.resize(MEANS, 2049), context=uniform(2049, 2))
+    policy = bb.Policy(posterior, bb.GuardedThompson(), TOP, half_life=50, seed=0)
+    policy.tell([4, 0], [0.5, 0.25], context=[0.3, 0.6])
+    users = policy.ask(context=uniform(2, 2)), policy.ask(context=[0.5, 0.5], users=2)
+    return [*users, *posterior.predict([0.5, 0.5])]
+
+
 def daily_totals(device):
     posterior = bb.BetaBernoulli(3).to(device)
     posterior.update([0, 1, 2], [0.25, np.nan, 0.5], counts=[4, 0, 6])
@@ -192,6 +202,16 @@ SCENARIOS = {
     "logistic contexts": played(
         problems.Contextual(MEANS[:3], TOP, uniform(2, 5, 3), None), bb.default_policy, rounds=4
     ),
+    "classification": played(
+        problems.Classification(uniform(6, 2), uniform(6, 5), TOP), bb.default_policy, rounds=4
+    ),
+    "classified clicks": played(
+        problems.Classification(uniform(6, 2), uniform(6, 5) < 0.4, TOP, bb.Cascade()),
+        bb.Policy(
+            bb.ContextualLinear(5, 2, prior_std=1, noise_std=1), bb.Thompson(), TOP, bb.Cascade()
+        ),
+    ),
+    "contextual process": in_contexts,
     "drift": played(problems.Drifting(uniform(2, 5), TOP, 3), bb.default_policy),
     "real drift": played(problems.Drifting(uniform(2, 5), TOP, 3, noise_std=1), bb.default_policy),
     "linear drift": played(
