@@ -14,6 +14,7 @@ from reproductions import (
     paths,
     precision,
     priors,
+    robustness,
 )
 
 EXPERIMENTS = {
@@ -33,6 +34,7 @@ EXPERIMENTS = {
     "gp-ucb": optimization.gp_ucb,
     "default-published": defaults.published,
     "default-untuned": defaults.untuned,
+    "robustness": robustness.panel,
     "learned-priors": priors.learned,
     "float32": precision.errors,
     "functions": optimization.functions,
