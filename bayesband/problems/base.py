@@ -160,7 +160,8 @@ class Problem(Named):
         """
         if learner.num_arms != self.num_arms:
             raise ValueError(f"it has {learner.num_arms} arms, but the problem has {self.num_arms}")
-        if learner.takes_context and self.context_size is None:
+        needs_context = learner.takes_context and hasattr(learner._state, "context_size")
+        if needs_context and self.context_size is None:
             raise ValueError("it needs a context in each round, as problems.Classification has")
         own, theirs = self._arm_names, learner._arm_axis()
         if own and own.has_labels and theirs.has_labels and own.conflicts_with(theirs):

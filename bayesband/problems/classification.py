@@ -41,8 +41,9 @@ def _first_click(run: int, action: Array, likes: Array, value: Array, clicks: Ar
 class Classification(Problem):
     """A contextual bandit from a table: each round is a row, drawn at random with replacement.
 
-    A policy sees the row's context if its posterior takes one, and otherwise plays blind. It is
-    told the rewards of its own arms only. Regret is against the row's best action.
+    A policy sees the row's context if its posterior takes one, or if its own `ask` has a parameter
+    `context`; otherwise it plays blind. It is told the rewards of its own arms only.
+    Regret is against the row's best action.
 
     Args:
         contexts: [N, c]: numbers, a DataFrame that may have text columns, or a sparse matrix.
@@ -101,9 +102,9 @@ class Classification(Problem):
 
     def check_learner(self, learner: Learner) -> None:
         super().check_learner(learner)
-        if not learner.takes_context:
-            return
         state: Any = learner._state
+        if not (learner.takes_context and hasattr(state, "context_size")):
+            return
         if state.context_size != self.context_size:
             raise ValueError(
                 f"its context_size is {state.context_size}, but the problem's is "

@@ -27,6 +27,8 @@ from bayesband.validation.arrays import ArrayLike
 
 # An arm that has not paid is tried until about count^2 = this * guard * the average count.
 _PATIENCE = 8.0
+# Below this average count, that holds only as far as arms have been seen to differ by context.
+_LONG_RUN = 500.0
 
 
 @routine
@@ -35,13 +37,14 @@ def _copy_row(run: int, lane: int, table: Array, out: Array) -> None:
 
 
 @routine
-def _hope(run: int, arm: int, gram: Array, sign: float, average: Array, out: Array) -> None:
+def _hope(run: int, arm: int, gram: Array, levels: Array, sign: float, average: Array, out: Array) -> None:
     """For an arm whose outcomes were all the same, a multiple of their gap to the mean."""
-    own = gram[row_of(gram, run), arm]
+    row = row_of(gram, run)
+    own, by_context = gram[row, arm], levels[row, 0, 2]
     squares, total, weight = own[0, 0], own[0, 1], own[1, 1]
     is_constant = weight > 1.5 and total * total >= (1.0 - 1e-9) * squares * weight
     gap = max(-sign * total, 0.0) / weight if is_constant else 0.0
-    out[run, arm] = _PATIENCE * average[run] * gap
+    out[run, arm] = _PATIENCE * average[run] * gap * min(by_context + average[run] / _LONG_RUN, 1.0)
 
 
 @routine
@@ -120,7 +123,7 @@ class ContextualPosterior(ChangingState):
         """`GuardedThompson`'s allowance [runs, L] towards `sign`, at the `average` count [runs]."""
         if not self._learns_prior:
             return 0.0
-        return program.map(_hope, self.num_arms, self._gram, sign, average)
+        return program.map(_hope, self.num_arms, self._gram, self._levels, sign, average)
 
     def plan_update(self, program: Program, seen: Observations) -> None:
         self._plan_learning(program, seen, None)

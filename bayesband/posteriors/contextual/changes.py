@@ -73,7 +73,8 @@ class ChangingState(ContextualState):
             # The new weights are independent of the others, so no refit is needed.
             runs = list(range(self.runs))
             own, shared, _ = self._variances(runs, self._fit_of(runs))
-            self._own_precision = torch.cat([self._own_precision, 1 / own[:, size:]], 1)
+            self._own_precision = grown(self._own_precision, 1, count)
+            self._own_precision[:, size:] = 1 / own[:, size:]
             for name in self._filters:
                 table = grown(vars(self)[name], -1, count)
                 vars(self)[name] = grown(table, -2, count) if "factor" in name else table

@@ -137,7 +137,7 @@ class ContextualState(Posterior):
         self._origin, self._squares, self._told, self._fitted_to = (new() for _ in range(4))
         self._unit, self._fade = new(fill=1.0), new(fill=1.0)
         self._refit_due = new(fill=1.0 if self.learns_scales else math.inf)
-        self._levels = new(3, 3) + self._unit.new_tensor(hierarchy.LEVELS)
+        self._levels = new(3, 3).copy_(self._unit.new_tensor(hierarchy.LEVELS))
         self._relevance, self._item_relevance = new(3, size, fill=1.0), new(0)
         self._extremes = new(4, self.context_size, fill=math.inf)
         self._extremes[:, 2:] = -math.inf
@@ -189,7 +189,8 @@ class ContextualState(Posterior):
                     self._rebuild_filters(part, steps * self.learns_scales)
         if self.learns_scales:
             self._fitted_to[runs] = told = self._told[runs]
-            due = next_due(told, self._growth).maximum(told + self._size // 8)
+            left = self._degrees[runs].sum(1).minimum(told)  # after any forgetting
+            due = told + (next_due(left, self._growth) - left).clamp(min=self._size // 8)
             self._refit_due[runs] = torch.where(told > 0, due, 1.0)
 
     def _in_parts(self, runs: list[int]) -> list[list[int]]:
