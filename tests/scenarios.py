@@ -212,6 +212,12 @@ SCENARIOS = {
         ),
     ),
     "contextual process": in_contexts,
+    "residuals": played(
+        problems.Gaussian(MEANS, TOP, 0.5, features=FEATURES), bb.default_policy, rounds=3
+    ),
+    "logistic residuals": played(
+        problems.Bernoulli(MEANS, TOP, features=FEATURES), bb.default_policy, rounds=3
+    ),
     "drift": played(problems.Drifting(uniform(2, 5), TOP, 3), bb.default_policy),
     "real drift": played(problems.Drifting(uniform(2, 5), TOP, 3, noise_std=1), bb.default_policy),
     "linear drift": played(

@@ -235,6 +235,7 @@ class Posterior(BatchedState, ABC):
         shown = {
             "num_arms": self.num_arms,
             "num_features": getattr(self, "num_features", None),
+            "context_size": getattr(self, "context_size", None),
             "batch_shape": self.batch_shape,
             "dtype": self.dtype != torch.float64 and self.dtype,
             "device": str(self.device),

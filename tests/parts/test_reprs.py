@@ -18,8 +18,8 @@ LINE = bb.Graph([(node, node + 1) for node in range(SIZE)])
 ROUTE, TOP = (LINE, 0, SIZE), bb.TopK(2)
 COVERS = np.eye(SIZE, dtype=bool)
 BASES = {bb.Acquisition, bb.Feedback, bb.Oracle, bb.Posterior, problems.Problem}
-# Only functions make these two, and test_simulate.py and test_offline.py read what they show.
-RESULTS = {bb.Results, bb.ReplayResult}
+# Only functions make these, and the tests in experiments/ read what they show.
+RESULTS = {bb.Results, bb.ReplayResult, bb.Evaluation, bb.Evaluations}
 
 
 def coins(arms, values):
@@ -41,6 +41,8 @@ EXAMPLES = {
     bb.BayesianLogistic: ((FEATURES,), "num_features=3"),
     bb.BetaBernoulli: ((SIZE, np.ones((2, SIZE))), "batch_shape=(2,)"),
     bb.Conjugate: ((GammaPoisson, SIZE), "GammaPoisson, num_arms=300"),
+    bb.ContextualGaussianProcess: ((SIZE, 2), "context_size=2"),
+    bb.ContextualLinear: ((SIZE, 2, FEATURES), "num_features=3, context_size=2"),
     bb.Coverage: ((LINE, 2), "k=2"),
     bb.CoverageGain: ((COVERS,), "300 items"),
     bb.Enumerated: (([[arm] for arm in range(SIZE)],), "300 actions"),
@@ -67,6 +69,7 @@ EXAMPLES = {
     bb.UCB: ((own_rule,), "beta=own_rule"),
     bb.UnitBall: ((3,), "3"),
     problems.Adaptive: ((RATES, bb.CoverageGain(COVERS), 2), "k=2"),
+    problems.Classification: ((FEATURES, np.arange(SIZE) % 4), "context_size=3"),
     problems.AdaptiveCoverage: ((RATES, COVERS, 2), "k=2"),
     problems.Adversarial: ((RATES[None], TOP), "300 arms"),
     problems.Bernoulli: ((np.stack([RATES] * 2), TOP), "runs=2"),

@@ -163,10 +163,10 @@ class BayesianLogistic(HierarchicalRegression):
             By default it is learned if `prior_std` is, and otherwise 0.
 
     Example:
-        >>> posterior = bb.BayesianLogistic([[1.0], [-1.0]])
-        >>> posterior.update([0, 0, 0], [1, 1, 1])
-        >>> (posterior.mean > 0.5).tolist()
-        [True, False]
+        >>> posterior = bb.BayesianLogistic([[10.0], [50.0], [90.0]])  # prices
+        >>> posterior.update([0, 1], [0.06, 0.02], counts=1000)
+        >>> posterior.mean[:2].round(decimals=2).tolist()
+        [0.06, 0.02]
     """
 
     outcome_range = UNIT
