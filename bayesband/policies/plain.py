@@ -40,13 +40,15 @@ class PlainLearner(Learner):
         if self._is_batched and not hasattr(learner, "reset"):
             raise ValueError("it is batched, so it needs reset(rng, runs)")
         super().__init__(BatchedState(num_arms, (), CPU), oracle, feedback, REAL, 0)
-        self.takes_features = self._takes_features(learner.ask)
+        self.takes_features = self._takes(learner.ask, "features")
+        self.takes_context = self._takes(learner.ask, "context")
 
     def plan_ask(
         self, program: Program, available: Tensor, context: Context | None = None
     ) -> Tensor:
         keys, is_batched, oracle = self._stream.plan_keys(program), self._is_batched, self.oracle
-        features = None if context is None else context.features
+        name = "context" if context and context.features is None else "features"
+        given = context and (context.scales if name == "context" else context.features)
         # A subclass of `Policy` answers by its labels.
         labels = isinstance(self._learner, Policy) and self._learner._labels
         last, program.hides_state = program.once(self, SimpleNamespace), True
@@ -57,9 +59,9 @@ class PlainLearner(Learner):
                 seeds = keys.tolist()[: 1 if is_batched else None]
                 last.copies = [self._started(seed % 2**64, program.runs) for seed in seeds]
             last.keywords = [{}] * len(last.copies)
-            if features is not None:
-                tables = features.cpu().numpy().copy()
-                last.keywords = [{"features": it} for it in ([tables] if is_batched else tables)]
+            if given is not None:
+                tables = given.cpu().numpy().copy()
+                last.keywords = [{name: it} for it in ([tables] if is_batched else tables)]
             asked = zip(last.copies, last.keywords, strict=True)
             last.answers = [learner.ask(**keywords) for learner, keywords in asked]
             if labels and not (oracle.chooses_nodes or oracle.fractional):
@@ -73,7 +75,7 @@ class PlainLearner(Learner):
         last, width = program.once(self, SimpleNamespace), self._outcome_width
         rounds, told = plan_rounds_on_host(played, outcome, width), Port(outcome[:, 0])
         table = Port((played.arms if played.amounts is None else played.amounts)[:, 0])
-        takes_features = self._takes_features(self._learner.tell)
+        taken = {name for name in ("features", "context") if self._takes(self._learner.tell, name)}
         # Nodes are chosen but edges are told, so that action cannot have the answer's form.
         is_as_asked, is_policy = not self.oracle.chooses_nodes, isinstance(self._learner, Learner)
 
@@ -101,7 +103,8 @@ class PlainLearner(Learner):
         def tell() -> None:
             pairs = all_runs() if self._is_batched else each_run()
             for learner, keywords, pair in zip(last.copies, last.keywords, pairs, strict=True):
-                learner.tell(*pair, **keywords) if takes_features else learner.tell(*pair)
+                is_taken = taken and taken.issuperset(keywords)
+                learner.tell(*pair, **keywords) if is_taken else learner.tell(*pair)
 
         program.host(tell, run_by_run=not self._is_batched)
 
@@ -115,12 +118,12 @@ class PlainLearner(Learner):
             twin.reset(np.random.default_rng(seed), *([runs] if self._is_batched else []))
         return twin
 
-    def _takes_features(self, method: Any) -> bool:
+    def _takes(self, method: Any, name: str) -> bool:
         parameters = inspect.signature(method).parameters
         if not isinstance(self._learner, Learner):
-            return "features" in parameters
+            return name in parameters
         passes_on = any(it.kind is it.VAR_KEYWORD for it in parameters.values())
-        return self._learner.takes_features and (passes_on or "features" in parameters)
+        return getattr(self._learner, f"takes_{name}") and (passes_on or name in parameters)
 
     def __repr__(self) -> str:
         return repr(self._learner)

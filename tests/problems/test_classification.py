@@ -38,6 +38,17 @@ def test_labels_are_rewards_of_one_in_sorted_order():
     assert_close(np.array(regrets) / 400, [0.75, 0.75, 0.5], 0.08)
 
 
+def test_a_plain_learner_is_given_the_context():
+    class Reader:
+        def ask(self, context):
+            return int(context[0] > 0.5)
+
+        def tell(self, action, outcome, context):
+            assert (action, outcome) == (context[0], 1)
+
+    assert final_regret(Classification([[0], [1]], [0, 1]), Reader(), rounds=20, runs=2).sum() == 0
+
+
 def test_rows_are_matched_by_index():
     shuffled = Classification(USERS, TASTES.sample(frac=1, random_state=0))
     assert regret_of(shuffled, [0]) == regret_of(Classification(USERS, TASTES), [0])

@@ -37,7 +37,9 @@ def _copy_row(run: int, lane: int, table: Array, out: Array) -> None:
 
 
 @routine
-def _hope(run: int, arm: int, gram: Array, levels: Array, sign: float, average: Array, out: Array) -> None:
+def _hope(
+    run: int, arm: int, gram: Array, levels: Array, sign: float, average: Array, out: Array
+) -> None:
     """For an arm whose outcomes were all the same, a multiple of their gap to the mean."""
     row = row_of(gram, run)
     own, by_context = gram[row, arm], levels[row, 0, 2]
