@@ -21,7 +21,8 @@ def _world(num_arms, size, num_features=0, density=1.0):
 
 def _ours(contexts, rewards, features, kind=bb.ContextualLinear):
     posterior = kind(rewards.shape[1], contexts.shape[1], features)
-    policy = bb.Policy(posterior, bb.GuardedThompson(), bb.TopK(1), seed=0)
+    rule = bb.default_policy(bb.problems.Classification([[0], [1]], [0, 1])).acquisition
+    policy = bb.Policy(posterior, rule, bb.TopK(1), seed=0)
     rounds = cycle(list(zip(contexts, rewards, strict=True)))
 
     def step():

@@ -6,8 +6,12 @@ basis functions. The others have one for the constant alone, which bounds the S 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
+
+from bayesband.posteriors.gp.process import chunks
 
 MOST_INTERACTIONS = 1024
 MOST_COMPONENTS = 256
@@ -21,8 +25,7 @@ def rank_for(num_columns: int, size: int) -> int:
 def standardised(features: Tensor) -> Tensor:
     """[L, d] with each column centred, over a width that a wild value does not decide."""
     ordered, count = features.sort(0).values, len(features)
-    skip = (count + 40) // 50
-    skip = skip if count > 4 else 0
+    skip = 1 + count // 50 if count >= 10 else 0  # the outer 2% at each end
     low, high = ordered[skip], ordered[-1 - skip]
     is_inner = high - low > 1e-13 * high.abs()
     low, high = torch.where(is_inner, low, ordered[0]), torch.where(is_inner, high, ordered[-1])
@@ -53,7 +56,11 @@ class Sharing:
         self.item_of = torch.where(in_block, places // size, places - self.block + rank)
         self.basis_of = torch.where(in_block, places % size, 0)
         self.main, self.rest = items[:, :rank], items[:, rank:]
-        self.pairs = (self.main[:, :, None] * self.main[:, None]).flatten(1)
+
+    def _pairs(self) -> Iterator[tuple[slice, Tensor]]:
+        """Some arms at a time, with the products [., rank^2] of their items."""
+        for arms in chunks(len(self.main), self.rank**2, self.main.device):
+            yield arms, (self.main[arms, :, None] * self.main[arms, None]).flatten(1)
 
     def means(self, shared: Tensor) -> Tensor:
         means = self.main @ shared[:, : self.block].unflatten(1, (self.rank, self.size))
@@ -66,7 +73,10 @@ class Sharing:
         if covariance.shape[1] == size:
             return covariance[:, None]
         blocks = covariance[:, :block, :block].reshape(-1, rank, size, rank, size).transpose(2, 3)
-        out = (self.pairs @ blocks.reshape(-1, rank**2, size**2)).unflatten(2, (size, size))
+        blocks = blocks.reshape(-1, rank**2, size**2)
+        out = torch.cat([pairs @ blocks for _, pairs in self._pairs()], 1).unflatten(
+            2, (size, size)
+        )
         if self.rest.numel():
             cross = self.rest @ covariance[:, block:]
             by_item = cross[:, :, :block].unflatten(2, (rank, size))
@@ -83,8 +93,10 @@ class Sharing:
     def pooled_precision(self, precisions: Tensor) -> Tensor:
         """What `precisions` [B, L, C, C] about the prior means say of the shared weights."""
         rank, size, block = self.rank, self.size, self.block
-        blocks = (self.pairs.T @ precisions.flatten(2)).view(-1, rank, rank, size, size)
-        out = blocks.transpose(2, 3).reshape(-1, block, block)
+        blocks = precisions.new_zeros(len(precisions), rank**2, size**2)
+        for arms, pairs in self._pairs():
+            blocks += pairs.T @ precisions[:, arms].flatten(2)
+        out = blocks.view(-1, rank, rank, size, size).transpose(2, 3).reshape(-1, block, block)
         if not self.rest.numel():
             return out
         items = torch.cat([self.main, self.rest], 1)

@@ -194,9 +194,8 @@ class ContextualState(Posterior):
             self._refit_due[runs] = torch.where(told > 0, due, 1.0)
 
     def _in_parts(self, runs: list[int]) -> list[list[int]]:
-        most = max(
-            _NUMBERS_PER_REFIT // (self._gram[0].numel() + self._shared_factor[0].numel()), 1
-        )
+        each = self._gram[0].numel() + self._shared_factor[0].numel()
+        most = max(_NUMBERS_PER_REFIT // each, 1)
         return [runs[first : first + most] for first in range(0, len(runs), most)]
 
     def _settle(self, runs: list[int]) -> None:
@@ -217,7 +216,10 @@ class ContextualState(Posterior):
         rounding = self._rounding(runs, weight)
         # While all outcomes are equal, their size is the only hint of the unit.
         hint = torch.where((self._fitted_to[runs] == 0) & (size > 1e-280), size, old)
-        self._unit[runs] = unit = torch.where(squares > rounding, squares / weight, hint)
+        # Under a given prior the outcomes are not centred, and their mean is no spread.
+        spread = squares - gram[:, :, 0, 1].sum(1).div(weight).square() * weight
+        spread = torch.where(spread > 1e-12 * squares, spread, squares)
+        self._unit[runs] = unit = torch.where(squares > rounding, spread / weight, hint)
         self._squares[runs] = squares.maximum(rounding)
         self._noise_variance[runs] *= (unit / old)[:, None]
 

@@ -39,8 +39,8 @@ def error(posterior, contexts, means):
 
 @both
 def test_units_and_offsets_do_not_matter(kind, device):
-    contexts, arms, values, _ = world(60)
-    contexts[:30, 2], contexts[:, 3] = 0.0, 1.0
+    contexts, arms, values, _ = world(40)
+    contexts[:20, 2], contexts[:, 3] = 0.0, 1.0
     features = np.array([[1.0, 0.0], [2.0, 1.0], [4.0, 1.0]])
     raw = contexts * [1e6, 1e-6, -50.0, 3.0] + [1.7e9, 0.0, 7.0, 5.0]
     plain = taught(kind(3, 4, features).to(device), contexts, arms, values, 4)
@@ -75,6 +75,30 @@ def test_a_wild_value_does_not_hide_its_column():
     told[100, 0] = 1e12
     posterior = taught(bb.ContextualLinear(3, 4), told, arms, values)
     assert error(posterior, contexts, means) < 0.1
+
+
+def test_the_noise_is_learned_under_a_given_prior():
+    contexts, arms, values, _ = world()
+    posterior = taught(bb.ContextualLinear(3, 4, prior_std=1e3), contexts, arms, values + 1e3)
+    assert_close(posterior.noise_std, [0.3] * 3, 0.05)
+
+
+def test_an_arm_that_has_not_paid_is_tried_again():
+    rng = np.random.default_rng(0)
+    policy = bb.Policy(bb.ContextualLinear(2, 1), bb.GuardedThompson(), bb.TopK(1), seed=0)
+    arms = np.r_[np.zeros(3000, int), np.ones(40, int)]
+    policy.tell(arms, 2.0 * (rng.random(3040) < 0.5) * (arms == 0), context=rng.random((3040, 1)))
+    assert policy.ask(context=[0.5]).tolist() == [1]
+    policy.tell([1] * 200, [0.0] * 200, context=rng.random((200, 1)))
+    assert policy.ask(context=[0.5]).tolist() == [0]
+
+
+def test_a_policy_that_was_built_in_inference_mode_learns_outside_it():
+    with torch.inference_mode():
+        posterior = bb.ContextualLinear(3, 3)
+        posterior._widen(1)
+    contexts, arms, values, means = world()
+    assert error(taught(posterior, contexts, arms, values), contexts, means) < 0.1
 
 
 def test_a_useless_context_adds_little_doubt():
