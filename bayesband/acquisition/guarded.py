@@ -60,13 +60,14 @@ def _score(
     sign: float,
     lift: float,
     spread: float,
+    steady: float,
     guard: float,
 ) -> float:
     deviation, inverse = sign * (draw - mean), 1.0 / (count + 1.0)
     # A poor draw of the best arm only wastes a round, unless it offsets a good one in the same sum.
     deviation -= weight * min(deviation, 0.0)
     deviation *= spread * (_DRAWN_IN_SUM + weight * (_DRAWN_ALONE - _DRAWN_IN_SUM))
-    lift += spread * _STEADY * weight + guard * _NEGLECTED * math.sqrt(weight * average * inverse)
+    lift += steady * weight + guard * _NEGLECTED * math.sqrt(weight * average * inverse)
     allowance = guard * hope * (weight * inverse) ** 2
     return mean + sign * (deviation + lift * math.sqrt(variance) + allowance)
 
@@ -90,6 +91,8 @@ class GuardedThompson(Acquisition):
     Args:
         spread: The scale of everyday exploration: the draw and the steady lift.
         guard: The scale of what is spent on neglected arms. With 0, a bad action can last.
+        optimism: Standard deviations that are added to the steady lift. With a small `spread` it
+            suits contexts, whose variety does the work of the draws.
 
     Example:
         >>> policy = bb.Policy(bb.BetaBernoulli(5), bb.GuardedThompson(), bb.TopK(2), seed=0)
@@ -100,9 +103,15 @@ class GuardedThompson(Acquisition):
     requires = frozenset({"sample", "variance"})
     follows_correlation = True
 
-    def __init__(self, spread: float = 0.8, guard: float = 0.5) -> None:
+    optimism: float | None = None
+
+    def __init__(
+        self, spread: float = 0.8, guard: float = 0.5, *, optimism: float | None = None
+    ) -> None:
         self.spread = as_scalar(spread, "spread", low=0)
         self.guard = as_scalar(guard, "guard", low=0)
+        if optimism is not None:
+            self.optimism = as_scalar(optimism, "optimism", low=0)
 
     def plan(self, program: Program, posterior: Posterior, now: Round) -> Tensor:
         size, keys = posterior.num_arms, now.stream.plan_keys(program)
@@ -125,6 +134,7 @@ class GuardedThompson(Acquisition):
             "sign": now.sign,
             "lift": lift,
             "spread": self.spread,
+            "steady": self.spread * _STEADY + (self.optimism or 0.0),
             "guard": self.guard,
         }
         return plan_elementwise(program, size, _score, inputs)

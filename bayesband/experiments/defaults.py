@@ -62,6 +62,8 @@ def default_policy(problem: Problem, *, seed: int | None = None) -> Learner:
         return AdversarialPath(oracle.graph, oracle.source, oracle.target, seed=seed)
     is_search = isinstance(problem.prior, GaussianProcess) and not oracle.combines(problem.num_arms)
     rule = ExpectedImprovement() if is_search and problem.weights is None else GuardedThompson()
+    if problem.context_size is not None:
+        rule = GuardedThompson(spread=0.1, optimism=1.5)
     half_life = problem.period * _HALF_LIFE_IN_PERIODS if isinstance(problem, Drifting) else None
     parts = _posterior(problem), rule, oracle
     return Policy(*parts, problem.feedback, weights=problem.weights, half_life=half_life, seed=seed)
