@@ -15,6 +15,7 @@ from bayesband.backend.random import lane_state, next_normal, next_uniform
 from bayesband.backend.routine import Array, reordering_routine, routine, row_of
 from bayesband.oracles.host import FunctionOracle
 from bayesband.posteriors.base import Posterior
+from bayesband.posteriors.independent import IndependentPosterior
 from bayesband.validation.arrays import as_scalar
 
 # The part of a draw's deviation that is kept: for one arm by itself, and in a very long sum.
@@ -25,8 +26,9 @@ _STEADY, _NEGLECTED, _RARE, _CORRELATED = 1.1, 0.11, 1.25, 0.8
 
 @reordering_routine
 def _shared_terms(
-    run: int, given: tuple[Array, ...], guard: float, num_summed: float, out: tuple[Array, ...]
+    run: int, given: tuple[Array, ...], settings: tuple[float, ...], out: tuple[Array, ...]
 ) -> None:
+    guard, num_summed, least_share = settings
     (t, keys, seen, counts), (average, lift, weight) = given, out
     row, total, bits = row_of(counts, run), 0.0, np.int64(0)
     for arm in range(counts.shape[1]):
@@ -42,7 +44,7 @@ def _shared_terms(
     u, state = next_uniform(lane_state(keys, run, 0))
     v, state = next_uniform(state)
     lift[run] = 0.0
-    if u * math.sqrt(t[run]) < guard * share:
+    if u * math.sqrt(t[run]) < guard * max(share, least_share):
         lift[run] -= _RARE * math.log(v)
     if seen[run, 0] > 0.0:
         lift[run] += _CORRELATED * math.sqrt(seen[run, 0] / seen[run, 1]) * next_normal(state)[0]
@@ -80,8 +82,8 @@ class GuardedThompson(Acquisition):
     - A steady multiple of its standard deviation.
     - A multiple that grows with the root of the average count over its own.
     - A random multiple, the same for all arms, since independent draws almost never make a whole
-      action look good. It is heavy-tailed in a few rounds, the fewer the smaller the share of the
-      arms in an action, and it grows with the correlation between the outcomes of one round.
+      action look good. It is heavy-tailed in a few rounds, which in a large network are very few,
+      and it grows with the correlation between the outcomes of one round.
     - Under `NormalGamma` or `BetaBernoulli`, an allowance for rare gains that the arm has not yet
       shown. With real outcomes it is 0 unless they are skewed or the arm's were all the same.
 
@@ -121,7 +123,10 @@ class GuardedThompson(Acquisition):
         counts = posterior.plan_counts(program) if has_counts else program.buffer(size)
         given = now.t, keys, seen, counts if counts.stride(0) else counts[:1]
         shared = average, lift, weight = tuple(program.buffer() for _ in range(3))
-        program.launch(_shared_terms, given, self.guard, float(_num_summed(posterior, now)), shared)
+        num_summed = float(_num_summed(posterior, now))
+        # Outside a sum a rare lift only tries the nearest arms, which nothing else would tell of.
+        is_needed = num_summed == 1 and isinstance(posterior, IndependentPosterior)
+        program.launch(_shared_terms, given, (self.guard, num_summed, float(is_needed)), shared)
         plan_hope = getattr(posterior, "plan_hope", None)
         inputs: dict[str, Any] = {
             "draw": posterior.plan_draws(program, now.stream, 1)[:, 0],
