@@ -102,12 +102,12 @@ def families(seed):
 
 def _summary(name, rows):
     ratios, stuck, runs = zip(*rows, strict=True)
-    mean = math.exp(np.log(ratios).mean())
-    return name, len(rows), f"{mean:.2f}", f"{max(ratios):.2f}", f"{sum(stuck)} of {sum(runs):,}"
+    mean, worst = math.exp(np.nanmean(np.log(ratios))), np.nanmax(ratios)
+    return name, len(rows), f"{mean:.2f}", f"{worst:.2f}", f"{sum(stuck)} of {sum(runs):,}"
 
 
 def panel(names=(), seed=SEED, each=False):
-    chosen, measured = dict(families(seed)), defaultdict(list)
+    chosen, measured, unrated = dict(families(seed)), defaultdict(list), []
     if unknown := set(names) - set(chosen):
         raise SystemExit(f"unknown family {unknown.pop()!r}; there are {', '.join(chosen)}")
 
@@ -118,7 +118,10 @@ def panel(names=(), seed=SEED, each=False):
                 best = min(plain, key=plain.get)
                 ours = regret(world, bb.default_policy(world.problem), seed, LONGER)
                 stuck = int((ours[-1] > stuck_above(world, plain[best], seed)).sum())
-                ratio = ours[0].mean() / plain[best]
+                # A wrong model can favour the best arm from the first round on, by sheer luck.
+                ratio = ours[0].mean() / plain[best] if plain[best] else math.nan
+                if not plain[best]:
+                    unrated.append(f"{name}, {world.label}: {best} loses nothing")
                 measured[name].append((ratio, stuck, world.runs))
                 if each:
                     regrets = (f"{it:,.1f}" for it in (plain[best], ours[0].mean()))
@@ -140,6 +143,8 @@ def panel(names=(), seed=SEED, each=False):
         columns = ["Family", "World", "Best plain", "Its regret", "Default", "Ratio", "Stuck runs"]
         table("Each world", columns, rows())
     table(title, header, summaries())
+    for world in unrated:
+        print(f"No ratio for {world}.\n")
 
 
 if __name__ == "__main__":
