@@ -14,10 +14,7 @@ from benchmarks.harness import DATA
 import bayesband as bb
 from reproductions.report import table, with_error
 
-TUNED_ON = (
-    *("digits", "segment", "vehicle", "vowel", "german", "phoneme"),
-    "MovieLens, films 41 to 80",
-)
+# The defaults were chosen on digits, segment, vehicle, vowel, german, phoneme and films 41 to 80.
 HELD_OUT = (
     *("MovieLens", "satimage", "letter", "mushroom", "magic", "marketing", "spambase"),
     *("texture", "splice", "penbased"),
