@@ -271,7 +271,7 @@ def _suspect(space: Space, done: list[Trial], k: int) -> list[Trial]:
     if (warp := Warp(values[rows])).is_identity:
         return []
     errors = np.array([trial.errors[k] for trial in done])[rows]
-    return [done[row] for row in rows[suspects(warp, space.stacked(done)[rows], errors) > 1]]
+    return [done[row] for row in rows[suspects(warp, space.stacked(done)[rows], errors) > 0]]
 
 
 def _place_of_pending(trials: list[Trial], wanted: Trial) -> int | None:

@@ -13,7 +13,7 @@ from torch import Tensor
 from bayesband.backend.arrays import CPU, as_tensor
 from bayesband.optimization.fits import Draws, fit_kernel, fit_surrogate
 from bayesband.optimization.trended import Trended
-from bayesband.optimization.warp import Warp
+from bayesband.optimization.warp import ABSURD, UNLIKELY, Warp
 from bayesband.posteriors.gp.data import Outcomes
 from bayesband.posteriors.gp.matern import MaternProcess
 from bayesband.posteriors.gp.priors import KernelProcess
@@ -34,11 +34,11 @@ _MOST_ERROR = 100.0
 def suspects(warp: Warp, designs: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """The warp's `isolation`, but 0 for a result with an error of 0, or which a replicate among
     `designs` [N, P] confirms."""
-    isolation = np.where(errors == 0, 0.0, warp.isolation())
-    rows = np.flatnonzero(isolation > 1)
+    isolation = np.where(errors == 0, 0, warp.isolation())
+    rows = np.flatnonzero(isolation)
     for row in rows[np.isfinite(warp.values[rows])]:
         if (designs[rows] == designs[row]).all(1).sum() > 1:
-            isolation[row] = 0.0
+            isolation[row] = 0
     return isolation
 
 
@@ -88,10 +88,10 @@ class Surrogate:
     ) -> None:
         self.warp, self._method, self._refit = Warp(values), method, refit
         self.isolation = suspects(self.warp, points.numpy(), errors)
-        is_suspect, self._is_vouched = self.isolation > 1, errors == 0
+        is_suspect, self._is_vouched = self.isolation >= UNLIKELY, errors == 0
         # A result that is too good to be true is muted, if the others make sense without it.
         self._fit(points, np.where(is_suspect & self.warp.is_ahead, np.inf, errors), prior)
-        self.overruled = is_suspect if self._explains(is_suspect) else np.isinf(self.isolation)
+        self.overruled = is_suspect if self._explains(is_suspect) else self.isolation == ABSURD
         """Which results [N] are taken for slips."""
         if (is_suspect & self.warp.is_ahead & ~self.overruled).any():
             self._fit(points, np.where(self.overruled & self.warp.is_ahead, np.inf, errors), prior)
@@ -138,7 +138,7 @@ class Surrogate:
         z_scores = abs(residuals) / np.sqrt(variances)
         least = max(_UNEXPECTED * np.median(z_scores) / 0.6745, 3.0)
         is_unexpected = (z_scores > least) & (abs(residuals) > 1) & (np.bincount(self._groups) == 1)
-        return (self.isolation > 1) | (is_unexpected[self._groups] & ~self._is_vouched)
+        return (self.isolation > 0) | (is_unexpected[self._groups] & ~self._is_vouched)
 
     def _fit(self, points: Tensor, errors: np.ndarray, prior: MaternProcess) -> None:
         apart, ones = np.where(np.isnan(errors), -1, np.arange(len(errors))), np.ones(len(errors))

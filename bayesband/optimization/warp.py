@@ -18,7 +18,10 @@ _FENCES = {0.25: 10.0, 0.5: 200.0}
 _LEAD = 1.5
 # The room that the poor and the good extremes get, as fractions of the range of the bulk.
 _ROOM_BELOW, _ROOM_ABOVE = 0.3, 0.5
-_LEAST_CLIFF, _ABSURD = 20.0, 1e6
+_LEAST_CLIFF = 20.0
+# Leads, in ranges of the other results. In real screens a true hit seldom leads by the first.
+_UNLIKELY_LEAD, _ABSURD_LEAD = 5.0, 1e6
+DOUBTFUL, UNLIKELY, ABSURD = 1, 2, 3
 
 
 def _rare_ratio(gaps: int | np.ndarray) -> float | np.ndarray:
@@ -50,13 +53,13 @@ class Warp:
         self.warped = self._images[np.searchsorted(levels, values)]
 
     def isolation(self) -> np.ndarray:
-        """[N]: above 1 for the few values that stand so far apart that they may be slips, and
-        infinite for those that can be nothing else."""
-        values, ratios = self.values, np.zeros(len(self.values))
+        """[N]: 0, or for the few values that stand so far apart that they may be slips, one of
+        `DOUBTFUL`, `UNLIKELY` and `ABSURD`."""
+        values, grades = self.values, np.zeros(len(self.values), int)
         if not self.is_identity:
-            ratios = np.maximum(_isolation(values, self.low), _isolation(-values, -self.high))
+            grades = np.maximum(_isolation(values, self.low), _isolation(-values, -self.high))
         # An infinite loss is how a run says that it diverged.
-        return np.where(np.isinf(values), np.where(values > 0, np.inf, 0.0), ratios)
+        return np.where(np.isinf(values), ABSURD * (values > 0), grades)
 
     def forward(self, values: np.ndarray, skipped: np.ndarray) -> np.ndarray:
         """For any numbers, as if the values of the mask `skipped` [N] had not been seen."""
@@ -102,14 +105,21 @@ def _few(count: int) -> int:
 
 
 def _isolation(values: np.ndarray, floor: float) -> np.ndarray:
-    """For the highest few values: their lead on the others above `floor`, over a rare one."""
+    """Grades the highest few values by their lead on the others above `floor`."""
     ordered = np.sort(values[np.isfinite(values) & (values >= floor)])
     for count in range(_few(len(ordered)), 0, -1):
         if len(rest := np.unique(ordered[:-count])) > 3:
-            lead = (ordered[-count] - rest[-1]) / (rest[-1] - rest[0])
-            if (ratio := lead / (count * _rare_lead(len(rest) - 1))) > 1:
-                return np.where(values > rest[-1], np.inf if lead > _ABSURD else ratio, 0.0)
-    return np.zeros(len(values))
+            lead = (ordered[-count] - rest[-1]) / (rest[-1] - rest[0]) / count
+            if lead > _rare_lead(len(rest) - 1):
+                grade = (
+                    ABSURD
+                    if lead > _ABSURD_LEAD
+                    else UNLIKELY
+                    if lead > _UNLIKELY_LEAD
+                    else DOUBTFUL
+                )
+                return grade * (values > rest[-1])
+    return np.zeros(len(values), int)
 
 
 def _drawn_in(edge: float, beyond: np.ndarray, room: float) -> np.ndarray:

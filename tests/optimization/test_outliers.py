@@ -56,6 +56,13 @@ def test_a_replicate_confirms_a_surprise():
     assert optimizer.history.value.max() == 2900
 
 
+@pytest.mark.filterwarnings("ignore:.*may be mistyped")
+@pytest.mark.parametrize("hits", [[400], [800, 900]])
+def test_hits_as_far_ahead_as_in_real_screens_are_kept(hits):
+    optimizer = told(ROWS, [*hits, *crop(ROWS)[len(hits) :]])
+    assert optimizer.best().name in ROWS.index[: len(hits)]
+
+
 def test_a_functions_spike_is_no_slip():
     def spiked(solvent, heat, dose, lab):
         return 3000 if (solvent, heat, dose) == tuple(ROWS.iloc[0, :3]) else heat
