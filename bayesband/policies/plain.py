@@ -48,7 +48,8 @@ class PlainLearner(Learner):
     ) -> Tensor:
         keys, is_batched, oracle = self._stream.plan_keys(program), self._is_batched, self.oracle
         name = "context" if context and context.features is None else "features"
-        given = context and (context.scales if name == "context" else context.features)
+        given = None if context is None else context.features
+        given = context.scales if context and given is None else given
         # A subclass of `Policy` answers by its labels.
         labels = isinstance(self._learner, Policy) and self._learner._labels
         last, program.hides_state = program.once(self, SimpleNamespace), True
