@@ -42,6 +42,7 @@ EXPERIMENTS = {
     "float32": precision.errors,
     "functions": optimization.functions,
     "tables": optimization.tables,
+    "slips": campaigns.slips,
     "descriptors": campaigns.descriptors,
     "related": campaigns.related,
     "fronts": campaigns.fronts,
