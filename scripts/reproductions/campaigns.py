@@ -21,7 +21,7 @@ FOLDER = DATA / "campaigns"
 _FIRST_SEED = 1000
 
 
-def _read(name):
+def read(name):
     """The table, its inputs, its objectives and its descriptors."""
     index = pd.read_csv(FOLDER / "index.csv", na_filter=False)
     entry = index[index.file.str.endswith(f"/{name}.csv")].iloc[0]
@@ -32,7 +32,7 @@ def _read(name):
     return pd.read_csv(FOLDER / entry.file), entry.inputs.split(";"), objectives, described
 
 
-def _pool(rows, inputs, objectives):
+def pool(rows, inputs, objectives):
     """Designs and values of the first objective, of which more is better."""
     name, direction = next(iter(objectives.items()))
     return averaged(rows[inputs], rows[name] * (1 if direction == "max" else -1))
@@ -45,7 +45,7 @@ def _play(optimizer, values, experiments, batch=1):
     return optimizer.history.index.to_numpy()
 
 
-def _over_seeds(measure, seeds):
+def over_seeds(measure, seeds):
     """The mean and standard error of each figure."""
     with warnings.catch_warnings(action="ignore"):
         found = np.array([measure(_FIRST_SEED + seed) for seed in range(seeds)], float)
@@ -57,7 +57,7 @@ def _over_seeds(measure, seeds):
 
 def slips(seeds=40, names=("direct_arylation", "hplc", "mmli_opv", "oer_plate_3496")):
     def row(name):
-        designs, values = _pool(*_read(name)[:3])
+        designs, values = pool(*read(name)[:3])
 
         def regrets(seed, factor):
             rows = np.random.default_rng(seed).permutation(len(values))[:16]
@@ -68,7 +68,7 @@ def slips(seeds=40, names=("direct_arylation", "hplc", "mmli_opv", "oer_plate_34
             found = np.array([suggested, values[optimizer.best().name]])
             return (values.max() - found) / (values.max() - values.mean())
 
-        each = (_over_seeds(partial(regrets, factor=it), seeds) for it in (1, 10, 100))
+        each = (over_seeds(partial(regrets, factor=it), seeds) for it in (1, 10, 100))
         return name, *map("; ".join, each)
 
     title = (
@@ -79,8 +79,8 @@ def slips(seeds=40, names=("direct_arylation", "hplc", "mmli_opv", "oer_plate_34
 
 def descriptors(seeds=40, names=("direct_arylation", "redoxmers", "freesolv")):
     def row(name):
-        *read, described = _read(name)
-        designs, values = _pool(*read)
+        *parts, described = read(name)
+        designs, values = pool(*parts)
 
         def regrets(seed):
             pair = (bb.Optimizer(designs, descriptors=it, seed=seed) for it in (None, described))
@@ -90,8 +90,8 @@ def descriptors(seeds=40, names=("direct_arylation", "redoxmers", "freesolv")):
             optimizer = bb.Optimizer(designs, descriptors=described, seed=seed)
             return values[_play(optimizer, values, 30, batch=5)].max() >= 99
 
-        batches = _over_seeds(reaches_99, 2 * seeds) if name == "direct_arylation" else [""]
-        return name, *_over_seeds(regrets, seeds), *batches
+        batches = over_seeds(reaches_99, 2 * seeds) if name == "direct_arylation" else [""]
+        return name, *over_seeds(regrets, seeds), *batches
 
     header = ["Table", "Plain", "With descriptors", "99% in batches of 5, twice the seeds"]
     table(f"Regret after 30 experiments, {seeds} seeds", header, map(row, names))
@@ -102,9 +102,9 @@ _TASKS = {"arylation_scope": "nucleophile_id", "merck_cn": "pair", "direct_aryla
 
 def related(seeds=40, names=tuple(_TASKS)):
     def row(name):
-        rows, inputs, objectives, _ = _read(name)
+        rows, inputs, objectives, _ = read(name)
         inputs = [column for column in inputs if column != _TASKS[name]]
-        tasks = [_pool(part, inputs, objectives) for _, part in rows.groupby(_TASKS[name])]
+        tasks = [pool(part, inputs, objectives) for _, part in rows.groupby(_TASKS[name])]
         tasks = [task for task in tasks if np.ptp(task[1]) > 0]
 
         def regrets(seed):
@@ -119,7 +119,7 @@ def related(seeds=40, names=tuple(_TASKS)):
             )
             return [shortfall(values, _play(it, values, 30)).mean() for it in each]
 
-        return name, min(len(tasks) - 1, 10), *_over_seeds(regrets, seeds)
+        return name, min(len(tasks) - 1, 10), *over_seeds(regrets, seeds)
 
     header = ["Table", "Campaigns of 50", "Cold", "Related", "Sign reversed", "Shuffled"]
     table(f"Mean regret over 30 experiments, {seeds} seeds", header, map(row, names))
@@ -149,7 +149,7 @@ def fronts(seeds=4, names=("arylation_yield_cost", "lnp3")):
         return float(DominatedPartitioning(0 * outcomes[0], outcomes).compute_hypervolume())
 
     def row(name):
-        whole, inputs, objectives, _ = _read(name)
+        whole, inputs, objectives, _ = read(name)
 
         def volumes(seed):
             rows = whole.drop_duplicates(inputs).sample(400, random_state=seed, ignore_index=True)
@@ -173,7 +173,7 @@ def fronts(seeds=4, names=("arylation_yield_cost", "lnp3")):
             speed = (process_time() - middle) / (middle - start)
             return *(volume(outcomes[it]) / volume(outcomes) for it in (ours, theirs)), speed
 
-        return name, len(objectives), *_over_seeds(volumes, seeds)
+        return name, len(objectives), *over_seeds(volumes, seeds)
 
     title = (
         f"Share of the hypervolume of 400 rows, after 10 random and 5 batches of 4, {seeds} seeds"
@@ -184,7 +184,7 @@ def fronts(seeds=4, names=("arylation_yield_cost", "lnp3")):
 
 
 def fidelity(seeds=40):
-    rows, _, _, described = _read("freesolv")
+    rows, _, _, described = read("freesolv")
     pool = rows.melt("smiles", ["calc", "expt"], "method")
     goal, values = rows.expt.quantile(0.01), pool.pop("value").to_numpy()
 
@@ -207,7 +207,7 @@ def fidelity(seeds=40):
         return cost(seed, {"expt": 1.0}), cost(seed, {"calc": 0.1, "expt": 1.0})
 
     title = f"FreeSolv: the cost, in measurements, of measuring one of the best 1%, {seeds} seeds"
-    table(title, ["Measurements only", "With simulations at a tenth"], [_over_seeds(costs, seeds)])
+    table(title, ["Measurements only", "With simulations at a tenth"], [over_seeds(costs, seeds)])
 
 
 def tuning(seeds=40):
@@ -246,5 +246,5 @@ def tuning(seeds=40):
     title = (
         f"SGD on the diabetes data, where high rates diverge: error after 30 runs, {seeds} seeds"
     )
-    found = _over_seeds(lambda seed: list(errors(seed)), seeds)
+    found = over_seeds(lambda seed: list(errors(seed)), seeds)
     table(title, ["bayesband", "TPE", "GPSampler"], [found])
