@@ -144,6 +144,10 @@ class GuardedThompson(Acquisition):
         }
         return plan_elementwise(program, size, _score, inputs)
 
+    def _saved_state(self) -> dict[str, Any]:
+        # It enters a study's digest, so that no checkpoint or joined result mixes two rules.
+        return {"revision": 2}
+
 
 def _num_summed(posterior: Posterior, now: Round) -> float:
     """How many arms' scores would be added up to compare two actions that held every arm."""

@@ -141,7 +141,7 @@ LAYOUTS = {
     "Index": Layout("function"),
     "Greedy": Layout(),
     "Thompson": Layout("shared"),
-    "GuardedThompson": Layout("spread guard optimism", optional="optimism"),
+    "GuardedThompson": Layout("spread guard optimism", derived="revision", optional="optimism"),
     "UCB": Layout("beta cap"),
     "BayesUCB": Layout("delta"),
     "UCB1": Layout("c lag max_outcome"),

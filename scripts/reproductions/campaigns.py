@@ -185,11 +185,11 @@ def fronts(seeds=4, names=("arylation_yield_cost", "lnp3")):
 
 def fidelity(seeds=40):
     rows, _, _, described = read("freesolv")
-    pool = rows.melt("smiles", ["calc", "expt"], "method")
-    goal, values = rows.expt.quantile(0.01), pool.pop("value").to_numpy()
+    both = rows.melt("smiles", ["calc", "expt"], "method")
+    goal, values = rows.expt.quantile(0.01), both.pop("value").to_numpy()
 
     def cost(seed, costs):
-        space = pool[pool.method.isin(costs)]
+        space = both[both.method.isin(costs)]
         levels = ("method", costs) if len(costs) > 1 else None
         optimizer = bb.Optimizer(
             space, maximize=False, descriptors=described, fidelity=levels, seed=seed

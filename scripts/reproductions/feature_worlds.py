@@ -13,7 +13,7 @@ import bayesband as bb
 from bayesband import problems
 from reproductions.worlds import World
 
-_RUNS = 16
+_RUNS = 32
 
 
 def _standard(means):
@@ -90,7 +90,7 @@ def wrong_features(rng):
     means[np.arange(_RUNS), means.argsort(1)[:, 25]] = means.max(1) + 0.5
     yield _world("One arm breaks the rule", x, _real(means, 1, 1.0), 3000)
     prices = np.geomspace(2, 100, 6)
-    demand = 0.5 / prices**0.6 * rng.lognormal(0, 0.3, 6)
+    demand = 0.4 * np.exp(-prices / rng.uniform(20, 50))
     sales = partial(problems.Replay, prices * (rng.random((20_000, 6)) < demand), bb.TopK(1))
     yield _world("Revenue by price", prices[:, None], sales, 10_000)
 

@@ -15,7 +15,7 @@ import bayesband as bb
 from reproductions import feature_worlds, worlds
 from reproductions.report import table
 
-SEED = 200
+SEED = 300
 TUNED_ON = *worlds.TUNED_ON, *feature_worlds.TUNED_ON
 HELD_OUT = *worlds.HELD_OUT, *feature_worlds.HELD_OUT
 LONGER = 10

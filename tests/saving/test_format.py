@@ -146,6 +146,11 @@ def test_studies_have_their_released_digests():
         "7e601b27bab6": bb.problems.AdaptiveCoverage(means, np.eye(3), 2),
         "ab9a3c7ba629": bb.problems.Coverage(roads, means, 1),
         "e1a51c222135": bb.algorithms.comb_ucb1(3, bb.SpanningTree(roads), max_outcome=2),
-        "bb3960b85b6c": bb.Policy(bb.BetaBernoulli(3), bb.GuardedThompson(), bb.TopK(1)),
+        "5f456c3c16de": bb.algorithms.cascade_lin_ts(np.eye(3), 1),
+        "f702b73dcbb1": bb.Policy(bb.BayesianLogistic(np.eye(3), 1), bb.Thompson(), bb.TopK(1)),
+        "d86e5f612110": bb.Policy(bb.NormalGamma(3), bb.Thompson(), bb.TopK(1)),
     }
     assert [fingerprint(part)[:12] for part in released.values()] == list(released)
+    # The release's rule was another, whose rounds must not be joined with this one's.
+    default = bb.Policy(bb.BetaBernoulli(3), bb.GuardedThompson(), bb.TopK(1))
+    assert fingerprint(default)[:12] != "bb3960b85b6c"

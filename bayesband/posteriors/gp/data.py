@@ -96,6 +96,10 @@ class Dataset(NamedTuple):
         rows = cls(np.maximum(arms, 0), amounts * present, counts, values, 0.0 * values, degrees)
         return rows if counted.all() else cls(*(part[:, counted.any(0)] for part in rows))
 
+    def saved(self) -> tuple[np.ndarray, ...]:
+        """Without what `checked` implies, which keeps the digests of older studies."""
+        return self[:5] if np.array_equal(self.degrees, self.counts) else self[:]
+
     @classmethod
     def checked(cls, parts: Sequence[np.ndarray], runs: int, num_arms: int) -> Dataset:
         """From a file. One without degrees holds no means."""

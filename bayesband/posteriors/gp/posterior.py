@@ -187,7 +187,7 @@ class GaussianProcess(PoolPosterior):
     def _saved_state(self) -> dict[str, Any]:
         return super()._saved_state() | {
             **self._factors.saved(self._data.size),
-            "data": self._data,
+            "data": self._data.saved(),
             "fits": [prior.process.fit for prior in self._priors if prior.process.fits_kernel],
             "reads": [prior.reads for prior in self._priors],
         }
