@@ -14,7 +14,7 @@ from bayesband.optimization.constraints import Constraints
 from bayesband.optimization.designs import Columns
 from bayesband.optimization.space import DONE, PENDING, Options, Scores, Space, Trial, next_number
 
-_FIRST_RESCORED = 256
+_FIRST_RESCORED, _SHORTLIST = 256, 128
 _RIVALS_IN_A_START = 16
 # Numbers match to six digits, which survives float32 and a CSV.
 _MATCH_TOLERANCE = 1e-6
@@ -72,10 +72,15 @@ class Candidates(Space):
         return self.trial(rivals[crowding.argmin()])
 
     def searcher(self, rng: np.random.Generator) -> Callable[[Scores, list[Trial]], Trial]:
-        rows, scores = np.empty(0, int), np.empty(0)
+        rows, scores, is_first = np.empty(0, int), np.empty(0), True
 
         def search(acquisition: Scores, trials: list[Trial]) -> Trial:
-            nonlocal rows, scores
+            nonlocal rows, scores, is_first
+            # A batch's later picks share one exact pass over the table.
+            if is_first and acquisition.rough:
+                is_first, listed = False, rng.permutation(self._open(trials))
+                listed = listed[np.argsort(-acquisition.rough(self._designs[listed]))[:_SHORTLIST]]
+                return self.trial(listed[acquisition(self._designs[listed]).argmax()])
             if len(rows) and acquisition.never_rises:
                 # Lazily: an old score is a bound, so only those above the best new one can matter.
                 first = np.argsort(-scores)[:_FIRST_RESCORED]

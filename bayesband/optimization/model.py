@@ -52,7 +52,7 @@ class Model:
 
     @cached_property
     def fitted(self) -> np.ndarray:
-        return self.means(self.points)
+        return torch.stack([it.means_at_results(self.points) for it in self.surrogates], 1).numpy()
 
     @cached_property
     def limits(self) -> np.ndarray:

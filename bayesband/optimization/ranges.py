@@ -16,7 +16,7 @@ from bayesband.optimization.designs import Columns
 from bayesband.optimization.space import PENDING, Options, Scores, Space, Trial, next_number
 
 _START_POINTS, _RANDOM_POINTS = 1024, 512
-_PARENTS, _CHILDREN = 6, 32
+_PARENTS, _CHILDREN, _SHORTLIST = 6, 32, 4
 _SWEEPS, _LEAST_STARTS, _MOST_RETRIES = 20, 32, 50
 _FIRST_STEP, _LAST_STEP = 0.2, 0.002
 
@@ -59,7 +59,11 @@ class Ranges(Space):
         return _first_new(np.vstack([self._start[len(trials) :], self._random(rng)]), trials)
 
     def searcher(self, rng: np.random.Generator) -> Callable[[Scores, list[Trial]], Trial]:
-        return lambda acquisition, trials: _first_new(self._search(acquisition, rng)[0], trials)
+        def search(acquisition: Scores, trials: list[Trial]) -> Trial:
+            score = self._score_shortlist if acquisition.rough else self._score
+            return _first_new(self._search(acquisition, score, rng)[0], trials)
+
+        return search
 
     def options(
         self,
@@ -68,7 +72,7 @@ class Ranges(Space):
         planned: np.ndarray,
         rng: np.random.Generator,
     ) -> Options:
-        designs, scores = self._search(acquisition, rng)
+        designs, scores = self._search(acquisition, self._score, rng)
         if len(planned):
             designs, scores = np.vstack([planned, designs]), np.append(acquisition(planned), scores)
         first = np.unique(np.vstack([self.stacked(trials), designs]), axis=0, return_index=True)[1]
@@ -94,7 +98,10 @@ class Ranges(Space):
         return self.columns.write(self.stacked(trials), [trial.number for trial in trials])
 
     def _search(
-        self, acquisition: Scores, rng: np.random.Generator
+        self,
+        acquisition: Scores,
+        judge: Callable[[Scores, np.ndarray], np.ndarray],
+        rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The feasible designs that an evolutionary search visits, best first, and their scores.
 
@@ -104,13 +111,13 @@ class Ranges(Space):
         leaders = acquisition.leaders(rng)[:_PARENTS]
         nearby = self._children(leaders if len(leaders) else self._start[:1], _FIRST_STEP / 4, rng)
         pools = [self._random(rng), nearby]
-        scores = [self._score(acquisition, pool) for pool in pools]
+        scores = [judge(acquisition, pool) for pool in pools]
         tops = [np.argsort(-score)[: _PARENTS // 2] for score in scores]
         parents = np.vstack([pool[top] for pool, top in zip(pools, tops, strict=True)])
         best = np.concatenate([score[top] for score, top in zip(scores, tops, strict=True)])
         for step in np.geomspace(_FIRST_STEP, _LAST_STEP, 6 + min(len(self.columns), 30)):
             pools.append(children := self._children(parents, step, rng))
-            scores.append(score := self._score(acquisition, children))
+            scores.append(score := judge(acquisition, children))
             winners = score.reshape(-1, _CHILDREN).argmax(1) + _CHILDREN * np.arange(len(parents))
             higher = score[winners] > best
             parents[higher], best[higher] = children[winners[higher]], score[winners[higher]]
@@ -118,7 +125,18 @@ class Ranges(Space):
         order = np.argsort(-score)[: np.isfinite(score).sum()]
         return np.vstack(pools)[order], score[order]
 
-    def _score(self, acquisition: Scores, designs: np.ndarray) -> np.ndarray:
+    def _score_shortlist(self, acquisition: Scores, designs: np.ndarray) -> np.ndarray:
+        """Scores only those of each parent's children that look best. The others come last."""
+        rough = self._score(acquisition.rough or acquisition, designs)
+        families = np.arange(len(designs)) // _CHILDREN
+        listed = np.lexsort([-rough, families])[np.arange(len(designs)) % _CHILDREN < _SHORTLIST]
+        scores = np.minimum(rough, np.finfo(float).min)
+        scores[listed] = self._score(acquisition, designs[listed])
+        return scores
+
+    def _score(
+        self, acquisition: Callable[[np.ndarray], np.ndarray], designs: np.ndarray
+    ) -> np.ndarray:
         scores = acquisition(designs)
         if self._constraints:
             scores[~self._constraints.hold(designs)] = -np.inf

@@ -112,7 +112,7 @@ class Opening:
     """Scores designs before there are results: the campaigns' average, plus what a trial would
     reveal that the `trials` so far do not."""
 
-    never_rises = False
+    never_rises, rough = False, None
 
     def __init__(
         self, encoding: Encoding, trends: list[Callable[[Tensor], Tensor]], trials: list[Trial]

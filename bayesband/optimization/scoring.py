@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from bayesband.acquisition.base import Acquisition
 from bayesband.acquisition.improvement import log_expected_improvement
 from bayesband.backend.arrays import CPU, as_tensor
 from bayesband.optimization.belief import Belief
+from bayesband.optimization.large import Large
 from bayesband.optimization.model import Model
 from bayesband.optimization.pareto import is_on_front, log_hypervolume_improvement, open_boxes
 from bayesband.optimization.space import FAILED, PENDING, Trial
@@ -25,6 +26,8 @@ ACQUISITIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "greedy": lambda gain, std: gain,
 }
 """Acquisition values from mean - best so far and the standard deviation, both standardised."""
+
+_Predictors = Sequence[Callable[[Tensor], tuple[Tensor, Tensor]]]
 
 _FAILURE_NOISE = 0.05
 # A region that always fails keeps its promise, so weighing by the probability of success alone
@@ -79,6 +82,13 @@ class Scorer:
             front = self._reached[is_on_front(self._reached)]
             self._boxes = open_boxes(front, np.maximum(worst, model.limits[:, 0])[:count])
 
+    @property
+    def rough(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        model = self._model
+        is_large = any(isinstance(it.process, Large) for it in model.surrogates)
+        is_marginal = isinstance(self._acquisition, str) and not model.encoding.fidelity
+        return self._roughly if is_large and is_marginal else None
+
     def leaders(self, rng: np.random.Generator) -> np.ndarray:
         """The tested designs, those first near which a search should start."""
         model = self._model
@@ -88,18 +98,28 @@ class Scorer:
         return model.designs[np.concatenate(rows)]
 
     def __call__(self, designs: np.ndarray) -> np.ndarray:
-        parts = chunks(len(designs), self._processes[0].dimensions, CPU, least=4096)
-        return np.concatenate([self._score(designs[part]).numpy() for part in parts])
+        return self._scores(designs, [process.predict for process in self._processes])
 
-    def _score(self, designs: np.ndarray) -> Tensor:
+    def _roughly(self, designs: np.ndarray) -> np.ndarray:
+        processes = (surrogate.process for surrogate in self._model.surrogates)
+        predictors = [
+            it.predict_roughly if isinstance(it, Large) else it.predict for it in processes
+        ]
+        return self._scores(designs, predictors)
+
+    def _scores(self, designs: np.ndarray, predictors: _Predictors) -> np.ndarray:
+        parts = chunks(len(designs), self._processes[0].dimensions, CPU, least=4096)
+        return np.concatenate([self._score(designs[part], predictors).numpy() for part in parts])
+
+    def _score(self, designs: np.ndarray, predictors: _Predictors) -> Tensor:
         model = self._model
         points = model.encoding(designs)
         if fidelity := model.encoding.fidelity:
             real = model.encoding(fidelity.for_real(designs))
-            scores = self._improvement(log_expected_improvement, real)
+            scores = self._improvement(log_expected_improvement, real, predictors)
             scores += self._log_correlation(points, real) + as_tensor(fidelity.log_savings(designs))
         elif isinstance(self._acquisition, str):
-            scores = self._improvement(ACQUISITIONS[self._acquisition], points)
+            scores = self._improvement(ACQUISITIONS[self._acquisition], points, predictors)
         else:
             scores = self._by_rule(self._acquisition, points)
         if self._risk is not None:
@@ -109,9 +129,11 @@ class Scorer:
             scores -= _LAST_RESORT * self._overlap(points)
         return scores
 
-    def _improvement(self, formula: Callable[[Tensor, Tensor], Tensor], points: Tensor) -> Tensor:
+    def _improvement(
+        self, formula: Callable[[Tensor, Tensor], Tensor], points: Tensor, predictors: _Predictors
+    ) -> Tensor:
         model, count = self._model, self._model.objectives.count
-        means, variances = zip(*(it.predict(points) for it in self._processes), strict=True)
+        means, variances = zip(*(predict(points) for predict in predictors), strict=True)
         stds = [variance.sqrt() for variance in variances]
         if len(self._reached) == 0:  # until a design meets the limits, nothing else counts
             scores = torch.zeros_like(means[0])

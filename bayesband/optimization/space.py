@@ -44,6 +44,10 @@ class Scores(Protocol):
     never_rises: bool
     """Whether no design scores higher than it did before the batch's last pick."""
 
+    @property
+    def rough(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        """Where scores are costly: cheap ones, by which a search may draw up a shortlist."""
+
     def __call__(self, designs: np.ndarray) -> np.ndarray: ...
 
     def leaders(self, rng: np.random.Generator) -> np.ndarray: ...
@@ -156,7 +160,7 @@ class Spread:
     """Scores before there is a model: the distance from the trials, with noise, or corners would
     always win. A `preference` goes before both."""
 
-    never_rises = False
+    never_rises, rough = False, None
 
     def __init__(
         self,

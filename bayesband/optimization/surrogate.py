@@ -12,6 +12,7 @@ from torch import Tensor
 
 from bayesband.backend.arrays import CPU, as_tensor
 from bayesband.optimization.fits import Draws, fit_kernel, fit_surrogate
+from bayesband.optimization.large import LEAST_SITES, Factors, Large
 from bayesband.optimization.trended import Trended
 from bayesband.optimization.warp import ABSURD, UNLIKELY, Warp
 from bayesband.posteriors.gp.data import Outcomes
@@ -47,11 +48,13 @@ def _kernel_sum(prior: Process, sites: Tensor, weights: Tensor, points: Tensor) 
 
 
 class Method(NamedTuple):
-    """What a user gave in place of the default kernel, and the trend of related campaigns."""
+    """What a user gave in place of the default kernel, the trend of related campaigns, and the
+    factor that one step leaves for the next."""
 
     kernel: Any = None
     surrogate: Any = None
     trend: Callable[[Tensor], Tensor] | None = None
+    factors: Factors | None = None
 
     @classmethod
     def checked(cls, kernel: Any, surrogate: Any, dimensions: int) -> Method:
@@ -103,6 +106,14 @@ class Surrogate:
         noise = torch.full_like(means, _PENDING_NOISE * self.prior.signal_variance)
         return Conditioned(self.process, encoded, means, noise)
 
+    def means_at_results(self, points: Tensor) -> Tensor:
+        """The process's mean at `points`, among which are all that it was built from, in order."""
+        if not isinstance(self.process, Large):
+            return self.process.predict(points)[0]
+        if len(points) == len(self._groups):
+            return self.process.means_at_sites()[self._groups]
+        return self.process.predict_roughly(points)[0]
+
     def mean_function(self) -> Callable[[Tensor], Tensor]:
         """The default process's mean less its constant, without the cost of a variance."""
         prior, sites = self.prior, self.prior.encode(self._sites)
@@ -145,6 +156,8 @@ class Surrogate:
         keys = np.column_stack([points.numpy(), apart])
         as_bytes = keys.view(f"V{keys.shape[1] * keys.itemsize}").ravel()  # quicker than axis=0
         _, first, self._groups = np.unique(as_bytes, return_index=True, return_inverse=True)
+        if len(first) >= LEAST_SITES:  # in the order told, so that a new site extends the factor
+            first, self._groups = np.unique(first[self._groups], return_inverse=True)
         self._sites = points[first]
         outcomes = Outcomes(ones, self.warp.warped, 0 * ones).pooled(self._groups)
         (self.centre, self.scale), scaled = outcomes.unit(), outcomes.standardised()
@@ -173,7 +186,10 @@ class Surrogate:
         if method.trend is not None:
             prior = Trended(prior, method.trend, centre)
         self._noise = as_tensor(noise / scaled.counts) + variances
-        return Conditioned(prior, prior.encode(sites), self._values, self._noise)
+        given = prior, prior.encode(sites), self._values, self._noise
+        if method.factors is not None and len(sites) >= LEAST_SITES:
+            return Large(*given, method.factors)
+        return Conditioned(*given)
 
     def _explains(self, left_out: np.ndarray) -> bool:
         if not left_out.any() or left_out.all():

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 import bayesband as bb
+from benchmarks.harness import Row, Work
 
 STARTS = 10
 _HARTMANN_WEIGHTS = np.array([1.0, 1.2, 3.0, 3.2])
@@ -73,6 +74,24 @@ def with_bayesband(function, dimensions, noise, steps, seed):
         points.append(row.to_numpy()[0])
         optimizer.tell(row, measure(points[-1]))
     return points
+
+
+def after_3000_results():
+    """The rows of a step on noisy Hartmann-6. Each is timed over 64, of which one pays for a new
+    Cholesky factor."""
+    chance = np.random.default_rng(0)
+    table = pd.DataFrame(chance.random((10_000, 6)))
+
+    def tell(optimizer, rows):
+        optimizer.tell(rows, [hartmann(u) + 0.05 * chance.normal() for u in rows.to_numpy()])
+
+    def steps(space):
+        optimizer = bb.Optimizer(space, maximize=False, seed=0)
+        tell(optimizer, table[:3000])
+        return Work(lambda: tell(optimizer, optimizer.ask()), calls_per_turn=64)
+
+    for name, space in ("6 ranges", dict.fromkeys(table, (0, 1))), ("a table of 10,000", table):
+        yield Row(f"Optimizer step at n=3,000, {name}", steps(space), turns=1)
 
 
 def with_optuna(function, dimensions, noise, steps, seed):
