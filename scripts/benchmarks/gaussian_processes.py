@@ -77,3 +77,4 @@ def with_fitting():
     )
     in_rust = partial(optimizers.with_botorch, package="botorch_rs")
     yield Row(label, runs(optimizers.with_bayesband), runs(in_rust), "botorch-rust", 2, 5)
+    yield from optimizers.after_3000_results()
