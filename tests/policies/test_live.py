@@ -19,7 +19,7 @@ POSTERIORS = {
     "normal": lambda n: bb.NormalGamma(n, 0.3, prior_std=1, noise_std=0.5),
     "learned normal": bb.NormalGamma,
     "linear": lambda n: bb.BayesianLinear(FEATURES[:n], 2.0, 0.5),
-    "logistic": lambda n: bb.BayesianLogistic(FEATURES[:n]),
+    "logistic": lambda n: bb.BayesianLogistic(FEATURES[:n], 1.0),
 }
 
 
@@ -144,10 +144,10 @@ def test_new_arms_are_as_if_they_had_always_been_there(kind, rng, device, tmp_pa
 
 def test_new_arms_under_learned_scales_follow_the_model(rng):
     posterior = bb.BayesianLinear(FEATURES)
-    posterior.update(*log(rng))
-    posterior.add_arms(FEATURES[[3, 1]])
-    assert_close(posterior.mean[6:], posterior.mean[[3, 1]])
-    assert_close(posterior.variance[6:], posterior.variance[[3, 1]])
+    posterior.update(*log(rng, size=4))
+    posterior.add_arms(FEATURES[[5, 4]])
+    assert_close(posterior.mean[6:], posterior.mean[[5, 4]])
+    assert_close(posterior.variance[6:], posterior.variance[[5, 4]])
 
 
 def test_new_arms_with_their_own_prior_weight_and_cost():
