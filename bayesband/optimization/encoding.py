@@ -14,7 +14,7 @@ from bayesband.backend.arrays import CPU, as_tensor, check_size
 from bayesband.optimization.columns import Column
 from bayesband.optimization.designs import Columns
 from bayesband.optimization.fidelity import Fidelity
-from bayesband.posteriors.gp.matern import Inputs
+from bayesband.posteriors.gp.matern import Inputs, MaternProcess
 
 MOST_COORDINATES = 2000
 # The mean squared distance between two choices, where the two ends of a range are 1 apart.
@@ -26,6 +26,15 @@ _MOST_COMPONENTS = 128
 _FIDELITY_SPAN = 2.5
 # In ranges: how far outside its own a number is put at most, and in deviations, a descriptor.
 _FARTHEST, _MOST_DEVIATIONS = 1e3, 5.0
+# The factor on squared distances between choices that goes with the lengthscales of `_Smooth`.
+_SMOOTH_CHOICES = 10.0
+
+
+class _Smooth(MaternProcess):
+    """Long lengthscales and large variances, much as in EDBO (Shields et al. 2021). Experiments
+    then go to telling the choices apart, rather than to the numbers beside them."""
+
+    medians = 1.5, 4.0, 8.0, 0.01
 
 
 class Encoding:
@@ -73,6 +82,15 @@ class Encoding:
             else:
                 points[rows, start + designs[:, i].astype(int)] = 1.0
         return as_tensor(points).clamp_(-_FARTHEST, _FARTHEST)
+
+    def prior(self) -> MaternProcess:
+        """For an outcome. It is smooth only where most inputs are described choices: where several
+        numbers matter, a smooth prior misses their optimum."""
+        if 2 * len(self._embeddings.keys() & self._starts) <= len(self._starts):
+            return MaternProcess(self.inputs)
+        spans = self.inputs.spans.clone()
+        spans[self.inputs.choices] /= math.sqrt(_SMOOTH_CHOICES)
+        return _Smooth(self.inputs._replace(spans=spans))
 
     def _width(self, i: int) -> int:
         if i in self._embeddings:

@@ -173,7 +173,7 @@ class Findings(Campaign):
         return {
             "_encoding": encoding,
             "_methods": [method._replace(trend=trend, factors=Factors()) for trend in trends],
-            "_priors": [MaternProcess(encoding.inputs)] * len(trends),
+            "_priors": [encoding.prior()] * len(trends),
             "_fitted_at": 0,
             "_model": None,
         }

@@ -80,6 +80,20 @@ def test_descriptors_predict_choices_that_were_never_tried(count, tmp_path, rng)
     assert_continues_after_saving(optimizer, tmp_path)
 
 
+@pytest.mark.parametrize(("described", "is_smooth"), [("", False), ("a", False), ("ab", True)])
+def test_the_prior_is_smooth_where_most_inputs_are_described(described, is_smooth, tmp_path):
+    sizes = pd.DataFrame({"size": [1.0, 2.0, 4.0]}, list("xyz"))
+    space = {"a": list("xyz"), "b": list("xyz"), "heat": (0.0, 1.0)}
+
+    def peak(rows):
+        return (rows.a == "y") - 8 * (rows.heat - 0.3) ** 2
+
+    optimizer = played(space, peak, 18, descriptors=dict.fromkeys(described, sizes))
+    assert (optimizer._priors[0].medians[0] > 1) == is_smooth
+    assert optimizer.best().a == "y" and optimizer.best().heat == pytest.approx(0.3, abs=0.05)
+    assert_continues_after_saving(optimizer, tmp_path)
+
+
 def test_fingerprints_keep_their_distances(rng):
     bits = pd.DataFrame(rng.random((130, 100)) < rng.random(100), [f"m{i}" for i in range(130)])
     optimizer = bb.Optimizer({"molecule": list(bits.index)}, descriptors={"molecule": bits})

@@ -27,9 +27,10 @@ from bayesband.posteriors.gp.stationary import (
 )
 
 MOST_FITTED_POINTS = 512
-# Log-normal priors, as (median, standard deviation of the logarithm), for inputs in [0, 1] and
-# outcomes of variance 1. Distances grow as the root of the number of inputs, so lengthscales do.
-_LENGTHSCALE, _EFFECTS, _SIGNAL, _NOISE = (0.3, 0.75), (1.0, 1.0), (1.0, 1.0), (0.01, 2.0)
+# Log-normal priors on the lengthscales and the variances of the effects, signal and noise, for
+# inputs in [0, 1] and outcomes of variance 1. The spreads are those of the logarithms. Distances
+# grow as the root of the number of inputs, so lengthscales do.
+_MEDIANS, _SPREADS = (0.3, 1.0, 1.0, 0.01), (0.75, 1.0, 1.0, 2.0)
 # The constant mean is integrated out. The plain average would be too hopeful, since an optimizer's
 # points crowd where outcomes are good.
 _MEAN_VARIANCE = 1.0
@@ -70,6 +71,7 @@ class MaternProcess(Process):
     outcomes' unit."""
 
     fits_kernel = True
+    medians = _MEDIANS
 
     def __init__(
         self,
@@ -81,7 +83,7 @@ class MaternProcess(Process):
         self._centres, self._spans, self._owners, self._choices = inputs
         self.num_normals = NUM_FEATURES + len(self._choices)
         self.dimensions, self.device = len(self._spans), self._spans.device
-        self.logs = _prior(int(self._owners.max()) + 1)[0] if logs is None else logs
+        self.logs = _prior(int(self._owners.max()) + 1, self.medians)[0] if logs is None else logs
         relative = as_tensor(np.exp(self.logs[:-3])).to(self.device)
         self.lengthscales = self._spans * relative[self._owners]
         self.centre, self.scale, self.fit = centre, scale, (self.logs, centre, scale)
@@ -135,14 +137,14 @@ class MaternProcess(Process):
         return paths
 
     def with_fit(self, *fit: Any) -> MaternProcess:
-        return MaternProcess(self.inputs, *fit)
+        return type(self)(self.inputs, *fit)
 
     def spanning(self, points: Tensor) -> MaternProcess:
         """With its inputs scaled to these `points`. What has been fitted stays the same kernel."""
         inputs, logs = Inputs.spanning(points), self.logs.copy()
-        if not np.array_equal(logs, _prior(len(logs) - 3)[0]):
+        if not np.array_equal(logs, _prior(len(logs) - 3, self.medians)[0]):
             logs[:-3] += (self._spans / inputs.spans).log().cpu().numpy()
-        return MaternProcess(inputs, logs, self.centre, self.scale)
+        return type(self)(inputs, logs, self.centre, self.scale)
 
     def fitted(
         self,
@@ -163,7 +165,7 @@ class MaternProcess(Process):
             kept = np.random.default_rng(0).permutation(len(points))[:MOST_FITTED_POINTS]
             points, outcomes = points[kept], Outcomes(*(part[kept] for part in outcomes))
             known = known and (known[0][kept], known[1][kept])
-        medians, _, bounds = _prior(len(self.logs) - 3)
+        medians, _, bounds = _prior(len(self.logs) - 3, self.medians)
         if noise_variance is not None:
             bounds[-1] = math.log(max(noise_variance / scale**2, _BOUNDS[-1][0]))
         scaled = ((points - self._centres) / self._spans).cpu()
@@ -172,7 +174,7 @@ class MaternProcess(Process):
         fixed: Tensor | float = _MEAN_VARIANCE
         if known is not None:
             fixed += torch.addmm(known[0].diag(), known[1], known[1].T) / scale**2
-        cost = _NegativeLogPosterior(scaled, agreement, owners, outcomes, fixed)
+        cost = _NegativeLogPosterior(scaled, agreement, owners, outcomes, fixed, self.medians)
         # An early fit can rule out an input that later data need, and a local search would not
         # bring it back. So the start is drawn a little towards the prior.
         start = (0.8 * self.logs + 0.2 * medians).clip(*bounds.T)
@@ -185,10 +187,10 @@ class MaternProcess(Process):
         return self.with_fit(logs, centre, scale)
 
 
-def _prior(inputs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _prior(inputs: int, typical: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mean, standard deviation and bounds of each logarithm."""
     repeats = [inputs, 1, 1, 1]
-    medians, spreads = np.array([_LENGTHSCALE, _EFFECTS, _SIGNAL, _NOISE]).repeat(repeats, axis=0).T
+    medians, spreads = np.repeat(typical, repeats), np.repeat(_SPREADS, repeats)
     medians[:inputs] *= math.sqrt(inputs)
     return np.log(medians), spreads, np.log(_BOUNDS).repeat(repeats, axis=0)
 
@@ -203,6 +205,7 @@ class _NegativeLogPosterior:
         owners: np.ndarray,
         outcomes: Outcomes,
         fixed: Tensor | float = _MEAN_VARIANCE,
+        medians: tuple[float, ...] = _MEDIANS,
     ) -> None:
         """`agreement` [n, n] is the fraction of their choices that two points have in common, and
         `fixed` the part of their covariance that no hyperparameter changes."""
@@ -212,7 +215,7 @@ class _NegativeLogPosterior:
             as_tensor(1 / outcomes.counts),
         )
         self._squares, self._repeats = outcomes.squares.sum(), (outcomes.counts - 1).sum()
-        self._medians, self._spreads, _ = _prior(owners.max() + 1)
+        self._medians, self._spreads, _ = _prior(owners.max() + 1, medians)
 
     def constant_mean(self, logs: np.ndarray) -> float:
         return _MEAN_VARIANCE * float(
