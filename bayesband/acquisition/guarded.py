@@ -21,7 +21,9 @@ from bayesband.validation.arrays import as_scalar
 # The part of a draw's deviation that is kept: for one arm by itself, and in a very long sum.
 _DRAWN_ALONE, _DRAWN_IN_SUM = 0.45, 0.85
 # The lifts, in posterior standard deviations.
-_STEADY, _NEGLECTED, _RARE, _CORRELATED = 1.1, 0.11, 1.25, 0.8
+_STEADY, _NEGLECTED, _RARE = 1.1, 0.11, 1.25
+# In a long sum the other lifts are small, so this one must bring back an action that began badly.
+_CORRELATED_ALONE, _CORRELATED_IN_SUM = 0.8, 1.25
 
 
 @reordering_routine
@@ -47,7 +49,8 @@ def _shared_terms(
     if u * math.sqrt(t[run]) < guard * max(share, least_share):
         lift[run] -= _RARE * math.log(v)
     if seen[run, 0] > 0.0:
-        lift[run] += _CORRELATED * math.sqrt(seen[run, 0] / seen[run, 1]) * next_normal(state)[0]
+        scale = _CORRELATED_IN_SUM + weight[run] * (_CORRELATED_ALONE - _CORRELATED_IN_SUM)
+        lift[run] += scale * math.sqrt(seen[run, 0] / seen[run, 1]) * next_normal(state)[0]
 
 
 @routine

@@ -99,6 +99,13 @@ def test_it_finds_a_large_action_that_independent_draws_never_try(prior):
     assert final_regret(problem, policy, rounds=2000, runs=12).mean() < 1000
 
 
+def test_a_long_route_whose_edges_fail_together_is_tried_again():
+    problem = problems.disjoint_paths(50, 25, 5)
+    results = bb.simulate(problem, bb.default_policy(problem), rounds=2000, runs=200, seed=2)
+    # To stay on the worse route would cost 10,000.
+    assert results.regret["policy"][:, -1].max() < 6000
+
+
 def test_under_totals_a_variance_that_never_shrinks_costs_little():
     # Adding a number to one group and taking it from the other changes no total.
     oracle = bb.PartitionMatroid([0, 0, 0, 1, 1, 1], 1)

@@ -133,9 +133,13 @@ def test_an_attribute_and_a_parameter_may_be_renamed(monkeypatch, tmp_path):
     assert entries(tmp_path / "new.bb") == [old | {"in": "bayesband.graph"}]
 
 
-def test_released_results_join_new_ones():
+def test_results_of_the_released_default_join_new_ones_only_on_request():
+    released = saved_examples.load("joinable-results")
     more = saved_examples.joinable_results(first_run=2)
-    assert len(saved_examples.load("joinable-results").join(more).regret["policy"]) == 4
+    assert released.problem_digest == more.problem_digest
+    with pytest.raises(ValueError, match="names different policies"):
+        released.join(more)
+    assert len(released.join(more, strict=False).regret["policy"]) == 4
 
 
 def test_studies_have_their_released_digests():
