@@ -25,7 +25,7 @@ from bayesband.backend.routine import GENERATED, routine, row_of
 
 Function = Callable[..., Any]
 
-_ARMS_PER_LANE = {"cpu": 2048, "cuda": 1}
+ARMS_PER_LANE = {"cpu": 2048, "cuda": 1}
 # For each kind of input: how a lane reads it, and how an arm does.
 _READS = {
     "arm": ("inputs[{i}][row_of(inputs[{i}], run), first:]", "x{i}[arm]"),
@@ -98,7 +98,7 @@ def plan_elementwise(
     An input is a number, or a table [1 or runs] or [1 or runs, 1 or size]. With `then`, the result
     is `then(*function(**inputs), *extras)`. With `keys`, that takes an `rng` last.
     """
-    names, block = tuple(parameters_of(function)), min(_ARMS_PER_LANE[program.device.type], size)
+    names, block = tuple(parameters_of(function)), min(ARMS_PER_LANE[program.device.type], size)
     blocks, values, kinds = -(-size // block), [*(inputs[name] for name in names), *extras], []
     for place, value in enumerate(values):
         if isinstance(value, Tensor):

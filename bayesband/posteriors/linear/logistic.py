@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import allocate, device_of, owned
-from bayesband.backend.elementwise import plan_elementwise
+from bayesband.backend.elementwise import ARMS_PER_LANE, plan_elementwise
 from bayesband.backend.numerics import vector_exp
 from bayesband.backend.program import Program
 from bayesband.backend.random import Stream
@@ -111,14 +111,8 @@ def _keep(
 
 
 @routine
-def _moments(
-    run: int, arm: int, centres: Array, spreads: Array, mean: Array, variance: Array
-) -> None:
-    centre, std = centres[run, arm], math.sqrt(spreads[run, arm])
-    # On so large a scale the sigmoid is a step, and only the ratio of the two matters.
-    shrink = _MOST_LOG_ODDS / max(abs(centre), _MOST_LOG_ODDS)
-    centre, std = shrink * centre, shrink * std
-    step = max(min(_LONGEST_STEP, _STEP_IN_LOG_ODDS / max(std, 1e-9)), _REACH / _MOST_STEPS)
+def _integrate(centre: float, std: float, step: float) -> tuple[float, float]:
+    """The mean and the variance of the sigmoid of a normal variable."""
     # The odds and the weights follow by multiplication, which is far quicker than exponentials.
     rise, decay = vector_exp(min(step * std, _MOST_LOG_ODDS)), vector_exp(-0.5 * step * step)
     odds_above = odds_below = vector_exp(-centre)
@@ -131,8 +125,32 @@ def _moments(
         above, below = 1.0 / (1.0 + odds_above) - median, 1.0 / (1.0 + odds_below) - median
         total, first = total + 2.0 * weight, first + weight * (above + below)
         second += weight * (above * above + below * below)
-    mean[run, arm] = median + first / total
-    variance[run, arm] = max(second / total - (first / total) ** 2, 0.0)
+    return median + first / total, max(second / total - (first / total) ** 2, 0.0)
+
+
+@routine
+def _bounded(centre: float, spread: float) -> tuple[float, float]:
+    # On so large a scale the sigmoid is a step, and only the ratio of the two matters.
+    shrink = _MOST_LOG_ODDS / max(abs(centre), _MOST_LOG_ODDS)
+    return shrink * centre, shrink * math.sqrt(spread)
+
+
+@routine
+def _moments(
+    run: int, lane: int, block: int, latent: tuple[Array, ...], out: tuple[Array, ...]
+) -> None:
+    first = lane * block
+    centres, spreads = latent[0][run, first:], latent[1][run, first:]
+    mean, variance, size = out[0][run, first:], out[1][run, first:], min(block, len(centres))
+    # With one step for all the arms the loop is vectorised. The few in much doubt are done again.
+    for arm in range(size):
+        centre, std = _bounded(centres[arm], spreads[arm])
+        mean[arm], variance[arm] = _integrate(centre, std, _LONGEST_STEP)
+    for arm in range(size):
+        if spreads[arm] > (_STEP_IN_LOG_ODDS / _LONGEST_STEP) ** 2:
+            centre, std = _bounded(centres[arm], spreads[arm])
+            step = max(min(_LONGEST_STEP, _STEP_IN_LOG_ODDS / std), _REACH / _MOST_STEPS)
+            mean[arm], variance[arm] = _integrate(centre, std, step)
 
 
 @routine
@@ -238,7 +256,9 @@ class BayesianLogistic(HierarchicalRegression):
         def plan() -> tuple[Tensor, ...]:
             latent = self._plan_centres(program), self._plan_spreads(program)
             moments = program.buffer(self.num_arms), program.buffer(self.num_arms)
-            program.launch(_moments, *latent, *moments, lanes=self.num_arms)
+            block = ARMS_PER_LANE[program.device.type]
+            lanes = -(-self.num_arms // block)
+            program.launch(_moments, block, latent, moments, lanes=lanes, items_per_lane=block)
             return moments
 
         return program.once(self, plan)

@@ -57,6 +57,13 @@ def test_moments_are_those_of_the_logit_normal(prior_std):
         )
 
 
+def test_moments_do_not_depend_on_an_arm_s_place(rng):
+    features, order = np.geomspace(0.01, 20, 4100)[:, None], rng.permutation(4100)
+    first, second = (bb.BayesianLogistic(it, 1.0) for it in (features, features[order]))
+    assert (first.variance.diff() > 0).all()
+    np.testing.assert_allclose(first.variance[order], second.variance, rtol=1e-12)
+
+
 @pytest.mark.parametrize("prior_std", [1.0, 1e3])
 def test_separable_and_surprising_outcomes_stay_finite(prior_std):
     in_context = bb.Policy(bb.BayesianLogistic([[1.0]], prior_std), bb.Greedy(), bb.TopK(1))
