@@ -76,8 +76,8 @@ def _ranking(size):
 _POLICIES = {
     "ranking": (1000, _ranking),
     "ranking, KL-UCB": (1000, _ranking, lambda it: bb.algorithms.cascade_kl_ucb(it.num_arms, 4)),
-    "linear": (3000, _featured),
-    "logistic": (3000, _featured, _with(lambda it: bb.BayesianLogistic(it.features))),
+    "features, 0/1 outcomes": (3000, _featured),
+    "logistic, Thompson": (3000, _featured, _with(lambda it: bb.BayesianLogistic(it.features))),
     "contexts": (1000, lambda size: bb.problems.Contextual(_uniform(16), _TOP, size)),
     "drift": (1000, lambda size: bb.problems.Drifting(_uniform(3, size), _TOP, 500)),
     "Gaussian process": (3000, _smooth),
