@@ -67,7 +67,8 @@ def read_log(
     table = Table(read_file(path), path, header_test(_ROLES, [item, reward]))
     names = _REQUIRED if not table.has_header and table.width == len(_REQUIRED) else table.names
     asked = zip(_REQUIRED, (item, reward), strict=True)
-    roles = find_roles(names, path, **{role: table.find(c) for role, c in asked if c is not None})
+    chosen = {role: table.find(column) for role, column in asked if column is not None}
+    roles = find_roles(names, path, _ROLES, **chosen)
     others = [column for column in table.numeric if column not in roles.values()]
     items = roles.pop("item")
     table.load([*roles.values(), *others], [items])
