@@ -84,11 +84,11 @@ class Optuna(Peer):
 
 
 class BayBE(Peer):
-    """`BotorchRecommender` over a discrete space, with a task parameter for `related` campaigns."""
+    """`BotorchRecommender` over a discrete space."""
 
-    def __init__(self, designs, seed, related=()):
+    def __init__(self, designs, seed):
         from baybe import Campaign
-        from baybe.parameters import CategoricalParameter, NumericalDiscreteParameter, TaskParameter
+        from baybe.parameters import CategoricalParameter, NumericalDiscreteParameter
         from baybe.recommenders import BotorchRecommender
         from baybe.searchspace import SearchSpace, SubspaceDiscrete
         from baybe.targets import NumericalTarget
@@ -98,27 +98,21 @@ class BayBE(Peer):
             NumericalDiscreteParameter(name, cells.unique().tolist())
             if cells.dtype.kind in "if"
             else CategoricalParameter(name, cells.unique().tolist())
-            for name, cells in pd.concat([designs, *related])[designs.columns].items()
+            for name, cells in designs.items()
         ]
-        self.task = {"task": "now"} if related else {}
-        if related:
-            tasks = ["now", *map(str, range(len(related)))]
-            parameters.append(TaskParameter("task", tasks, active_values=["now"]))
         self.campaign = Campaign(
-            SearchSpace(SubspaceDiscrete(parameters, designs.assign(**self.task))),
+            SearchSpace(SubspaceDiscrete(parameters, designs.copy())),
             NumericalTarget("value").to_objective(),
             BotorchRecommender(),
             allow_recommending_already_measured=False,
             allow_recommending_already_recommended=False,
         )
-        for number, earlier in enumerate(related):
-            self.campaign.add_measurements(earlier.assign(task=str(number)))
 
     def tell(self, rows, values):
-        self.campaign.add_measurements(rows.assign(value=values, **self.task))
+        self.campaign.add_measurements(rows.assign(value=values))
 
-    def ask(self, n=1):
-        return self.designs.loc[self.campaign.recommend(n).index]
+    def ask(self):
+        return self.designs.loc[self.campaign.recommend(1).index]
 
 
 def search(optimizer, designs, values, starts):
