@@ -2,6 +2,8 @@
 
 import argparse
 
+from figures import recorded
+
 from reproductions import (
     adaptive,
     adversaries,
@@ -56,7 +58,9 @@ EXPERIMENTS = {
     "default-untuned": defaults.untuned,
     "robustness": robustness.panel,
     "learned-priors": priors.learned,
-    "pyro": pyro_zoo.every,
+    "pyro-accuracy": pyro_zoo.accuracy,
+    "pyro-regret": pyro_zoo.regret,
+    "pyro-memory": pyro_zoo.memory,
     "float32": precision.errors,
     "functions": optimization.functions,
     "tables": optimization.tables,
@@ -72,8 +76,10 @@ EXPERIMENTS = {
 
 parser = argparse.ArgumentParser(prog="scripts/reproduce", description=__doc__)
 parser.add_argument("experiments", nargs="*", help=f"any of: {', '.join(EXPERIMENTS)}")
-names = parser.parse_args().experiments or EXPERIMENTS
-if unknown := set(names) - set(EXPERIMENTS):
+parser.add_argument("--write", action="store_true", help="also replace the tables in docs/figures")
+arguments = parser.parse_args()
+if unknown := set(arguments.experiments) - set(EXPERIMENTS):
     parser.error(f"unknown experiment {unknown.pop()!r}")
-for name in names:
-    EXPERIMENTS[name]()
+for name in arguments.experiments or EXPERIMENTS:
+    with recorded(name, f"scripts/reproduce {name}", arguments.write):
+        EXPERIMENTS[name]()

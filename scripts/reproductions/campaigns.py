@@ -153,7 +153,7 @@ def _botorch_batch(points, outcomes, tried, size):
     return rest[torch.cdist(picks, points[rest]).argmin(1)].tolist()
 
 
-def fronts(seeds=40, names=("arylation_yield_cost", "lnp3")):
+def fronts(seeds=16, names=("arylation_yield_cost", "lnp3")):
     from botorch.utils.multi_objective.box_decompositions.dominated import DominatedPartitioning
 
     def volume(outcomes):

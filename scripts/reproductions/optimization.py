@@ -1,7 +1,7 @@
 """Bayesian optimization: GP-UCB's experiment, and the optimizer's regret beside its peers'."""
 
 import warnings
-from time import perf_counter
+from time import process_time
 
 import numpy as np
 import pandas as pd
@@ -51,13 +51,13 @@ def gp_ucb():
 def _timed(measure, seeds):
     """The mean and standard error over seeds, and the seconds that one took, on one thread."""
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        start = perf_counter()
+        start = process_time()
         values = np.array([measure(_FIRST_SEED + seed) for seed in range(seeds)])
     error = values.std(ddof=1) / seeds**0.5
-    return f"{values.mean():.3g} ± {error:.2g} ({(perf_counter() - start) / seeds:.3g} s)"
+    return f"{values.mean():.3g} ± {error:.2g} ({(process_time() - start) / seeds:.3g} s)"
 
 
-def functions():
+def functions(seeds=12):
     cases = [
         ("Branin", optimizers.branin, 2, 0, 30),
         ("Hartmann-6", optimizers.hartmann, 6, 0, 80),
@@ -67,10 +67,10 @@ def functions():
     def row(name, function, *setting):
         for loop in (optimizers.with_bayesband, optimizers.with_optuna, optimizers.with_botorch):
             yield _timed(
-                lambda seed, loop=loop: min(map(function, loop(function, *setting, seed))), 20
+                lambda seed, loop=loop: min(map(function, loop(function, *setting, seed))), seeds
             )
 
-    title = "Regret of the best point tried, over 20 seeds (time of a run)"
+    title = f"Regret of the best point tried, over {seeds} seeds (time of a run)"
     header = ["Function", "Evaluations", "bayesband", "Optuna", "BoTorch"]
     table(title, header, ((case[0], optimizers.STARTS + case[-1], *row(*case)) for case in cases))
 
@@ -112,7 +112,7 @@ def tables():
 
         yield f"{len(values):,}"
         yield score(lambda seed: _shuffled(values, seed)[:50], 200).split(" (")[0]
-        shared = 12 if len(values) > 1000 else 48  # BoTorch takes long on a large table
+        shared = 8 if len(values) > 1000 else 24  # BoTorch takes long on a large table
         yield score(lambda seed: _replay(designs, values, seed), 200).split(" (")[0]
         yield shared
         yield score(lambda seed: _replay(designs, values, seed), shared)

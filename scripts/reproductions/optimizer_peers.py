@@ -133,7 +133,7 @@ def search(optimizer, designs, values, starts, batch=()):
     return np.array(tried)
 
 
-def cold(seeds=40, names=("lnp3", "redoxmers", "oer_plate_4098", "hplc")):
+def cold(seeds=16, names=("lnp3", "redoxmers", "hplc")):
     def ours(designs, seed):
         return bb.Optimizer(designs, seed=seed)
 
@@ -156,7 +156,9 @@ def cold(seeds=40, names=("lnp3", "redoxmers", "oer_plate_4098", "hplc")):
     table(title, ["Table", "bayesband", "BoTorch", "Optuna", "BayBE"], map(row, names))
 
 
-def related(seeds=40, names=tuple(campaigns.TASKS)):
+def related(seeds=12, names=("direct_arylation",)):
+    """On the other tables of `campaigns.TASKS`, one run of BayBE takes over six minutes."""
+
     def ours(designs, seed, earlier):
         return bb.Optimizer(designs, related=earlier, seed=seed)
 

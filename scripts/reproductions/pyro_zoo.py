@@ -4,8 +4,8 @@
 """
 
 import math
+import pickle
 import sys
-import tracemalloc
 from time import process_time
 
 import numpy as np
@@ -135,25 +135,19 @@ def regret(runs=100, rounds=500):
     table(title, list(found), [map(with_error, found.values())])
 
 
-def memory(outcomes=1_000_000, batch=20_000):
+def memory(outcomes=1_000_000, batch=50_000):
     def row(name):
         model = models.ZOO[name]
         rows, posterior, held = world(model, outcomes, 0), bb.PyroPosterior(*model), []
-        tracemalloc.start()
         for first in range(0, outcomes, batch):
             arms, values, contexts, _ = rows.at(slice(first, first + batch))
             posterior.update(arms, values, context=contexts if model.context_size else None)
-            held.append(tracemalloc.get_traced_memory()[0] / 1e6)
-        tracemalloc.stop()
+            held.append(len(pickle.dumps(posterior)) / 1e6)
         return name, *(f"{max(held[: len(held) // share]):.1f}" for share in (10, 1))
 
     names = "Normal, by group", "Student-t", "Logistic in a context"
     header = ["Model", f"Up to {outcomes // 10:,} outcomes", f"Up to {outcomes:,}"]
-    table("The most memory held between updates, in MB", header, map(row, names))
-
-
-def every():
-    accuracy(), regret(), memory()
+    table("The largest state between updates, as a pickle, in MB", header, map(row, names))
 
 
 if __name__ == "__main__":
