@@ -1,6 +1,5 @@
 """The optimizer beside BoTorch, Optuna and BayBE, each at its defaults, on real campaigns.
 
-BayBE needs `pip install baybe`.
 Regret is (best possible - best so far) / (best possible - the table's mean).
 """
 
