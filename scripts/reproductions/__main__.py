@@ -54,6 +54,7 @@ EXPERIMENTS = {
     "gp-intervals": processes.intervals,
     "gp-exact": processes.against_exact,
     "gp-sequences": processes.sequences,
+    "first-example": defaults.first_example,
     "default-published": defaults.published,
     "default-untuned": defaults.untuned,
     "robustness": robustness.panel,

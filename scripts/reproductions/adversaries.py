@@ -9,6 +9,7 @@ import numpy as np
 
 import bayesband as bb
 from bayesband import algorithms, problems
+from reproductions import changing, positions
 from reproductions.report import final_regret, table, with_error
 
 ROUNDS, RUNS = 10_000, 10
@@ -35,6 +36,17 @@ def authors_code():
     halves = problems.disjoint_actions([0.7, 0.9], 50)
     three = problems.Bernoulli([0.55] * 3 + [0.4] * 7, bb.TopK(3))
     hybrid, boosted = algorithms.hybrid_ftrl, algorithms.bg_cts
+    clicks = problems.Ranking(positions.ATTRACTION, 5, examination=positions.EXAMINATION)
+    changes, tuning = changing.first_problem(), {"horizon": 5000, "changes": 4}
+
+    def ranker(make, **options):
+        return lambda size, oracle: make(size, oracle.k, **options)
+
+    pbm_ucb, pbm_ts = (
+        ranker(it, examination=positions.EXAMINATION)
+        for it in (algorithms.pbm_ucb, algorithms.pbm_ts)
+    )
+    glr = partial(algorithms.glr_klucb, **tuning)
     cases = [
         ("Hybrid FTRL, 5 of 10", _m_set(10, 5, False), hybrid, 3000, "145 ± 8, 149 µs"),
         ("the same, in phases", _m_set(10, 5, True), hybrid, 3000, "136 ± 4, 150 µs"),
@@ -42,6 +54,11 @@ def authors_code():
         ("BG-CTS, two actions of 50", halves, boosted, 10_000, "368 ± 7, 47 µs"),
         ("ESCB, the same", halves, partial(algorithms.escb, log_log=52), 10_000, "272 ± 10, 48 µs"),
         ("ESCB, 3 of 10", three, algorithms.escb, 5000, "121 ± 2, 18 µs"),
+        ("PBM-UCB, 5 of 10", clicks, pbm_ucb, 5000, "241 ± 3, 57 µs"),
+        ("TopRank", clicks, ranker(algorithms.top_rank, horizon=5000), 5000, "310 ± 9, 206 µs"),
+        ("PBM-TS", clicks, pbm_ts, 5000, "69 ± 4, 1,024 µs"),
+        ("GLR-klUCB, local", changes, glr, 5000, "76 ± 3, 182 µs"),
+        ("GLR-klUCB, global", changes, partial(glr, restart="global"), 5000, "98 ± 2, 177 µs"),
     ]
 
     def row(name, problem, make, rounds, theirs):
@@ -49,7 +66,11 @@ def authors_code():
         return name, f"{rounds:,}", theirs, ", ".join(_timed(problem, policy, rounds, 400))
 
     header = ["", "Rounds", "Their regret, and a round", "Ours"]
-    table("Beside the authors' code", header, itertools.starmap(row, cases))
+    table(
+        "Beside the authors' code; ours is the mean of 400 runs",
+        header,
+        itertools.starmap(row, cases),
+    )
 
 
 def _losses(size, rng):

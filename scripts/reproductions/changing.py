@@ -6,9 +6,13 @@ import bayesband as bb
 from reproductions.report import beside, final_regret, table, with_error
 
 
-def change_points():
+def first_problem():
     means = (0.3, 0.5, 0.9), (0.3, 0.2, 0.9), (0.3, 0.2, 0.1), (0.7, 0.2, 0.1), (0.7, 0.5, 0.1)
-    problem = bb.problems.Drifting(means, one := bb.TopK(1), change_points=[1001, 2001, 3001, 4001])
+    return bb.problems.Drifting(means, bb.TopK(1), change_points=[1001, 2001, 3001, 4001])
+
+
+def change_points():
+    problem, one = first_problem(), bb.TopK(1)
     tuning = {"horizon": 5000, "changes": 4}
     local = bb.algorithms.glr_klucb(3, **tuning)
     kl_ucb = bb.Policy(bb.BetaBernoulli(3), local.acquisition(c=1, exploration=0), one)
@@ -27,7 +31,11 @@ def change_points():
         regret = final_regret(problem, policy, 5000, 1000)
         return name, beside(figure, regret) if figure else with_error(regret)
 
-    table("Change points: Besson's thesis, problem 1", ["Algorithm", "Regret"], map(row, policies))
+    table(
+        "Change points: Besson's thesis, problem 1; 1,000 runs of 5,000 rounds",
+        ["Algorithm", "Regret"],
+        map(row, policies),
+    )
 
 
 def drift():

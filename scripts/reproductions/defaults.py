@@ -123,6 +123,18 @@ def _untuned():
         yield _compare(label, problems.linear(theta, given, 0.3), lambda _, o=oful: o, 10_000, 40)
 
 
+def first_example():
+    """The problem on the README's first screen."""
+
+    def thompson(problem):
+        parts = bb.BetaBernoulli(problem.num_arms), bb.Thompson(), problem.oracle, problem.feedback
+        return "Thompson", bb.Policy(*parts)
+
+    problem = problems.two_level_ranking(16, 4, 0.15)
+    rows = (_compare("Ranking 4 of 16", problem, it, 100_000) for it in (thompson, _kl_ucb))
+    table("The default over 100 runs", _HEADER, rows)
+
+
 def published():
     table("The default on published problems", _HEADER, _published())
 

@@ -9,11 +9,13 @@ from reproductions.report import final_regret, table, with_error
 ROUNDS, INSTANCES = 10_000, 100
 # Items, positions, and the greatest attraction.
 SHAPES = (6, 3, 0.5), (12, 4, 0.9), (15, 5, 0.3), (20, 3, 0.08), (40, 8, 0.4)
+# The instance of gaudel/ranking_bandits.
+ATTRACTION = 0.3, 0.2, 0.15, 0.15, 0.15, 0.1, 0.05, 0.05, 0.01, 0.01
+EXAMINATION = 1, 0.75, 0.6, 0.3, 0.1
 
 
 def _instances(rng):
-    attraction = 0.3, 0.2, 0.15, 0.15, 0.15, 0.1, 0.05, 0.05, 0.01, 0.01
-    yield "Gaudel's, 5 of 10 (tuned on)", np.tile(attraction, (200, 1)), (1, 0.75, 0.6, 0.3, 0.1)
+    yield "Gaudel's, 5 of 10 (tuned on)", np.tile(ATTRACTION, (200, 1)), EXAMINATION
     for size, k, top in SHAPES:
         examination = np.sort(rng.uniform(0.1, 1, k))[::-1].copy()
         yield f"{k} of {size}, rates to {top:g}", top * rng.random((INSTANCES, size)), examination

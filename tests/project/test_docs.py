@@ -6,7 +6,7 @@ import pytest
 import bayesband as bb
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     assert "bb" in scope
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: str(p.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / file if file else page
@@ -30,6 +30,12 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_reference_names_everything_public():
-    text = (ROOT / "docs/reference.md").read_text("utf-8")
-    names = [*bb.__all__, *bb.problems.__all__]
-    assert [name for name in names if not re.search(rf"\b{name}\b", text)] == []
+    text = "".join(page.read_text("utf-8") for page in (ROOT / "docs/reference").iterdir())
+    assert set(bb.__all__) - set(re.findall(r"(?m)^::: bayesband\.(\w+)$", text)) == {"Problem"}
+    assert "Problem" in bb.problems.__all__
+
+
+def test_every_measured_table_stands_once():
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    included = re.findall(r"(?m)^\[Table\]\(figures/(.*)\)$", text)
+    assert sorted(included) == sorted(page.name for page in (ROOT / "docs/figures").iterdir())
