@@ -17,6 +17,7 @@ from torch import Tensor
 
 from bayesband.backend.arrays import CPU, as_tensor
 from bayesband.backend.blas import single_threaded_scipy
+from bayesband.backend.precision import multiply
 from bayesband.posteriors.gp.conversion import process_of_botorch
 from bayesband.posteriors.gp.process import Conditioned, Process
 from bayesband.posteriors.pyro import import_pyro
@@ -108,7 +109,7 @@ class Draws(Process):
         return _deviations(left) @ _deviations(right).mT
 
     def prior_samples(self, normals: Tensor, encoded: Tensor) -> Tensor:
-        return normals @ _deviations(encoded).mT
+        return multiply(normals, _deviations(encoded).T.to(normals.dtype))
 
     def leave_one_out(self) -> tuple[Tensor, Tensor]:
         """From the leverages, as for a linear model."""

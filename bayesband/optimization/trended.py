@@ -7,6 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from bayesband.backend.precision import multiply
 from bayesband.posteriors.gp.process import Process
 
 
@@ -35,7 +36,8 @@ class Trended(Process):
 
     def prior_samples(self, normals: Tensor, encoded: Tensor) -> Tensor:
         (base, features), count = self._parts(encoded), self._base.num_normals
-        return self._base.prior_samples(normals[:, :count], base) + normals[:, count:] @ features.T
+        paths = self._base.prior_samples(normals[:, :count], base)
+        return paths + multiply(normals[:, count:], features.T.to(normals.dtype))
 
     def _parts(self, encoded: Tensor) -> tuple[Tensor, Tensor]:
         return encoded[..., : self._split], encoded[..., self._split + 1 :]

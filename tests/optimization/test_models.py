@@ -89,6 +89,15 @@ def test_a_surrogate_of_ones_own(surrogate, tmp_path, rng):
     assert loaded.predict(rows).equals(optimizer.predict(rows))
 
 
+@pytest.mark.parametrize("model", ["related", "surrogate"])
+def test_a_thompson_batch_from_a_table_under_any_model(model, rng):
+    rows = pd.DataFrame(rng.uniform([-2, 0], [2, 10], (200, 2)), columns=list(SQUARE))
+    given = [rows[-20:].assign(value=bowl(rows))] if model == "related" else quadratic
+    values = bowl(rows[:16]) + rng.normal(0, 0.05, 16)
+    optimizer = told(rows[:16], values, rows, acquisition=bb.Thompson(), **{model: given})
+    assert bowl(optimizer.ask(4)).min() > bowl(rows).quantile(0.8)
+
+
 @pytest.mark.parametrize("count", [30, 2500])
 def test_descriptors_predict_choices_that_were_never_tried(count, tmp_path, rng):
     names, size = [f"m{i}" for i in range(count)], rng.uniform(0, 1, count)
