@@ -19,11 +19,12 @@ from bayesband.backend.arrays import as_tensor
 from bayesband.backend.precision import multiply
 from bayesband.posteriors.gp.stationary import (
     NUM_FEATURES,
-    TAIL_POWER,
     directions,
     fourier_paths,
     spectrum,
     squared_radii,
+    tail_densities,
+    tail_quantiles,
 )
 
 _STATIONARY = ("RBF", "Matern", "RQ", "Periodic", "Cosine", "SpectralMixture")
@@ -46,6 +47,11 @@ class Factor(NamedTuple):
     kernel: Any
     columns: list[int]
 
+    @property
+    def nu(self) -> float:
+        """A Matérn kernel's smoothness; infinite for the others."""
+        return getattr(self.kernel, "nu", math.inf)
+
     def embedded(self, points: Tensor) -> Tensor:
         """For a stationary one: coordinates [M, e] in which it has its standard spectrum."""
         sees_all, kernel = self.columns == list(range(points.shape[1])), self.kernel
@@ -65,7 +71,7 @@ class Factor(NamedTuple):
         if self.name == "Cosine":
             return rng.choice([-1.0, 1.0], (1, count))
         size *= 2 if self.name == "Periodic" else 1
-        squares = squared_radii(size, getattr(kernel, "nu", math.inf), tails[0])
+        squares = squared_radii(size, self.nu, tails[0])
         if self.name == "RQ":  # a gamma mixture of RBF kernels
             squares *= special.gammainccinv(float(kernel.alpha), tails[1]) / float(kernel.alpha)
         frequencies = directions(size, count, rng) * np.sqrt(squares)
@@ -134,14 +140,14 @@ class Term:
         first, count = self._stationary[0], self.num_normals // self._rank // 2
         device = next(first.kernel.parameters()).device
         if self._is_radial:
-            return spectrum(len(first.columns), getattr(first.kernel, "nu", math.inf), device)
+            return spectrum(len(first.columns), first.nu, device)
         rng, number = np.random.default_rng(0), len(self._stationary)
         tails = qmc.Sobol(2 * number, seed=rng).random(count).T.clip(1e-4 / count)
         tails = tails.reshape(number, 2, count)
         # Each factor has its turn at rare, high frequencies; the weights undo that preference.
         for turn, block in enumerate(np.array_split(tails, number, axis=2)):
-            block[turn, 0] **= TAIL_POWER
-        weights = 1 / (tails[:, 0] ** (1 / TAIL_POWER - 1)).mean(0)
+            block[turn, 0] = tail_quantiles(block[turn, 0])
+        weights = 1 / tail_densities(tails[:, 0]).mean(0)
         parts = [it.frequencies(own, rng) for it, own in zip(self._stationary, tails, strict=True)]
         arrays = np.concatenate(parts), np.sqrt(weights / weights.sum())
         with torch.inference_mode(False):

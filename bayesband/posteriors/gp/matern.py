@@ -22,10 +22,10 @@ from bayesband.posteriors.gp.process import Process, factorise
 from bayesband.posteriors.gp.stationary import (
     NUM_FEATURES,
     fast_covariance,
-    fourier_features,
     fourier_paths,
     is_plain,
     spectrum,
+    weighted_features,
 )
 
 MOST_FITTED_POINTS = 512
@@ -130,21 +130,16 @@ class MaternProcess(Process):
         return covariance + left[..., d:] @ right[..., d:].mT if len(self._choices) else covariance
 
     def prior_samples(self, normals: Tensor, encoded: Tensor) -> Tensor:
-        d, (frequencies, amplitudes) = self.dimensions, self._spectrum
+        d, (frequencies, amplitudes) = self.dimensions, spectrum(self.dimensions, 2.5, self.device)
+        amplitudes = math.sqrt(self.signal_variance) * amplitudes
         paths = fourier_paths(normals[:, :NUM_FEATURES], encoded[:, :d], frequencies, amplitudes)
         if len(self._choices):
             multiply(normals[:, NUM_FEATURES:], encoded[:, d:].T.to(paths.dtype), add_to=paths)
         return paths
 
     def features(self, encoded: Tensor) -> Tensor:
-        d, (frequencies, amplitudes) = self.dimensions, self._spectrum
-        waves = fourier_features(encoded[:, :d], frequencies, encoded.dtype)
-        return torch.cat([waves.mul_(amplitudes.repeat(2)[:, None]), encoded[:, d:].T])
-
-    @property
-    def _spectrum(self) -> tuple[Tensor, Tensor]:
-        frequencies, amplitudes = spectrum(self.dimensions, 2.5, self.device)
-        return frequencies, math.sqrt(self.signal_variance) * amplitudes
+        d, std = self.dimensions, math.sqrt(self.signal_variance)
+        return torch.cat([weighted_features(encoded[:, :d], 2.5, std), encoded[:, d:].T])
 
     def with_fit(self, *fit: Any) -> MaternProcess:
         return type(self)(self.inputs, *fit)

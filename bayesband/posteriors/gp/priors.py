@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +14,7 @@ from bayesband.backend.locks import Guard
 from bayesband.backend.precision import multiply
 from bayesband.posteriors.gp.features import NoPaths, terms_of
 from bayesband.posteriors.gp.process import Process
-from bayesband.posteriors.gp.stationary import fast_covariance, fourier_features, is_plain, spectrum
+from bayesband.posteriors.gp.stationary import fast_covariance, is_plain, weighted_features
 from bayesband.validation.arrays import ArrayLike, as_finite, broadcast
 
 # A covariance that was rounded to float32 or to a few digits is off by about this much.
@@ -116,10 +115,8 @@ class KernelProcess(Process):
             _, kernel, columns = self._radial
             if columns != list(range(left.shape[1])):
                 left, right = left[:, columns], right[:, columns]
-            nu, variance = getattr(kernel, "nu", math.inf), self._terms[0].variance
-            return fast_covariance(
-                left, right, nu, self._scale**2 * variance, kernel.lengthscale[0]
-            )
+            variance = self._scale**2 * self._terms[0].variance
+            return fast_covariance(left, right, self._radial.nu, variance, kernel.lengthscale[0])
         return self._scale**2 * dense(self.kernel, left, right)
 
     def prior_samples(self, normals: Tensor, encoded: Tensor) -> Tensor:
@@ -134,13 +131,8 @@ class KernelProcess(Process):
     def features(self, encoded: Tensor) -> Tensor:
         if (factor := self._radial) is None:
             return super().features(encoded)
-        nu, std = (
-            getattr(factor.kernel, "nu", math.inf),
-            self._scale * self._terms[0].variance ** 0.5,
-        )
-        frequencies, amplitudes = spectrum(len(factor.columns), nu, self.device)
-        waves = fourier_features(factor.embedded(encoded), frequencies, encoded.dtype)
-        return waves.mul_(std * amplitudes.repeat(2)[:, None])
+        std = self._scale * self._terms[0].variance ** 0.5
+        return weighted_features(factor.embedded(encoded), factor.nu, std)
 
 
 class TabulatedProcess(Process):

@@ -17,8 +17,10 @@ from bayesband.backend.routine import Array, routine
 
 NUM_FEATURES = 2048
 # Near data, the variance that is left comes from frequencies too rare for plain sampling to
-# include. So the probability of exceeding a frequency's radius is a power of an even grid.
-TAIL_POWER = 3
+# include. So they are importance-sampled by their tail, the probability of exceeding their radius.
+# It is a power of a uniform number or, for a fraction of them, log-uniform down to the least
+# variance that noiseless data can leave.
+_TAIL_POWER, _LOG_UNIFORM, _LEAST_LOG_TAIL = 3, 0.2, math.log(1e-15)
 # The features of this many points stay in a CPU's cache between their making and their use.
 _POINTS_IN_CACHE = 128
 # Up to this typical phase, float32 moves a path by about a millionth of its standard deviation.
@@ -62,6 +64,19 @@ def _squared_distances(left: Tensor, right: Tensor, rates: Tensor) -> Tensor:
     return (x @ y.T).clamp_(min=0.0)
 
 
+def tail_quantiles(levels: np.ndarray) -> np.ndarray:
+    """Of the distribution from which the frequencies' tails are sampled."""
+    logs = np.linspace(_LEAST_LOG_TAIL, 0, 4096)
+    below = (1 - _LOG_UNIFORM) * np.exp(logs / _TAIL_POWER) + _LOG_UNIFORM * (1 - logs / logs[0])
+    return np.exp(np.interp(levels, below, logs))
+
+
+def tail_densities(tails: np.ndarray) -> np.ndarray:
+    """Of the same distribution."""
+    by_power = (1 - _LOG_UNIFORM) * tails ** (1 / _TAIL_POWER) / _TAIL_POWER
+    return (by_power - _LOG_UNIFORM / _LEAST_LOG_TAIL) / tails
+
+
 def squared_radii(dimensions: int, nu: float, tails: np.ndarray) -> np.ndarray:
     """Those that a frequency of the kernel exceeds with the probabilities `tails`."""
     from scipy import special
@@ -83,7 +98,7 @@ def directions(dimensions: int, count: int, rng: np.random.Generator) -> np.ndar
 def spectrum(dimensions: int, nu: float, device: torch.device) -> tuple[Tensor, Tensor]:
     """Frequencies [d, F] and amplitudes [F], fixed so that the caller's normals decide."""
     count = NUM_FEATURES // 2
-    grid = np.linspace(0, 1, count + 1) ** TAIL_POWER
+    grid = tail_quantiles(np.linspace(0, 1, count + 1))
     radii = np.sqrt(squared_radii(dimensions, nu, (grid[1:] + grid[:-1]) / 2))
     frequencies = directions(dimensions, count, np.random.default_rng(0)) * radii
     with torch.inference_mode(False):
@@ -120,6 +135,13 @@ def fourier_features(points: Tensor, frequencies: Tensor, dtype: torch.dtype) ->
     torch.cos(phases, out=features[0])
     torch.sin(phases, out=features[1])
     return features.flatten(0, 1)
+
+
+def weighted_features(points: Tensor, nu: float, std: float) -> Tensor:
+    """[2F, M], whose products with standard normals are paths at `points` [M, d]."""
+    frequencies, amplitudes = spectrum(points.shape[1], nu, points.device)
+    features = fourier_features(points, frequencies, points.dtype)
+    return features.mul_(std * amplitudes.repeat(2)[:, None])
 
 
 def fourier_paths(

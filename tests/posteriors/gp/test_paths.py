@@ -1,5 +1,7 @@
 """Sample paths under every kind of kernel: their moments, gradients and maxima."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -57,6 +59,17 @@ def test_paths_have_the_dense_posteriors_moments(name, device):
     assert_close((values.mean(0) - mean) / std, 0, 0.17)
     assert_close((values.T.cov() - covariance) / std / std[:, None], 0, 0.25)
     assert_close((values.std(0) / std).mean(), 1, 0.05)
+
+
+@pytest.mark.parametrize("factors", [[2.5], [1.5], [2.5, 2.5]])
+def test_paths_are_as_wide_as_the_posterior_between_noiseless_points(factors):
+    kernels = [k.MaternKernel(nu) for nu in factors]
+    grid = torch.linspace(0, 1, 200, dtype=torch.float64)
+    posterior = bb.GaussianProcess(grid, math.prod(kernels[1:], start=kernels[0]), 1e-6)
+    posterior.update(range(200), 0 * grid)
+    between = (grid[1:] + grid[:-1])[::20] / 2
+    stds = posterior.sample_paths(200, seeded())(between).std(0)
+    assert_close((stds / posterior.predict(between)[1].sqrt()).mean(), 1, 0.1)
 
 
 @pytest.mark.parametrize("name", ["learned", "linear model", "seasons", "polynomial"])
