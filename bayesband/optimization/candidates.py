@@ -15,7 +15,7 @@ from bayesband.optimization.designs import Columns
 from bayesband.optimization.space import DONE, PENDING, Options, Scores, Space, Trial, next_number
 
 _FIRST_RESCORED, _SHORTLIST = 256, 128
-_RIVALS_IN_A_START = 16
+_DRAWN_IN_A_START = 16
 # Numbers match to six digits, which survives float32 and a CSV.
 _MATCH_TOLERANCE = 1e-6
 # A row that is within this fraction of each range of a candidate has tried that candidate.
@@ -67,9 +67,9 @@ class Candidates(Space):
     def space_filling(self, trials: list[Trial], rng: np.random.Generator) -> Trial:
         """Of a few random candidates, the farthest from those tried. The farthest of all would
         always be a corner."""
-        rivals = rng.choice(self._open(trials), _RIVALS_IN_A_START)
-        crowding = self.crowding(self._designs[rivals], trials)
-        return self.trial(rivals[crowding.argmin()])
+        drawn = rng.choice(self._open(trials), _DRAWN_IN_A_START)
+        crowding = self.crowding(self._designs[drawn], trials)
+        return self.trial(drawn[crowding.argmin()])
 
     def searcher(self, rng: np.random.Generator) -> Callable[[Scores, list[Trial]], Trial]:
         rows, scores, is_first = np.empty(0, int), np.empty(0), True

@@ -102,12 +102,12 @@ class Constraints:
                 (room[:, sign * rates > 1e-9] / abs(rates[sign * rates > 1e-9])).min(1)
                 for sign in (-1, 1)
             )
-            share = rng.random(len(places))
-            step = share * (back + forth) - back
+            uniforms = rng.random(len(places))
+            step = uniforms * (back + forth) - back
             if self._columns[i].log:
                 now = places[:, i] + self._low[i] / self._span[i]
                 least = np.maximum(now - back, self._low[i] / self._span[i])
-                step = least * ((now + forth) / least) ** share - now
+                step = least * ((now + forth) / least) ** uniforms - now
             places += step[:, None] * direction
         return self._low + places * self._span
 

@@ -75,10 +75,8 @@ class Columns(tuple[Column, ...]):
 
     def read(self, frame: pd.DataFrame) -> np.ndarray:
         """[N, P]. The cells of an input that does not exist in their row are not looked at."""
-        designs, is_idle = (
-            np.empty((len(frame), len(self))),
-            np.zeros((len(frame), len(self)), bool),
-        )
+        designs = np.empty((len(frame), len(self)))
+        is_idle = np.zeros(designs.shape, bool)
         for i, column in enumerate(self):
             if column.when is None:
                 designs[:, i] = column.read(frame[column.name])

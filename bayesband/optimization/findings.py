@@ -11,7 +11,7 @@ import pandas as pd
 from bayesband.optimization import outlook, plots
 from bayesband.optimization.campaign import Campaign
 from bayesband.optimization.encoding import Encoding
-from bayesband.optimization.large import Factors
+from bayesband.optimization.large import CholeskyCache
 from bayesband.optimization.model import Model
 from bayesband.optimization.related import trends_of, with_levels_of
 from bayesband.optimization.space import DONE, FAILED, Space
@@ -172,7 +172,7 @@ class Findings(Campaign):
         trends = trends_of(self._related, designs, encoding, self._goals)
         return {
             "_encoding": encoding,
-            "_methods": [method._replace(trend=trend, factors=Factors()) for trend in trends],
+            "_methods": [method._replace(trend=trend, cache=CholeskyCache()) for trend in trends],
             "_priors": [encoding.prior()] * len(trends),
             "_fitted_at": 0,
             "_model": None,

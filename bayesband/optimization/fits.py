@@ -106,10 +106,10 @@ class Draws(Process):
         return encoded.var(-1, correction=0)
 
     def covariance(self, left: Tensor, right: Tensor) -> Tensor:
-        return _deviations(left) @ _deviations(right).mT
+        return _centred(left) @ _centred(right).mT
 
     def prior_samples(self, normals: Tensor, encoded: Tensor) -> Tensor:
-        return multiply(normals, _deviations(encoded).T.to(normals.dtype))
+        return multiply(normals, _centred(encoded).T.to(normals.dtype))
 
     def leave_one_out(self) -> tuple[Tensor, Tensor]:
         """From the leverages, as for a linear model."""
@@ -129,5 +129,5 @@ class Draws(Process):
         return Density.of_model(partial(self._model, points, values), read, torch.float64)
 
 
-def _deviations(draws: Tensor) -> Tensor:
+def _centred(draws: Tensor) -> Tensor:
     return (draws - draws.mean(-1, keepdim=True)) / math.sqrt(_DRAWS)

@@ -15,7 +15,7 @@ LEAST_SITES = 1000
 _BLOCK, _PROBES, _POINTS_AT_ONCE = 64, 128, 512
 
 
-class Factors:
+class CholeskyCache:
     """Cholesky factors for a list of sites that grows.
 
     That of all whole blocks of sites is kept, and extended by the rest. So a factor depends on its
@@ -53,18 +53,13 @@ class Factors:
 
 
 class Large(Conditioned):
-    """The same process as `Conditioned`, with its factor from `factors`."""
+    """The same process as `Conditioned`, with its factor from a `cache`."""
 
     def __init__(
-        self, prior: Process, sites: Tensor, values: Tensor, noise: Tensor, factors: Factors
+        self, prior: Process, sites: Tensor, values: Tensor, noise: Tensor, cache: CholeskyCache
     ) -> None:
-        self.dimensions, self.device = prior.dimensions, prior.device
-        self._prior, self._sites, self._design = prior, sites, None
-        self._values, self._split = values, sites.shape[-1]
-        self._noise = torch.maximum(noise, LEAST_NOISE * prior.variance(sites))
-        self._cholesky = factors(prior, sites, self._noise)
-        self._weights = self._whitened((values - prior.mean(sites))[None])[0]
-        self.num_normals = prior.num_normals and prior.num_normals + len(values)
+        self._cache = cache
+        super().__init__(prior, sites, values, noise)
 
     def predict(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """In larger parts than usual, since each has to read the whole factor."""
@@ -77,14 +72,18 @@ class Large(Conditioned):
 
     def predict_roughly(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """The exact mean and a guess at the variance [M], in O(n) a point. The guess is a fixed
-        share of what the one site that says most would leave."""
+        fraction of what the one site that says most would leave."""
         prior, encoded = self._prior, self._prior.encode(points)
         mean, variance = prior.mean(encoded).clone(), prior.variance(encoded).clone()
         for part in chunks(len(points), len(self._sites), self.device, least=16):
             covariance = prior.covariance(encoded[part], self._sites)
             mean[part] += covariance @ self._site_weights
             variance[part] -= self._most_explained(covariance)
-        return mean, self._share * variance.clamp(min=0.0)
+        return mean, self._fraction * variance.clamp(min=0.0)
+
+    def _factorised(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        noise = torch.maximum(noise, LEAST_NOISE * self._prior.variance(self._sites))
+        return noise, self._cache(self._prior, self._sites, noise)
 
     def _most_explained(self, covariance: Tensor) -> Tensor:
         return covariance.mul_(self._inverse_stds).amax(1).square()
@@ -94,7 +93,7 @@ class Large(Conditioned):
         return (self._prior.variance(self._sites) + self._noise).rsqrt()
 
     @cached_property
-    def _share(self) -> float:
+    def _fraction(self) -> float:
         """The median for the latest sites. Their variances given those before are in the factor."""
         latest, earlier = self._sites[-_PROBES:], len(self._sites) - _PROBES
         covariance = self._prior.covariance(latest, self._sites).tril_(earlier - 1)
@@ -104,5 +103,4 @@ class Large(Conditioned):
 
     @cached_property
     def _site_weights(self) -> Tensor:
-        weights = self._weights[:, None]
-        return torch.linalg.solve_triangular(self._cholesky.mT, weights, upper=True)[:, 0]
+        return self.site_weights()

@@ -11,7 +11,7 @@ from torch import Tensor
 from bayesband.optimization.encoding import Encoding
 from bayesband.optimization.objectives import Objectives
 from bayesband.optimization.pareto import is_on_front
-from bayesband.optimization.space import Trial
+from bayesband.optimization.space import Trial, designs_of
 from bayesband.optimization.surrogate import Method, Surrogate
 from bayesband.posteriors.gp.matern import MaternProcess
 
@@ -30,13 +30,11 @@ class Model:
     ) -> None:
         self.encoding, self.columns = encoding, encoding.columns
         self.objectives, self.done = objectives, done
-        self.designs = np.array([trial.design for trial in done]).reshape(-1, len(self.columns))
+        self.designs = designs_of(done, self.columns)
         shape = len(done), len(priors)
         self.outcomes = np.reshape([trial.outcomes for trial in done], shape)
-        errors, self._measured = (
-            np.reshape([t.errors for t in done], shape),
-            ~np.isnan(self.outcomes),
-        )
+        errors = np.reshape([trial.errors for trial in done], shape)
+        self._measured = ~np.isnan(self.outcomes)
         self.points = encoding(self.designs)
         self.surrogates = [
             Surrogate(

@@ -24,7 +24,7 @@ from bayesband.optimization.objectives import Objectives
 from bayesband.optimization.ranges import Ranges
 from bayesband.optimization.related import Opening, as_related
 from bayesband.optimization.scoring import ACQUISITIONS, Scorer
-from bayesband.optimization.space import DONE, FAILED, PENDING, Scores, Space, Spread, Trial
+from bayesband.optimization.space import DONE, FAILED, PENDING, Scores, Space, SpaceFilling, Trial
 from bayesband.optimization.warp import Warp
 from bayesband.oracles.base import Oracle
 from bayesband.posteriors.gp.matern import MaternProcess
@@ -157,10 +157,13 @@ class Optimizer(Findings, Savable):
             if fidelity := self._encoding.fidelity:
                 space = space.restricted(fidelity.offered, rng)
             plate = plates.Plate(space, is_table, same, at_most, budget, oracle)
-            n, judge = self._as_batch_size(n, space, oracle is not None), partial(self._judge, rng)
+            n, acquisition_after = (
+                self._as_batch_size(n, space, oracle is not None),
+                partial(self._acquisition_after, rng),
+            )
             trials, fit = list(self._trials), {}
             if plate.has_rules:
-                trials += plate.fill(n, trials, judge, rng)
+                trials += plate.fill(n, trials, acquisition_after, rng)
             else:
                 trials += self._picks(n, space, trials, rng)
             designs = self._space.frame(trials[len(self._trials) :])
@@ -245,7 +248,7 @@ class Optimizer(Findings, Savable):
             parameter.requires_grad_(learns)
         if state["fit_is_current"]:
             self._model = self._new_model(refit=False)
-        # A file without errors is from before outcomes were warped and ranges were narrowed.
+        # A file of format 1 has no errors, and its fit is to unwarped outcomes in the whole ranges.
         if "errors" not in state:
             is_narrowed = self._ranges and Columns.from_space(self._ranges) != columns
             if is_narrowed or not Warp(outcomes[~np.isnan(outcomes)]).is_identity:
@@ -273,7 +276,7 @@ class Optimizer(Findings, Savable):
         told = [trial.outcomes for trial in trials if trial.status == DONE]
         return bool(np.min((~np.isnan(told)).sum(0)) >= results)
 
-    def _judge(self, rng: np.random.Generator, trials: list[Trial]) -> Scores | None:
+    def _acquisition_after(self, rng: np.random.Generator, trials: list[Trial]) -> Scores | None:
         """What scores the pick after `trials`; `None` if it only has to fill the space."""
         if self._is_started(trials):
             seed = 0 if isinstance(self._rule, str) else int(rng.integers(2**62))
@@ -282,7 +285,7 @@ class Optimizer(Findings, Savable):
         if trends and self._is_started(trials, results=0):
             return Opening(self._encoding, trends, trials)
         fidelity = self._encoding.fidelity
-        return Spread(self._space, trials, rng, fidelity.log_savings) if fidelity else None
+        return SpaceFilling(self._space, trials, rng, fidelity.log_savings) if fidelity else None
 
     def _picks(
         self, n: int, space: Space, earlier: list[Trial], rng: np.random.Generator
@@ -290,7 +293,7 @@ class Optimizer(Findings, Savable):
         search, trials = space.searcher(rng), list(earlier)
         first_path = thompson.first_by_paths(self._rule, n)
         while (count := len(trials) - len(earlier)) < n:
-            scores, picks = self._judge(rng, trials), []
+            scores, picks = self._acquisition_after(rng, trials), []
             if count >= first_path and isinstance(scores, Scorer):
                 picks = thompson.by_paths(scores, self._fitted(), space, trials, n - count, rng)
             trials += picks or [

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesband.optimization.candidates import Candidates
-from bayesband.optimization.space import Options, Scores, Space, Spread, Trial
+from bayesband.optimization.space import Options, Scores, Space, SpaceFilling, Trial
 from bayesband.oracles.base import Oracle
 from bayesband.validation.alignment import Axis, beside
 from bayesband.validation.arrays import as_count, as_finite, as_mask, as_scalar
@@ -18,7 +18,7 @@ from bayesband.validation.arrays import as_count, as_finite, as_mask, as_scalar
 _MOST_SETTINGS = 16
 _SOLVER = {"mip_rel_gap": 0.01, "node_limit": 1000}
 
-Judge = Callable[[list[Trial]], Scores | None]
+AcquisitionAfter = Callable[[list[Trial]], Scores | None]
 """The acquisition function after these trials, or `None` while the space is still being filled."""
 
 
@@ -69,16 +69,20 @@ class Plate:
         return bool(self._same or self._caps or self._price or self._oracle)
 
     def fill(
-        self, n: int, trials: list[Trial], judge: Judge, rng: np.random.Generator
+        self,
+        n: int,
+        trials: list[Trial],
+        acquisition_after: AcquisitionAfter,
+        rng: np.random.Generator,
     ) -> list[Trial]:
         """n picks; under an oracle, those of its action, up to n."""
         if self._oracle is not None:
-            return self._follow(self._oracle, n, trials, judge, rng)
-        for space in self._settings(n, trials, judge, rng):
+            return self._follow(self._oracle, n, trials, acquisition_after, rng)
+        for space in self._settings(n, trials, acquisition_after, rng):
             picks: list[Trial] = []
             planned = np.empty((0, len(space.columns)))
             while len(picks) < n:
-                options = _options(space, trials + picks, judge, planned, rng)
+                options = _options(space, trials + picks, acquisition_after, planned, rng)
                 if (plan := self._complete(n - len(picks), options, picks)) is None:
                     break
                 picks.append(Trial(options.designs[plan[0]], int(options.numbers[plan[0]])))
@@ -90,14 +94,18 @@ class Plate:
         raise ValueError(f"no {n} open designs were found that meet {given}")
 
     def _settings(
-        self, n: int, trials: list[Trial], judge: Judge, rng: np.random.Generator
+        self,
+        n: int,
+        trials: list[Trial],
+        acquisition_after: AcquisitionAfter,
+        rng: np.random.Generator,
     ) -> Iterator[Space]:
         """The space under each setting of `same`, by the worth of its n best designs."""
         space = self._space
         if not self._same:
             yield space
             return
-        options = _options(space, trials, judge, space.stacked([]), rng)
+        options = _options(space, trials, acquisition_after, space.stacked([]), rng)
         settings, groups = np.unique(options.designs[:, self._same], axis=0, return_inverse=True)
         groups, worth = groups.ravel(), _worth(options.scores)
         is_listed = isinstance(space, Candidates)
@@ -155,13 +163,18 @@ class Plate:
         return plan[np.argsort(-worth[plan])]
 
     def _follow(
-        self, oracle: Oracle, n: int, trials: list[Trial], judge: Judge, rng: np.random.Generator
+        self,
+        oracle: Oracle,
+        n: int,
+        trials: list[Trial],
+        acquisition_after: AcquisitionAfter,
+        rng: np.random.Generator,
     ) -> list[Trial]:
         """The earlier picks are kept in the oracle's action by scores that outweigh all others."""
         space, action = cast(Candidates, self._space), np.empty(0, int)
         picks: list[Trial] = []
         while len(picks) < n and space.count_open(trials + picks):
-            options = _options(space, trials + picks, judge, space.stacked([]), rng)
+            options = _options(space, trials + picks, acquisition_after, space.stacked([]), rng)
             scores, picked = np.zeros(len(space.table)), [trial.number for trial in picks]
             scores[options.numbers] = _worth(options.scores)
             scores[picked] = 2 * scores.sum()
@@ -177,9 +190,15 @@ class Plate:
 
 
 def _options(
-    space: Space, trials: list[Trial], judge: Judge, planned: np.ndarray, rng: np.random.Generator
+    space: Space,
+    trials: list[Trial],
+    acquisition_after: AcquisitionAfter,
+    planned: np.ndarray,
+    rng: np.random.Generator,
 ) -> Options:
-    return space.options(judge(trials) or Spread(space, trials, rng), trials, planned, rng)
+    return space.options(
+        acquisition_after(trials) or SpaceFilling(space, trials, rng), trials, planned, rng
+    )
 
 
 def _worth(scores: np.ndarray) -> np.ndarray:

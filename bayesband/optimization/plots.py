@@ -50,10 +50,7 @@ def predictions(model: Model, k: int, ax: Axes | None) -> Axes:
 
 def pareto(model: Model, x: int, y: int, ax: Axes | None) -> Axes:
     ax, objectives = axes_or_new(ax), model.objectives
-    shown, is_met = (
-        (model.averages * objectives.signs)[:, [x, y]],
-        model.eligible,
-    )
+    shown, is_met = (model.averages * objectives.signs)[:, [x, y]], model.eligible
     ax.plot(*shown[is_met].T, "o", color="gray", alpha=0.5, label="Tested")
     if not is_met.all():
         ax.plot(*shown[~is_met].T, "x", color="gray", alpha=0.5, label="Not eligible")

@@ -121,7 +121,7 @@ class Ranges(Space):
     def _search(
         self,
         acquisition: Scores,
-        judge: Callable[[Scores, np.ndarray], np.ndarray],
+        evaluate: Callable[[Scores, np.ndarray], np.ndarray],
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The feasible designs that an evolutionary search visits, best first, and their scores.
@@ -132,13 +132,13 @@ class Ranges(Space):
         leaders = acquisition.leaders(rng)[:_PARENTS]
         nearby = self._children(leaders if len(leaders) else self._start[:1], _FIRST_STEP / 4, rng)
         pools = [self._random(rng), nearby]
-        scores = [judge(acquisition, pool) for pool in pools]
+        scores = [evaluate(acquisition, pool) for pool in pools]
         tops = [np.argsort(-score)[: _PARENTS // 2] for score in scores]
         parents = np.vstack([pool[top] for pool, top in zip(pools, tops, strict=True)])
         best = np.concatenate([score[top] for score, top in zip(scores, tops, strict=True)])
         for step in np.geomspace(_FIRST_STEP, _LAST_STEP, 6 + min(len(self.columns), 30)):
             pools.append(children := self._children(parents, step, rng))
-            scores.append(score := judge(acquisition, children))
+            scores.append(score := evaluate(acquisition, children))
             winners = score.reshape(-1, _CHILDREN).argmax(1) + _CHILDREN * np.arange(len(parents))
             higher = score[winners] > best
             parents[higher], best[higher] = children[winners[higher]], score[winners[higher]]

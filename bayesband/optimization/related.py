@@ -19,7 +19,7 @@ from bayesband.backend.arrays import CPU, as_tensor
 from bayesband.optimization.designs import Columns
 from bayesband.optimization.encoding import Encoding
 from bayesband.optimization.objectives import Objectives
-from bayesband.optimization.space import Trial
+from bayesband.optimization.space import Trial, designs_of
 from bayesband.optimization.surrogate import Method, Surrogate
 from bayesband.optimization.trended import Trended
 from bayesband.posteriors.gp.matern import MOST_FITTED_POINTS, MaternProcess
@@ -118,7 +118,7 @@ class Opening:
         self, encoding: Encoding, trends: list[Callable[[Tensor], Tensor]], trials: list[Trial]
     ) -> None:
         self._encoding, self._trends = encoding, trends
-        self._designs = np.reshape([trial.design for trial in trials], (-1, len(encoding.columns)))
+        self._designs = designs_of(trials, encoding.columns)
 
     def __call__(self, designs: np.ndarray) -> np.ndarray:
         points, tried = self._encoding(designs), self._encoding(self._designs)

@@ -15,7 +15,7 @@ from bayesband.optimization.belief import Belief
 from bayesband.optimization.large import Large
 from bayesband.optimization.model import Model
 from bayesband.optimization.pareto import is_on_front, log_hypervolume_improvement, open_boxes
-from bayesband.optimization.space import FAILED, PENDING, Trial
+from bayesband.optimization.space import FAILED, PENDING, Trial, designs_of
 from bayesband.posteriors.gp.matern import MaternProcess
 from bayesband.posteriors.gp.process import Conditioned, Process, chunks
 
@@ -53,7 +53,7 @@ class Scorer:
         self._model, self._acquisition, count = model, acquisition, model.objectives.count
         self._t, self._seed = len(trials) + 1, seed
         pending, failed = (
-            np.reshape([t.design for t in trials if t.status == status], (-1, len(model.columns)))
+            designs_of([trial for trial in trials if trial.status == status], model.columns)
             for status in (PENDING, FAILED)
         )
         self._risk = self._failure_model(failed) if len(failed) else None
@@ -172,9 +172,8 @@ class Scorer:
         correlations = []
         for process, surrogate in zip(self._processes, self._model.surrogates, strict=True):
             rough, exact = process.encode(points)[:, None], process.encode(real)[:, None]
-            variances = (
-                process.variance(rough) + surrogate.prior.noise_variance
-            ) * process.variance(exact)
+            noisy = process.variance(rough) + surrogate.noise_variance
+            variances = noisy * process.variance(exact)
             correlations.append(process.covariance(rough, exact)[:, 0] / (variances + 1e-30).sqrt())
         return torch.cat(correlations, 1).abs().mean(1).clamp(1e-9, 1).log()
 

@@ -107,7 +107,7 @@ class Space(ABC):
         return rows[self.columns.names].iloc[[row]].to_dict("records")[0]
 
     def stacked(self, trials: list[Trial]) -> np.ndarray:
-        return np.array([trial.design for trial in trials]).reshape(-1, len(self.columns))
+        return designs_of(trials, self.columns)
 
     def crowding(self, designs: np.ndarray, trials: list[Trial]) -> np.ndarray:
         """The sum of each design's inverse distances from the trials."""
@@ -156,7 +156,7 @@ class Space(ABC):
         return np.minimum(apart, np.abs(wanted - told) / (0.5001 * step)) if step else apart
 
 
-class Spread:
+class SpaceFilling:
     """Scores before there is a model: the distance from the trials, with noise, or corners would
     always win. A `preference` goes before both."""
 
@@ -178,6 +178,11 @@ class Spread:
 
     def leaders(self, rng: np.random.Generator) -> np.ndarray:
         return self._space.stacked([])
+
+
+def designs_of(trials: list[Trial], columns: Columns) -> np.ndarray:
+    """[N, P], even for no trials."""
+    return np.array([trial.design for trial in trials]).reshape(-1, len(columns))
 
 
 def next_number(trials: list[Trial], least: int = 0) -> int:

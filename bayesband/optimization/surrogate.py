@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -12,14 +12,14 @@ from torch import Tensor
 
 from bayesband.backend.arrays import CPU, as_tensor
 from bayesband.optimization.fits import Draws, fit_surrogate
-from bayesband.optimization.large import LEAST_SITES, Factors, Large
+from bayesband.optimization.large import LEAST_SITES, CholeskyCache, Large
 from bayesband.optimization.trended import Trended
 from bayesband.optimization.warp import ABSURD, UNLIKELY, Warp
 from bayesband.posteriors.gp.data import Outcomes
 from bayesband.posteriors.gp.kernel_fit import FittedKernel
 from bayesband.posteriors.gp.matern import MaternProcess
 from bayesband.posteriors.gp.priors import KernelProcess
-from bayesband.posteriors.gp.process import Conditioned, Process, factorise
+from bayesband.posteriors.gp.process import Conditioned, Process
 
 # As a fraction of the signal variance. A pending design counts as known almost exactly, or noisy
 # data would make a batch of near copies look worthwhile.
@@ -55,7 +55,7 @@ class Method(NamedTuple):
     kernel: Any = None
     surrogate: Any = None
     trend: Callable[[Tensor], Tensor] | None = None
-    factors: Factors | None = None
+    cache: CholeskyCache | None = None
 
     @classmethod
     def checked(cls, kernel: Any, surrogate: Any, dimensions: int) -> Method:
@@ -127,10 +127,8 @@ class Surrogate:
 
     def mean_function(self) -> Callable[[Tensor], Tensor]:
         """The default process's mean less its constant, without the cost of a variance."""
-        prior, sites = self.prior, self.prior.encode(self._sites)
-        cholesky = factorise(prior.covariance(sites, sites), self._noise)
-        weights = torch.cholesky_solve((self._values - prior.centre)[:, None], cholesky)[:, 0]
-        return partial(_kernel_sum, prior, sites, weights)
+        weights = cast(Conditioned, self.process).site_weights()
+        return partial(_kernel_sum, self.prior, self.prior.encode(self._sites), weights)
 
     def standardised(self, values: np.ndarray) -> np.ndarray:
         """Numbers in the outcomes' unit, on the process's scale."""
@@ -173,6 +171,7 @@ class Surrogate:
         outcomes = Outcomes(ones, self.warp.warped, 0 * ones).pooled(self._groups)
         (self.centre, self.scale), scaled = outcomes.unit(), outcomes.standardised()
         self._values, self.prior = as_tensor(scaled.means), prior
+        self.noise_variance = prior.noise_variance
         self.process: Conditioned | Draws
         if (surrogate := self._method.surrogate) is not None:
             self.process = fit_surrogate(surrogate, self._sites, self._values)
@@ -187,22 +186,19 @@ class Surrogate:
             features = features - (centre := features.mean(0))
             scaled = scaled._replace(means=scaled.means - features[:, 0].numpy())
         known = variances, features[:, 1:]
-        prior: Process
+        prior: Process = self.prior
         if method.kernel is not None:
             start = FittedKernel(method.kernel, torch.ones_like(sites[0]))
-            prior = fit = start.fitted(sites, scaled, known=known)
-            noise = fit.noise_variance
-        else:
-            self.prior = (
-                self.prior.fitted(sites, scaled, known=known) if self._refit else self.prior
-            )
-            prior, noise = self.prior, self.prior.noise_variance
+            prior = start.fitted(sites, scaled, known=known)
+        elif self._refit:
+            prior = self.prior = self.prior.fitted(sites, scaled, known=known)
+        self.noise_variance = prior.noise_variance
         if method.trend is not None:
             prior = Trended(prior, method.trend, centre)
-        self._noise = as_tensor(noise / scaled.counts) + variances
-        given = prior, prior.encode(sites), self._values, self._noise
-        if method.factors is not None and len(sites) >= LEAST_SITES:
-            return Large(*given, method.factors)
+        noise = as_tensor(self.noise_variance / scaled.counts) + variances
+        given = prior, prior.encode(sites), self._values, noise
+        if method.cache is not None and len(sites) >= LEAST_SITES:
+            return Large(*given, method.cache)
         return Conditioned(*given)
 
     def _explains(self, left_out: np.ndarray) -> bool:

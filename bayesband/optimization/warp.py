@@ -97,8 +97,8 @@ def _fenced(levels: np.ndarray) -> np.ndarray:
     if len(levels) < 4:
         return levels
     fence = -np.inf
-    for share, factor in _FENCES.items():
-        quantile = levels[max(int(share * (len(levels) - 1)), 1)]
+    for level, factor in _FENCES.items():
+        quantile = levels[max(int(level * (len(levels) - 1)), 1)]
         fence = max(fence, quantile - factor * (levels[-1] - quantile))
     return levels[levels >= fence]
 

@@ -203,6 +203,10 @@ class Posterior(BatchedState, ABC):
         """Raise unless it can be told means."""
         self.require({"weights"}, "counts=")
 
+    def _require_one_run(self) -> None:
+        if self.runs > 1:
+            raise ValueError(f"this needs one posterior, not a batch of shape {self.batch_shape}")
+
     def _believer(self) -> Any:
         """An unbatched Gaussian copy, which a batch's imagined outcomes may change."""
         self.require({"gaussian"}, "choosing a batch")
@@ -328,14 +332,13 @@ class Posterior(BatchedState, ABC):
 
     def _append(self, count: int, names: Axis | None, **columns: Tensor | float) -> None:
         """Add `count` arms with these `names` to the tensors [..., L] that `columns` name."""
-        grown: dict[str, Any] = {}
+        state: dict[str, Any] = {}
         if self._arm_names is not None:
-            grown["_arm_names"] = self._arm_names.followed_by(names, count)
+            state["_arm_names"] = self._arm_names.followed_by(names, count)
         for name, new in columns.items():
-            old = vars(self)[name]
-            grown[name] = allocate((*old.shape[:-1], self.num_arms + count), old.device, old.dtype)
-            grown[name][..., : self.num_arms], grown[name][..., self.num_arms :] = old, new
-        vars(self).update(grown, num_arms=self.num_arms + count)
+            state[name] = grown(vars(self)[name], -1, count)
+            state[name][..., self.num_arms :] = new
+        vars(self).update(state, num_arms=self.num_arms + count)
         self.plans.clear()
 
     def _evaluate(self, plan: Callable[[Program], Tensor]) -> Tensor:
@@ -361,6 +364,15 @@ class Posterior(BatchedState, ABC):
             stream,
             Port(self._shaped(self.plan_draws(program, stream, n)).movedim(-2, 0)),
         )
+
+
+def grown(table: Tensor, axis: int, count: int, fill: float = 0.0) -> Tensor:
+    """With `count` more entries at the end of an `axis`."""
+    shape = list(table.shape)
+    shape[axis] += count
+    out = allocate(tuple(shape), table.device, table.dtype, fill)
+    out.narrow(axis, 0, table.shape[axis]).copy_(table)
+    return out
 
 
 def as_posterior(posterior: object) -> Posterior:

@@ -133,10 +133,6 @@ class GaussianPosterior(Posterior):
     def _saved_arguments(self) -> dict[str, Any]:
         return {"noise_std": root_of(self._given_noise)}
 
-    def _require_one_run(self) -> None:
-        if self.runs > 1:
-            raise ValueError(f"this needs one posterior, not a batch of shape {self.batch_shape}")
-
     def plan_quantile(self, program: Program, levels: Tensor) -> Tensor:
         moments = self.plan_mean(program), self.plan_variance(program)
         return plan_normal_quantile(program, *moments, levels)

@@ -15,6 +15,7 @@ from bayesband.backend.random import Stream, plan_uniforms
 from bayesband.backend.routine import Array, routine
 from bayesband.backend.state import Change
 from bayesband.parts.observations import Observations
+from bayesband.posteriors.base import grown
 from bayesband.posteriors.counts import count_arms
 from bayesband.posteriors.lists import ListPosterior
 from bayesband.validation.arrays import BINARY, as_count, as_scalar
@@ -106,12 +107,10 @@ class ClickOrder(ListPosterior):
         Args:
             count: N, how many.
         """
-        size = self.num_arms + as_count(count, "count")
+        count = as_count(count, "count")
         with self.plans.lock, Change(self):
             for name in ("_wins", "_beats"):
-                old = vars(self)[name]
-                vars(self)[name] = allocate((self.runs, size, size), self.device, old.dtype)
-                vars(self)[name][:, : self.num_arms, : self.num_arms] = old
+                vars(self)[name] = grown(grown(vars(self)[name], 1, count), 2, count)
             self._append(count, None, _blocks=0.0, _counts=0.0)
 
     def plan_mean(self, program: Program) -> Tensor:

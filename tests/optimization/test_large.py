@@ -70,7 +70,7 @@ def test_steps_share_a_factor_and_a_saved_optimizer_needs_none(space, tmp_path):
     optimizer, heads = told(POOL[:200], VALUES[:200], space), []
     for _ in range(3):
         optimizer.tell(row := optimizer.ask(), bowl(row))
-        heads.append(optimizer._methods[0].factors._kept[2])
+        heads.append(optimizer._methods[0].cache._kept[2])
     assert heads[0] is heads[2]
     optimizer.save(tmp_path / "kept.bb")
     loaded = bb.load(tmp_path / "kept.bb")

@@ -158,6 +158,17 @@ def test_a_cheap_fidelity_finds_the_way(tmp_path):
     assert_continues_after_saving(optimizer, tmp_path)
 
 
+def test_a_fidelity_is_worth_less_under_the_noise_that_a_kernel_finds(rng):
+    pool = pd.DataFrame(product(np.linspace(0, 1, 20), ["rough", "real"]), columns=["x", "method"])
+    settings = {"kernel": RBFKernel(), "fidelity": ("method", {"rough": 1, "real": 20})}
+    optimizer = told(pool, rng.normal(size=40), pool, **settings)
+    scorer, points = optimizer._acquisition_after(rng, optimizer._trials), optimizer._model.points
+    variance, noise = scorer.process.predict(points)[1], scorer.process._noise
+    assert noise.min() > 0.3
+    expected = (variance / (variance + noise)).log() / 2
+    assert torch.allclose(scorer._log_correlation(points, points), expected)
+
+
 SOLVENTS = pd.DataFrame({"polarity": [4.0, 6.4, 10.2]}, ["THF", "DMF", "water"])
 
 

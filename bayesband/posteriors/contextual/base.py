@@ -113,26 +113,26 @@ class ContextualPosterior(ChangingState):
         self._plan_learning(program, seen, None)
 
     def plan_forget(self, program: Program, keep: float) -> None:
-        plan_on_marked(program, self._plan_fading(program, keep, 1.0), self._refit)
+        plan_on_marked(program, self._plan_discounting(program, keep, 1.0), self._refit)
 
     def plan_rounds(self, program: Program, seen: Observations, rounds: int, keep: float) -> None:
         # A discount costs as much as a refit. So new data are weighted up instead, which lets the
-        # prior fade with the old data until a refit restores it.
+        # prior be discounted with the old data until a refit restores it.
         least = 1.0 / self._growth if self.learns_scales else 1.0
-        faded = self._plan_fading(program, keep**rounds, least)
-        self._plan_learning(program, seen.discounted(program, rounds, keep), faded)
+        overdue = self._plan_discounting(program, keep**rounds, least)
+        self._plan_learning(program, seen.discounted(program, rounds, keep), overdue)
 
-    def _plan_fading(self, program: Program, keep: float, least: float) -> Tensor:
+    def _plan_discounting(self, program: Program, keep: float, least: float) -> Tensor:
         marks = program.buffer(dtype=torch.bool)
-        program.launch(filtering.fade_data, max(keep, FORGOTTEN), least, self._fade, marks)
+        program.launch(filtering.discount_data, max(keep, FORGOTTEN), least, self._fade, marks)
         plan_discount(program, keep, self._counts)
         return marks
 
-    def _plan_learning(self, program: Program, seen: Observations, faded: Tensor | None) -> None:
+    def _plan_learning(self, program: Program, seen: Observations, overdue: Tensor | None) -> None:
         schedule, contexts = Schedule(self._told, self._refit_due), seen.features
         marks = schedule.plan_due(program, seen)
-        if faded is not None:
-            program.launch(_either, faded, marks)
+        if overdue is not None:
+            program.launch(_either, overdue, marks)
         if self._learns_prior:
             contexts = program.buffer(*contexts.shape[1:])
             columns = self._extremes, self._centre, self._gain
@@ -156,7 +156,7 @@ class ContextualPosterior(ChangingState):
         self._plan_keeping(program, seen, contexts)
         program.launch(count_arms, seen, self._counts)
         schedule.plan_count(program, seen)
-        if self.learns_scales or faded is not None:
+        if self.learns_scales or overdue is not None:
             plan_on_marked(program, marks, self._refit)
 
     def _plan_keeping(self, program: Program, seen: Observations, contexts: Tensor) -> None:

@@ -6,10 +6,10 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from bayesband.backend.arrays import allocate, owned
+from bayesband.backend.arrays import owned
 from bayesband.backend.state import Change
+from bayesband.posteriors.base import grown
 from bayesband.posteriors.contextual.state import MOST_OWN, ContextualState
 from bayesband.validation.arrays import as_count
 from bayesband.validation.encoding import new_rows
@@ -91,12 +91,3 @@ class ChangingState(ContextualState):
         needed = self._told.new_tensor([1, 2, 2, 1])[:, None]
         is_set = (self._told[:, None, None] >= needed) & self._learns_prior
         self._extremes[:, :, -count:] = torch.where(is_set, 0.0, unset)
-
-
-def grown(table: Tensor, axis: int, count: int, fill: float = 0.0) -> Tensor:
-    """With `count` more entries at the end of an `axis`."""
-    shape = list(table.shape)
-    shape[axis] += count
-    out = allocate(tuple(shape), table.device, table.dtype, fill)
-    out.narrow(axis, 0, table.shape[axis]).copy_(table)
-    return out

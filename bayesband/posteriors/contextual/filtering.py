@@ -218,18 +218,22 @@ def observe(
 
     Marked runs are about to be rebuilt from those matrices, so their filters are left alone.
     """
-    (means, factors, precision), (origin, noises, fade), (gram, degrees) = own, outcomes, statistics
+    (means, factors, precision), (origin, noises, discount), (gram, degrees) = (
+        own,
+        outcomes,
+        statistics,
+    )
     row, u = scratch[0][run, 0], scratch[0][run, 1]
     loadings, f, gain = scratch[1][run, 0], scratch[1][run, 1], scratch[1][run, 2]
     x = row[1:]
     for slot in range(contexts.shape[1]):
         if not is_observed(seen, run, slot):
             continue
-        arm, weight = seen[0][run, slot, 0], weight_of(seen[3], run, slot) / fade[run]
+        arm, weight = seen[0][run, slot, 0], weight_of(seen[3], run, slot) / discount[run]
         expand(run, contexts[run, slot], basis, x)
         row[0] = seen[2][run, slot] - origin[run]
         add_outer(gram[run, arm], weight, row)
-        degrees[run, arm] += degrees_of(seen, run, slot) / fade[run]
+        degrees[run, arm] += degrees_of(seen, run, slot) / discount[run]
         if marks[run]:
             continue
         mean, factor, noise = means[run, arm], factors[run, arm], noises[run, arm] / weight
@@ -242,6 +246,6 @@ def observe(
 
 
 @routine
-def fade_data(run: int, keep: float, least: float, fade: Array, marks: Array) -> None:
-    fade[run] *= keep
-    marks[run] = fade[run] < least
+def discount_data(run: int, keep: float, least: float, discount: Array, marks: Array) -> None:
+    discount[run] *= keep
+    marks[run] = discount[run] < least

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -11,20 +9,19 @@ from bayesband.backend.arrays import allocate, owned
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
 from bayesband.parts.observations import Observations, degrees_of, weight_of
+from bayesband.posteriors.base import grown
 from bayesband.posteriors.contextual.base import ContextualPosterior
-from bayesband.posteriors.contextual.changes import grown
 from bayesband.posteriors.contextual.filtering import is_observed
 from bayesband.posteriors.contextual.hierarchy import Fit, Solution, Variances, marginals
 from bayesband.posteriors.contextual.nystrom import Nystrom, choose_landmarks
-from bayesband.posteriors.contextual.state import FADED
-from bayesband.saving.savable import root_of
-from bayesband.validation.arrays import ArrayLike, as_count, as_scale
+from bayesband.posteriors.contextual.state import LEAST_WEIGHT
+from bayesband.validation.arrays import ArrayLike, as_count
 
 KEPT = 4096
 """The latest observations are kept, each as its arm, outcome, weight, degrees and context."""
 _ARM, _VALUE, _WEIGHT, _DEGREES, _CONTEXT = range(5)
-_LEAST_SHARE = 0.9
-"""The kernel is refitted while the kept observations hold this share of the weight."""
+_LEAST_FRACTION = 0.9
+"""The kernel is refitted while the kept observations hold this fraction of the weight."""
 _ITEM_LANDMARKS, _ITEM_STRETCH = 32, 1.5
 # The normal priors of the log inverse lengthscale, and of each column's departure from it.
 _COMMON_STD, _COLUMN_STD = 1.0, 0.5
@@ -33,15 +30,15 @@ _LEAST_STEP, _MOST_STEP, _FAINT = 0.02, 0.3, 0.3
 
 @routine
 def _keep(
-    run: int, seen: tuple[Array, ...], contexts: Array, told: Array, fade: Array, kept: Array
+    run: int, seen: tuple[Array, ...], contexts: Array, told: Array, discount: Array, kept: Array
 ) -> None:
     count = int(told[run])
     for slot in range(contexts.shape[1]):
         if is_observed(seen, run, slot):
             row, count = kept[run, count % kept.shape[1]], count + 1
             row[_ARM], row[_VALUE] = seen[0][run, slot, 0], seen[2][run, slot]
-            row[_WEIGHT] = weight_of(seen[3], run, slot) / fade[run]
-            row[_DEGREES] = degrees_of(seen, run, slot) / fade[run]
+            row[_WEIGHT] = weight_of(seen[3], run, slot) / discount[run]
+            row[_DEGREES] = degrees_of(seen, run, slot) / discount[run]
             for j in range(contexts.shape[2]):
                 row[_CONTEXT + j] = contexts[run, slot, j]
 
@@ -95,8 +92,7 @@ class ContextualGaussianProcess(ContextualPosterior):
         noise_std: float | None = None,
     ) -> None:
         self._num_landmarks = as_count(num_landmarks, "num_landmarks")
-        noise = None if noise_std is None else as_scale(noise_std, "noise_std") ** 2
-        super().__init__(num_arms, context_size, features, None, noise)
+        super().__init__(num_arms, context_size, features, None, noise_std)
 
     @property
     def lengthscales(self) -> Tensor:
@@ -110,13 +106,13 @@ class ContextualGaussianProcess(ContextualPosterior):
         self._stretches = allocate((self.runs, 1 + self.context_size), self.device)
         self._steps = allocate((self.runs, 1 + self.context_size), self.device)
 
-    def _plan_learning(self, program: Program, seen: Observations, faded: Tensor | None) -> None:
+    def _plan_learning(self, program: Program, seen: Observations, overdue: Tensor | None) -> None:
         if seen.arms.shape[1] <= KEPT // 2:
-            return super()._plan_learning(program, seen, faded)
+            return super()._plan_learning(program, seen, overdue)
         # The kernel is learned from a sample of a long log, before the rest pushes that out.
         parts = [program.buffer(*seen.arms.shape[1:], dtype=torch.int64) for _ in range(2)]
         program.launch(_split, seen, KEPT // 2, *parts)
-        super()._plan_learning(program, seen._replace(arms=parts[0]), faded)
+        super()._plan_learning(program, seen._replace(arms=parts[0]), overdue)
         super()._plan_learning(program, seen._replace(arms=parts[1]), None)
 
     def _plan_keeping(self, program: Program, seen: Observations, contexts: Tensor) -> None:
@@ -147,7 +143,7 @@ class ContextualGaussianProcess(ContextualPosterior):
     def _settle(self, runs: list[int]) -> None:
         for run in runs:
             weights = self._kept[run, :, _WEIGHT:_CONTEXT].mul_(self._fade[run])
-            weights[weights[:, 0] < FADED] = 0.0
+            weights[weights[:, 0] < LEAST_WEIGHT] = 0.0
         super()._settle(runs)
         for run in runs:
             if (rows := self._rows_to_refit(run)) is not None:
@@ -189,7 +185,7 @@ class ContextualGaussianProcess(ContextualPosterior):
         """The kept observations, by arm, if they can stand for all."""
         rows = self._kept[run, self._kept[run, :, _WEIGHT] > 0]
         total = self._gram[run, :, 1, 1].sum()
-        if not len(rows) or rows[:, _WEIGHT].sum() < _LEAST_SHARE * total:
+        if not len(rows) or rows[:, _WEIGHT].sum() < _LEAST_FRACTION * total:
             return None
         return rows[rows[:, _ARM].argsort(stable=True)]
 
@@ -222,9 +218,6 @@ class ContextualGaussianProcess(ContextualPosterior):
         for arm, part in _by_arm(rows):
             self._gram[run, arm] = design[part].T @ weighted[part]
             self._degrees[run, arm] = rows[part, _DEGREES].sum()
-
-    def _saved_arguments(self) -> dict[str, Any]:
-        return super()._saved_arguments() | {"noise_std": root_of(self._given_noise)}
 
 
 def _by_arm(rows: Tensor) -> list[tuple[int, slice]]:

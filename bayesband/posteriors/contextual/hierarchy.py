@@ -90,9 +90,8 @@ def marginals(solution: Solution, own: Tensor, sharing: Sharing) -> tuple[Tensor
     conditional = solution.factors.mT @ solution.factors
     pull = conditional / own[:, None, None]
     shared = sharing.covariances(solution.shared_factor @ solution.shared_factor.mT)
-    return prior_means + own_weights(
-        solution, own, prior_means
-    ), conditional + pull @ shared @ pull.mT
+    means = prior_means + own_weights(solution, own, prior_means)
+    return means, conditional + pull @ shared @ pull.mT
 
 
 class Scales(NamedTuple):
@@ -172,9 +171,8 @@ class Fit:
         relevance = refitted(scales.relevance, self.relevance_of, 1.0, _RELEVANCE_STD)
         items = refitted(scales.item_relevance, self.item_of, 1.0, _RELEVANCE_STD)
         relevance[:, :, 0] = items[:, 0] = 1.0  # these have levels to themselves
-        for new, old in zip(
-            improved := Scales(levels, relevance, items, noise), scales, strict=True
-        ):
+        improved = Scales(levels, relevance, items, noise)
+        for new, old in zip(improved, scales, strict=True):
             new[~self.has_spread] = old[~self.has_spread]  # equal outcomes tell of no scale
         return improved
 

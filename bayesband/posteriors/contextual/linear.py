@@ -54,13 +54,11 @@ class ContextualLinear(ContextualPosterior):
             own = as_scale(prior_std, "prior_std")
             shared = own if shared_std is None else as_scalar(shared_std, "shared_std", low=0)
             prior = own**2, shared**2
-        noise = None if noise_std is None else as_scale(noise_std, "noise_std") ** 2
-        super().__init__(num_arms, context_size, features, prior, noise)
+        super().__init__(num_arms, context_size, features, prior, noise_std)
 
     def _saved_arguments(self) -> dict[str, Any]:
         own, shared = self._given_prior or (None, None)
         return super()._saved_arguments() | {
             "prior_std": root_of(own),
             "shared_std": shared and root_of(shared),
-            "noise_std": root_of(self._given_noise),
         }

@@ -20,11 +20,8 @@ def predict_in_contexts(
 ) -> tuple[Tensor, Tensor]:
     """The arms' means and variances [..., L], in parts of which each user takes `numbers_each`."""
     with posterior.plans.lock:
-        table, batch, runs = (
-            asked_contexts(posterior, context),
-            posterior.batch_shape,
-            posterior.runs,
-        )
+        table = asked_contexts(posterior, context)
+        batch, runs = posterior.batch_shape, posterior.runs
         lead, rows = table.shape[:-1], owned(table, posterior.device).view(-1, table.shape[-1])
         if batch and lead not in ((), batch):
             raise ValueError(f"context has shape {table.shape}, for a batch {batch}")

@@ -16,9 +16,9 @@ from bayesband.posteriors.contextual.columns import restandardise
 from bayesband.posteriors.contextual.hierarchy import Fit, Scales, Solution, Variances, solve
 from bayesband.posteriors.contextual.sharing import Sharing
 from bayesband.posteriors.schedule import REFIT_GROWTH, next_due
-from bayesband.saving.savable import shape_only
+from bayesband.saving.savable import root_of, shape_only
 from bayesband.validation.alignment import by_rows, row_names
-from bayesband.validation.arrays import ArrayLike, as_count, as_finite
+from bayesband.validation.arrays import ArrayLike, as_count, as_finite, as_scale
 from bayesband.validation.encoding import learn_encoding
 
 MOST_OWN, MOST_SHARED = 1 << 26, 4096
@@ -29,7 +29,7 @@ _NUMBERS_PER_REFIT = 1 << 22
 _STEPS, _MOST_STEPS = 2, 16
 """Of the fixed point in one refit."""
 
-FADED = 1e-100
+LEAST_WEIGHT = 1e-100
 """A weight below this is 0, before it would turn into slow subnormal numbers."""
 
 
@@ -63,8 +63,9 @@ class ContextualState(Posterior):
         context_size: int,
         features: ArrayLike | None,
         given_prior: tuple[float, float] | None,
-        given_noise: float | None,
+        noise_std: float | None,
     ) -> None:
+        given_noise = None if noise_std is None else as_scale(noise_std, "noise_std") ** 2
         super().__init__(as_count(num_arms, "num_arms"), (), device_of(features))
         self.context_size = as_count(context_size, "context_size")
         self._given_prior, self._given_noise = given_prior, given_noise
@@ -203,11 +204,11 @@ class ContextualState(Posterior):
 
     def _settle(self, runs: list[int]) -> None:
         """Apply the discount that is due, and bring columns and outcomes to their new scales."""
-        fade = self._fade[runs]
-        gram = self._gram[runs].mul_(fade[:, None, None, None])
-        self._degrees[runs] *= fade[:, None]
+        discount = self._fade[runs]
+        gram = self._gram[runs].mul_(discount[:, None, None, None])
+        self._degrees[runs] *= discount[:, None]
         self._fade[runs] = 1.0
-        is_gone = gram[:, :, 1, 1] < FADED
+        is_gone = gram[:, :, 1, 1] < LEAST_WEIGHT
         gram[is_gone] = 0.0
         if self._learns_prior:
             columns = self._extremes[runs], self._centre[runs], self._gain[runs], self._origin[runs]
@@ -241,9 +242,9 @@ class ContextualState(Posterior):
         for part in (slice(1, first), slice(first, None)):
             total = spreads[:, part].sum(1, keepdim=True)
             base[:, part] /= torch.where(total > 0, total.clamp(min=0.01), 1.0)
-        shares = Sharing(self._items, self._rank, self._size)
+        maps = Sharing(self._items, self._rank, self._size)
         has_spread = gram[:, :, 0, 0].sum(1) > self._rounding(runs, weight[:, 0])
-        return Fit(gram, self._degrees[runs], shares, kinds, base, self._unit[runs], has_spread)
+        return Fit(gram, self._degrees[runs], maps, kinds, base, self._unit[runs], has_spread)
 
     def _variances(self, runs: list[int], fit: Fit) -> Variances:
         own, shared, noise = fit.variances(self._scales_of(runs))
@@ -282,8 +283,8 @@ class ContextualState(Posterior):
     # Saving.
 
     def _saved_arguments(self) -> dict[str, Any]:
-        shape = self.num_arms, self.num_features
-        return {"features": shape_only(*shape) if self.num_features else None}
+        features = shape_only(self.num_arms, self.num_features) if self.num_features else None
+        return {"features": features, "noise_std": root_of(self._given_noise)}
 
     def _restore(self, state: dict[str, Any]) -> None:
         if (kept := len(state["features"])) != len(self._features):

@@ -57,7 +57,7 @@ class Errors(NamedTuple):
         explained = kept * self.counts @ self.residual.flatten()
         return float((total - explained) / self.degrees.sum()) if total > 1.15 * explained else None
 
-    def share_of_residual(self) -> float:
+    def residual_fraction(self) -> float:
         """In the variance that the fit assumed for an observation."""
         return float((self.residual / (self.noise + self.residual)).mean())
 

@@ -189,10 +189,12 @@ class PoolPosterior(GaussianPosterior):
             stream, n, max(prior.num_normals(dtype) for prior in priors), "prior"
         )
         by_prior = (x.flatten(0, 1).chunk(len(priors)) for x in (normals, draws))
-        sharpness = _sharpness(data, self._noise_variance, self._least_noise).max(initial=0)
+        signal_to_noise = _signal_to_noise(data, self._noise_variance, self._least_noise).max(
+            initial=0
+        )
         for prior, own_normals, out in zip(priors, *by_prior, strict=True):
             prior.prior_samples(
-                own_normals[:, : prior.num_normals(dtype)], out, dtype, sharpness, self.plans
+                own_normals[:, : prior.num_normals(dtype)], out, dtype, signal_to_noise, self.plans
             )
         if unit is not None:
             draws *= unit[:, 1, None, None].sqrt()
@@ -299,7 +301,7 @@ class PoolPosterior(GaussianPosterior):
         each = priors * (self.runs // len(priors))
         least_noise = noise_variance.new_tensor([LEAST_NOISE * prior.scale for prior in each])
         least_noise *= 1.0 if unit is None else unit[:, 1]
-        worth = np.maximum(data.counts, _sharpness(data, noise_variance, least_noise))
+        worth = np.maximum(data.counts, _signal_to_noise(data, noise_variance, least_noise))
         if (worth[data.counts > 0] < _NEGLIGIBLE).any():
             data = data.discounted(worth >= _NEGLIGIBLE).merged()
         dtype = _safe_dtype(dtype or self.dtype, data, noise_variance, least_noise)
@@ -335,7 +337,7 @@ def _grams(priors: list[PoolPrior], data: Dataset, unit: Tensor | None) -> Tenso
     return stacked if unit is None else stacked.mul_(unit[:, 1, None, None])
 
 
-def _sharpness(data: Dataset, noise_variance: Tensor, least_noise: Tensor) -> np.ndarray:
+def _signal_to_noise(data: Dataset, noise_variance: Tensor, least_noise: Tensor) -> np.ndarray:
     """A bound on each row's prior variance over its noise, [runs, n]."""
     ratio = (least_noise / LEAST_NOISE / torch.maximum(noise_variance, least_noise)).cpu().numpy()
     return ratio[:, None] * data.counts * np.square(np.abs(data.amounts).sum(2))
@@ -347,6 +349,7 @@ def _safe_dtype(
     is_safe = (
         wanted == torch.float32
         and all(fits_float32((least / LEAST_NOISE) ** 0.5) for least in least_noise.tolist())
-        and _sharpness(data, noise_variance, least_noise).max(initial=0) <= _SHARPEST_IN_FLOAT32
+        and _signal_to_noise(data, noise_variance, least_noise).max(initial=0)
+        <= _SHARPEST_IN_FLOAT32
     )
     return wanted if is_safe else torch.float64

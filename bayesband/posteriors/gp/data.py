@@ -76,7 +76,7 @@ class Dataset(NamedTuple):
         amounts: np.ndarray,
         values: np.ndarray,
         weights: np.ndarray,
-        sizes: np.ndarray | None = None,
+        sizes: np.ndarray,
     ) -> Dataset:
         """From the fields of an `Observations` record, less the rows that every run skips.
 
@@ -86,18 +86,14 @@ class Dataset(NamedTuple):
         if weights.size:
             present &= weights[:, :, None] >= FORGOTTEN
         counted = np.asarray(present.any(2))
-        values, counts = (
-            np.where(counted, values, 0.0),
-            counted * (weights if weights.size else 1.0),
-        )
-        degrees = (
-            counts / np.where(counted, sizes, 1.0) if sizes is not None and sizes.size else counts
-        )
+        values = np.where(counted, values, 0.0)
+        counts = counted * (weights if weights.size else 1.0)
+        degrees = counts / np.where(counted, sizes, 1.0) if sizes.size else counts
         rows = cls(np.maximum(arms, 0), amounts * present, counts, values, 0.0 * values, degrees)
         return rows if counted.all() else cls(*(part[:, counted.any(0)] for part in rows))
 
     def saved(self) -> tuple[np.ndarray, ...]:
-        """Without what `checked` implies, which keeps the digests of older studies."""
+        """Without degrees that equal the counts, so that its digest is as in format 1."""
         return self[:5] if np.array_equal(self.degrees, self.counts) else self[:]
 
     @classmethod

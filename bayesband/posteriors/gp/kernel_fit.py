@@ -15,7 +15,7 @@ from bayesband.backend.arrays import CPU, as_tensor
 from bayesband.backend.blas import single_threaded_scipy
 from bayesband.posteriors.gp.data import Outcomes
 from bayesband.posteriors.gp.features import seen_by
-from bayesband.posteriors.gp.matern import MOST_FITTED_POINTS
+from bayesband.posteriors.gp.matern import MOST_FITTED_POINTS, Inputs, known_covariance
 from bayesband.posteriors.gp.priors import KernelProcess, dense, frozen
 from bayesband.posteriors.gp.process import factorise
 
@@ -80,7 +80,7 @@ class FittedKernel(KernelProcess):
 
     def spanning(self, points: Tensor) -> Self:
         fit = self.fit if self._is_fitted else None
-        return type(self)(self._given, spans_of(points), self._learned, fit)
+        return type(self)(self._given, Inputs.spanning(points).spans, self._learned, fit)
 
     def to(self, device: torch.device) -> Self:
         moved = super().to(device)
@@ -102,14 +102,7 @@ class FittedKernel(KernelProcess):
         (centre, scale), outcomes = outcomes.unit(), outcomes.standardised()
         kept = np.random.default_rng(0).permutation(len(points))[:most]
         with torch.inference_mode(False), torch.enable_grad(), single_threaded_scipy():
-            points, fixed = (
-                points.cpu()[kept].clone(),
-                torch.zeros((), dtype=torch.float64, device=CPU),
-            )
-            if known is not None:
-                fixed = (
-                    torch.addmm(known[0][kept].diag(), known[1][kept], known[1][kept].T) / scale**2
-                )
+            points, fixed = points.cpu()[kept].clone(), known_covariance(known, kept) / scale**2
             kernel = frozen(self._given, CPU).train()
             _scale_to_inputs(kernel, self._spans.cpu(), self._learned)
             noise = noise_variance and max(noise_variance / scale**2, _LEAST_NOISE)
@@ -127,11 +120,6 @@ class FittedKernel(KernelProcess):
         return self.with_fit(
             raw, centre + scale * mean, scale * math.sqrt(factor), scale**2 * noise
         )
-
-
-def spans_of(points: Tensor) -> Tensor:
-    low, high = points.aminmax(dim=0)
-    return torch.where(high > low, high - low, 1.0)
 
 
 def _raw_values(kernel: Any) -> np.ndarray:
@@ -217,7 +205,7 @@ class _NegativeLogPosterior:
         learned: list[bool],
         points: Tensor,
         outcomes: Outcomes,
-        fixed: Tensor,
+        fixed: Tensor | float,
         noise: float | None,
     ) -> None:
         self._kernel, self._points, self._fixed = kernel, points, fixed

@@ -167,19 +167,17 @@ class MaternProcess(Process):
         from scipy.optimize import minimize
 
         (centre, scale), outcomes = outcomes.unit(), outcomes.standardised()
+        kept: Any = slice(None)
         if len(points) > most:
             kept = np.random.default_rng(0).permutation(len(points))[:most]
-            points, outcomes = points[kept], Outcomes(*(part[kept] for part in outcomes))
-            known = known and (known[0][kept], known[1][kept])
+        points, outcomes = points[kept], Outcomes(*(part[kept] for part in outcomes))
         medians, _, bounds = _prior(len(self.logs) - 3, self.medians)
         if noise_variance is not None:
             bounds[-1] = math.log(max(noise_variance / scale**2, _BOUNDS[-1][0]))
         scaled = ((points - self._centres) / self._spans).cpu()
         chosen = points[:, self._choices].cpu()
         agreement, owners = chosen @ chosen.T / self._num_choices, self._owners.cpu().numpy()
-        fixed: Tensor | float = _MEAN_VARIANCE
-        if known is not None:
-            fixed += torch.addmm(known[0].diag(), known[1], known[1].T) / scale**2
+        fixed = _MEAN_VARIANCE + known_covariance(known, kept) / scale**2
         cost = _NegativeLogPosterior(scaled, agreement, owners, outcomes, fixed, self.medians)
         if noise_variance is not None:  # a large constant in the cost would end the search early
             cost.squares = cost.repeats = 0.0
@@ -193,6 +191,14 @@ class MaternProcess(Process):
             ).x
         centre += scale * cost.constant_mean(logs)
         return self.with_fit(logs, centre, scale)
+
+
+def known_covariance(known: tuple[Tensor, Tensor] | None, rows: Any) -> Tensor | float:
+    """Among some `rows`, from what `MaternProcess.fitted` takes as `known`."""
+    if known is None:
+        return 0.0
+    variances, features = (part[rows] for part in known)
+    return torch.addmm(variances.diag(), features, features.T)
 
 
 def _prior(inputs: int, typical: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -149,11 +149,11 @@ class PoolPrior:
         return len(factor) + len(remainder)
 
     def prior_samples(
-        self, normals: Tensor, out: Tensor, dtype: torch.dtype, sharpness: float, plans: Plans
+        self, normals: Tensor, out: Tensor, dtype: torch.dtype, signal_to_noise: float, plans: Plans
     ) -> None:
         """Fill `out` [n, L] with joint draws less the mean, from `normals` [n, num_normals].
 
-        `sharpness` is the prior's variance over the noise's, for the most precise observation.
+        `signal_to_noise` is the prior's variance over the least noise variance among the data.
         """
         if not self.uses_paths:
             factor, remainder = self.factor(dtype)
@@ -164,7 +164,7 @@ class PoolPrior:
             if len(remainder):
                 out.addcmul_(normals[:, len(factor) :], remainder)
         elif self._stores_features:
-            is_rounded = max(sharpness, self._unevenness) <= _SHARPEST_IN_INT16
+            is_rounded = max(signal_to_noise, self._unevenness) <= _SHARPEST_IN_INT16
             if is_rounded and is_one_long_row(out):
                 table, steps = self._rounded_features()
                 out.copy_(negated_product(plans, "features", (-normals[0] * steps).float(), table))

@@ -17,7 +17,7 @@ from bayesband.posteriors.gp.conditioning import PoolPosterior
 from bayesband.posteriors.gp.conversion import process_of_botorch
 from bayesband.posteriors.gp.data import Dataset
 from bayesband.posteriors.gp.factors import Factors, rows_to_hold
-from bayesband.posteriors.gp.kernel_fit import FittedKernel, spans_of
+from bayesband.posteriors.gp.kernel_fit import FittedKernel
 from bayesband.posteriors.gp.matern import Inputs, MaternProcess
 from bayesband.posteriors.gp.pool import PoolPrior
 from bayesband.posteriors.gp.priors import KernelProcess, TabulatedProcess
@@ -87,7 +87,7 @@ class GaussianProcess(PoolPosterior):
         if kernel is None:
             kernel = MaternProcess(Inputs.spanning(points))
         elif fit:
-            kernel = FittedKernel(kernel, spans_of(points))
+            kernel = FittedKernel(kernel, Inputs.spanning(points).spans)
         elif not isinstance(kernel, Process):
             kernel = KernelProcess(kernel, points.shape[1], points.device)
         learns = noise_std is None or kernel.fits_kernel
@@ -294,7 +294,7 @@ class GaussianProcess(PoolPosterior):
     def _restore(self, state: dict[str, Any]) -> None:
         if 0 < (size := state["counts"].shape[-1]) < self.num_arms:  # the others were removed
             vars(self).update(num_arms=size, _counts=allocate((self.runs, size), self.device))
-        if "unit" not in state:  # its noise was learned under the kernel as given, and a mean of 0
+        if "unit" not in state:  # format 1 learns only the noise, under a mean of 0
             vars(self).pop("_unit", None)
         elif self._unit is None:  # its noise came with the first observations
             self._unit = allocate((self.runs, 2), self.device)

@@ -214,9 +214,7 @@ class Conditioned(Process):
         self.dimensions, self.device = prior.dimensions, prior.device
         self._prior, self._sites, self._design = prior, sites, design
         self._values, self._split = values, sites.shape[-1]
-        gram = self._summed(self._summed(prior.gram(sites)).mT)
-        self._noise = torch.maximum(noise, LEAST_NOISE * gram.diagonal()).clamp(min=1e-300)
-        self._cholesky = factorise(gram, self._noise)
+        self._noise, self._cholesky = self._factorised(noise)
         self._weights = self._whitened((values - self._summed(prior.mean(sites)))[None])[0]
         self.num_normals = prior.num_normals and prior.num_normals + len(values)
 
@@ -274,6 +272,17 @@ class Conditioned(Process):
         inverse = self._whitened(torch.eye(len(self._noise), out=self._cholesky.new_empty(0)))
         variances = 1 / inverse.square().sum(1)
         return (inverse @ self._weights) * variances, variances
+
+    def site_weights(self) -> Tensor:
+        """[n]: the mean is the prior's plus these times the covariance with the data."""
+        weights = self._weights[:, None]
+        return torch.linalg.solve_triangular(self._cholesky.mT, weights, upper=True)[:, 0]
+
+    def _factorised(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The `noise` raised to its floor, and the Cholesky factor of the values' covariance."""
+        gram = self._summed(self._summed(self._prior.gram(self._sites)).mT)
+        noise = torch.maximum(noise, LEAST_NOISE * gram.diagonal()).clamp(min=1e-300)
+        return noise, factorise(gram, noise)
 
     def _observed_by(self, normals: Tensor) -> tuple[Tensor, Tensor]:
         """The prior's part of the normals, and what its paths would have observed, whitened."""

@@ -27,7 +27,7 @@ MOST_EXACT = 4096
 """Up to this many distinct observations, a process is always exact."""
 MOST_RECENT = 512
 """After a summary, so many observations are taken in exactly before the next."""
-_LEAST_INDUCING, _MOST_INDUCING, _RIVALS_PER_POINT = 256, 1024, 8
+_LEAST_INDUCING, _MOST_INDUCING, _ELIGIBLE_PER_POINT = 256, 1024, 8
 # The mean residual variance over the noise's: at which more inducing points gain nothing, and
 # above which they lose too much.
 _ENOUGH, _TOO_COARSE = 0.003, 1.0
@@ -146,26 +146,26 @@ class Summariser:
         arms, places = np.unique(rows.arms.cpu().numpy(), return_inverse=True)
         totals = np.bincount(places.ravel(), precisions.cpu().numpy().ravel(), len(arms))
         priority = totals / np.random.default_rng(0).exponential(size=len(arms))
-        picks = np.argsort(-priority)[: _RIVALS_PER_POINT * most]
-        rivals, weights = (as_tensor(it[picks]).to(device) for it in (arms, totals))
-        points = encoded[rivals] if len(rivals) else encoded[:1]
+        picks = np.argsort(-priority)[: _ELIGIBLE_PER_POINT * most]
+        eligible, weights = (as_tensor(it[picks]).to(device) for it in (arms, totals))
+        points = encoded[eligible] if len(eligible) else encoded[:1]
         variance = prior.variance(points)
         factor, left, pivots, _ = pivoted_cholesky(
             lambda chosen: prior.covariance(points[chosen], points).contiguous(),
             variance,
             min(most, len(points)),
             _NEGLIGIBLE * float(variance.max()),
-            weights if len(rivals) else None,
+            weights if len(eligible) else None,
             _ENOUGH,
         )
         self._sites, self._upper = points[pivots], factor[:, pivots].triu()
-        self.is_coarse = bool(len(rivals)) and float((left * weights).mean()) > _TOO_COARSE
+        self.is_coarse = bool(len(eligible)) and float((left * weights).mean()) > _TOO_COARSE
         """Whether the inducing points miss more of the observations than the noise hides."""
 
     def process(self, learns_noise: bool) -> tuple[Inducing, float]:
         """And the noise's variance, which is corrected from all the data if it `learns_noise`."""
         size, rows, device = len(self._sites), self._rows, self._sites.device
-        precision, pull = allocate((size, size), device), allocate((size,), device)
+        precision, information = allocate((size, size), device), allocate((size,), device)
         nearest, half = torch.empty_like(rows.arms[:, 0]), size // 2
         scales = self._prior.variance(self._sites).rsqrt()
         for part in chunks(len(nearest), size * rows.arms.shape[1], device, least=512):
@@ -175,29 +175,24 @@ class Summariser:
             features *= roots[:, None]
             precision[:, :half].addmm_(features.T, features[:, :half])
             precision[half:, half:].addmm_(features[:, half:].T, features[:, half:])
-            pull.addmv_(features.T, errors * roots)
+            information.addmv_(features.T, errors * roots)
         values, axes = torch.linalg.eigh(precision)  # which reads only the lower triangle
-        values, pull = values.clamp(min=0.0), pull @ axes
+        values, information = values.clamp(min=0.0), information @ axes
         projection = torch.linalg.solve_triangular(self._upper, axes, upper=True)
-        summary = Summary(self._sites, projection, pull / (1 + values), 1 / (1 + values))
+        summary = Summary(self._sites, projection, information / (1 + values), 1 / (1 + values))
         if rows.arms.shape[1] > 1 or len(nearest) < _BLOCK or size == 0:
             return Inducing(self._prior, *summary), self._noise
         found = self._neighbours(summary, axes, nearest)
-        kept, reach = (
-            found.kept(learns_noise),
-            max(float(found.residual.max()), self._least_noise),
-        )
+        kept, reach = found.kept(learns_noise), max(float(found.residual.max()), self._least_noise)
         noise = (learns_noise and found.noise_variance(kept)) or self._noise
         ratio = found.dispersion(kept, noise / self._noise)
-        even = EVEN * kept * found.share_of_residual() * len(nearest)
-        means, variances = pull / (ratio + values), widened(values, ratio, even)
+        even = EVEN * kept * found.residual_fraction() * len(nearest)
+        means, variances = information / (ratio + values), widened(values, ratio, even)
         kept *= 1 - EVEN
         return Inducing(self._prior, self._sites, projection, means, variances, kept, reach), noise
 
-    def _noise_of(self, rows: Rows, noise: float | None = None) -> Tensor:
-        return ((self._noise if noise is None else noise) / rows.counts).clamp(
-            min=self._least_noise
-        )
+    def _noise_of(self, rows: Rows) -> Tensor:
+        return (self._noise / rows.counts).clamp(min=self._least_noise)
 
     def _read(self, rows: Rows) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The rows' covariances with the inducing points and their whitened features, [n, m], and

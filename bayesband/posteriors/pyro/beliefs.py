@@ -18,12 +18,12 @@ from bayesband.posteriors.pyro.density import Density, execution_at
 from bayesband.posteriors.pyro.execution import COMPUTED, LATENT, Execution, bare
 from bayesband.posteriors.pyro.fit import Belief, Diagnostics, Fit, effective_size, resampled
 from bayesband.posteriors.pyro.inference import infer
-from bayesband.posteriors.pyro.mixture import LEAST_SHARE
+from bayesband.posteriors.pyro.mixture import LEAST_ESS
 from bayesband.posteriors.pyro.model import OPAQUE, PER_ROW, ArmModel
 from bayesband.posteriors.pyro.own_guide import propose
 from bayesband.posteriors.pyro.probes import are_close
 from bayesband.posteriors.pyro.rows import NO_WEIGHTS, Rows, functions_of_values
-from bayesband.posteriors.pyro.transport import moved
+from bayesband.posteriors.pyro.transport import ensemble_adjusted
 from bayesband.posteriors.pyro.variational import fit_guide
 from bayesband.validation.arrays import as_finite
 
@@ -162,7 +162,7 @@ class Tracker:
             densities = (self._density(rows, belief.form, moments) for rows, moments in (now, then))
             change = np.subtract(*(it.log_probs(belief.fit.points) for it in densities))
         fit = belief.fit._replace(log_weights=belief.fit.log_weights + change)
-        is_sound = effective_size(fit.log_weights) >= LEAST_SHARE * self.draws
+        is_sound = effective_size(fit.log_weights) >= LEAST_ESS * self.draws
         return Belief.of(now[0], fit, belief.form) if is_sound else None
 
     def ignores_rows(self, belief: Belief) -> bool:
@@ -199,11 +199,10 @@ class Tracker:
             return {"moments": torch.stack(moments)}
 
         try:
-            means, centres, variances = self._sites(belief, draws, model.each_arm(), read)[
-                "moments"
-            ].swapaxes(0, 1)
+            moments = self._sites(belief, draws, model.each_arm(), read)["moments"]
         except ValueError:  # the distribution states no moments
             return np.nan
+        means, centres, variances = moments.swapaxes(0, 1)
         with np.errstate(all="ignore"):
             noise = float(np.median(variances.mean(0) * means.var(0) / centres.var(0)))
         return noise if noise < np.inf else np.nan
@@ -215,10 +214,8 @@ class Tracker:
         collapse, each of the `draws` [n, .] is a point followed by the arms' means."""
         model, collapse, shapes = self.model, self.collapse, {}
         with model.running("could not be read"):
-            call, density = (
-                model.call(rows),
-                self._density(belief.rows, belief.form, np.zeros((4, 0))),
-            )
+            call = model.call(rows)
+            density = self._density(belief.rows, belief.form, np.zeros((4, 0)))
             known = model.sites_for(call.function)[0] if model.resizes else model.known
 
             def flat(draw: Tensor) -> Tensor:
@@ -260,12 +257,13 @@ class Tracker:
         after = after._replace(
             fit=fit._replace(log_weights=fit.log_weights + change), totals=totals
         )
-        if effective_size(after.fit.log_weights) >= LEAST_SHARE * self.draws:
+        if effective_size(after.fit.log_weights) >= LEAST_ESS * self.draws:
             return after
         can_move = before.form != OPAQUE and not len(totals) and new.size <= _MOST_ROWS_MOVED
         if can_move and np.isfinite(gain).all() and gain.var() > _LITTLE:
             with self.model.running("could not be fitted"):
-                if shifted := moved(fit, self.model.likelihood(new, before.form), gain):
+                likelihood = self.model.likelihood(new, before.form)
+                if shifted := ensemble_adjusted(fit, likelihood, gain):
                     return Belief.of(after.rows, shifted, before.form)
         return self.fitted(after, np.zeros(0), generator(), is_due=False, is_current=True)
 

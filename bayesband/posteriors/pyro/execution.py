@@ -172,8 +172,9 @@ class Execution(Messenger):
 
     def term(self, name: str) -> Tensor:
         site = self.sites[name]
-        is_bounded = self.roles[name] == OBSERVED and not site["fn"].event_shape
-        terms = (log_probs if is_bounded else _log_prob)(site["fn"], site["value"])
+        distribution, value = site["fn"], site["value"]
+        is_bounded = self.roles[name] == OBSERVED and not distribution.event_shape
+        terms = log_probs(distribution, value) if is_bounded else distribution.log_prob(value)
         return scale_and_mask(terms, site["scale"], site["mask"])
 
     def log_density(self, function: Callable[[], Any]) -> Tensor:
@@ -309,7 +310,3 @@ class Execution(Messenger):
 def total(terms: Any) -> Tensor:
     zero = torch.zeros((), dtype=torch.float64)
     return sum((term.sum(dtype=torch.float64) for term in terms), zero)
-
-
-def _log_prob(distribution: Any, value: Tensor) -> Tensor:
-    return distribution.log_prob(value)

@@ -16,14 +16,14 @@ from bayesband.posteriors.pyro.fit import Diagnostics, Fit, effective_size, resa
 from bayesband.posteriors.pyro.guide import Guide, balanced_normals
 from bayesband.posteriors.pyro.variational import fit_guide
 
-# Weights serve if the Pareto k of their tail is below the first, and they leave the second share
-# of the draws. With the third share they are so even that their tail means nothing.
-_MOST_PARETO_K, _LEAST_SHARE, _EVEN_SHARE = 0.7, 0.7, 0.95
+# Weights serve if the Pareto k of their tail is below the first, and their effective sample size
+# over the draws is above the second. Above the third they are so even that their tail is moot.
+_MOST_PARETO_K, _LEAST_ESS, _EVEN_ESS = 0.7, 0.7, 0.95
 # Over hundreds of latents small errors add up to useless weights, though each marginal is right.
 # There the guide is judged by the squared errors of its scores: their mean, and their largest.
 _MANY_LATENTS, _MEAN_MISFIT, _MOST_MISFIT = 40, 0.03, 0.6
 _PARTICLES = 64
-_NUMBERS_FOR_WEIGHTS, _LEAST_WEIGHED = 1 << 24, 128
+_NUMBERS_FOR_WEIGHTS, _LEAST_WEIGHTED = 1 << 24, 128
 _UNMIXED = 1.5
 
 Proposal = Callable[[Density], tuple[np.ndarray, np.ndarray]]
@@ -56,7 +56,11 @@ def infer(
         starts = None
         if earlier is not None and is_current:
             starts = earlier.points[:, count : density.size], earlier.log_weights
-        own = proposal and method == "svi" and _weighed(rest, *proposal(rest), "own guide")
+        own = (
+            proposal
+            and method == "svi"
+            and _importance_weighted(rest, *proposal(rest), "own guide")
+        )
         is_good = own and _serves(own) and own[0].std(0).min() > 1e-9 * abs(own[0]).max()
         conditional = guide.given_first(count)
         drawn = own if own and is_good else _drawn(rest, conditional, n, generator, method, starts)
@@ -77,8 +81,10 @@ def _drawn(
 ) -> Drawn:
     normals = balanced_normals(n, density.size, generator)
     points = guide.at(normals)
-    some = slice(max(_NUMBERS_FOR_WEIGHTS // density.numbers, _LEAST_WEIGHED))
-    _, log_weights, found = drawn = _weighed(density, points[some], guide.log_probs(normals[some]))
+    some = slice(max(_NUMBERS_FOR_WEIGHTS // density.numbers, _LEAST_WEIGHTED))
+    _, log_weights, found = drawn = _importance_weighted(
+        density, points[some], guide.log_probs(normals[some])
+    )
     if method == "svi" and _serves(drawn):
         return points, log_weights if len(log_weights) == n else np.zeros(n), found
     is_possible = log_weights > -np.inf
@@ -97,7 +103,7 @@ def _drawn(
         )
         starts = given[0][resampled(given[1], count, rng)]
         chains = mcmc.hmc(density, guide, starts, n, rng, is_stationary)
-    if chains.r_hat > _UNMIXED and not is_stationary and n >= _LEAST_WEIGHED:
+    if chains.r_hat > _UNMIXED and not is_stationary and n >= _LEAST_WEIGHTED:
         warnings.warn(
             f"the Pyro model's fit has not converged (R-hat {chains.r_hat:.2f}); is its density "
             "proper and smooth, and are its hierarchies not centred?",
@@ -108,7 +114,7 @@ def _drawn(
     return chains.points, np.zeros(n), Diagnostics(name, found.pareto_k, *chains[1:])
 
 
-def _weighed(
+def _importance_weighted(
     density: Density, points: np.ndarray, log_probs: np.ndarray, method: str = "guide"
 ) -> Drawn:
     log_weights, k = pareto_smoothed(density.log_probs(points) - log_probs)
@@ -117,8 +123,8 @@ def _weighed(
 
 def _serves(drawn: Drawn) -> bool:
     _, log_weights, found = drawn
-    share = effective_size(log_weights) / len(log_weights)
-    return share > (_LEAST_SHARE if found.pareto_k < _MOST_PARETO_K else _EVEN_SHARE)
+    ess = effective_size(log_weights) / len(log_weights)
+    return ess > (_LEAST_ESS if found.pareto_k < _MOST_PARETO_K else _EVEN_ESS)
 
 
 def pareto_smoothed(log_weights: np.ndarray) -> tuple[np.ndarray, float]:

@@ -18,8 +18,8 @@ from bayesband.posteriors.pyro.isolation import SamplingFrom
 # The guide leaves NUTS only the step size to adapt.
 _WARM_UP_FRACTION, _LEAST_WARM_UP, _MOST_TREE_DEPTH = 0.15, 30, 8
 # Transitions in each block of HMC. A block warms up the next, and is the last if it has mixed.
-_BLOCKS, _KEPT_PER_CHAIN, MIXED = (8, 16, 32, 64, 128), 16, 1.1
-_ACCEPTANCE, _MOST_LEAPS, _DIVERGENT = 0.8, 24, 1000.0
+_BLOCKS, _KEPT_PER_CHAIN, _MIXED = (8, 16, 32, 64, 128), 16, 1.1
+_ACCEPTANCE, _MOST_LEAPFROG_STEPS, _DIVERGENT = 0.8, 24, 1000.0
 # In the guide's standard deviations. A quarter of an orbit, pi / 2, gives an independent draw.
 _TRAJECTORY = 1.2, 2.4
 # Up to this many numbers, a call costs little more for many chains than for one.
@@ -79,7 +79,7 @@ def hmc(
             if length < _KEPT_PER_CHAIN:
                 continue
             kept = guide.place(np.stack(states[:: -length // _KEPT_PER_CHAIN], 1))
-            if (r_hat := _r_hat(density, kept)) < MIXED or is_stationary:
+            if (r_hat := _r_hat(density, kept)) < _MIXED or is_stationary:
                 break
     # The latest of each chain come first, and then those that are furthest from them.
     spaced = np.linspace(0, _KEPT_PER_CHAIN, -(-n // len(starts)), endpoint=False).astype(int)
@@ -103,13 +103,15 @@ class _Ensemble:
 
     def step(self) -> np.ndarray:
         rng, count = self._rng, len(self._z)
-        leaps = min(math.ceil(rng.uniform(*_TRAJECTORY) / self._step_size), _MOST_LEAPS)
+        leapfrog_steps = min(
+            math.ceil(rng.uniform(*_TRAJECTORY) / self._step_size), _MOST_LEAPFROG_STEPS
+        )
         # Some chains take short steps, without which none would enter the neck of a funnel.
         sizes = self._step_size * np.exp(0.3 - 0.5 * rng.exponential(size=(count, 1)))
         sizes, z, grads = sizes * self._scales, self._z, self._grads
         momenta = rng.standard_normal(z.shape)
         energies = 0.5 * np.square(momenta).sum(1) - self._log_probs
-        for _ in range(leaps):
+        for _ in range(leapfrog_steps):
             momenta = momenta + 0.5 * sizes * grads
             log_probs, grads = self._evaluate(z := np.nan_to_num(z + sizes * momenta))
             momenta = momenta + 0.5 * sizes * grads

@@ -19,8 +19,8 @@ from bayesband.scalar import gamma_quantile
 POINTS, BETA, GAMMA, NORMAL = range(4)
 """The families' numbers are (alpha, beta, trials), (shape, rate, 0), and the prior's mean and
 variance with the noise's variance."""
-LEAST_SHARE = 0.5
-"""Of the draws, which their weights must amount to."""
+LEAST_ESS = 0.5
+"""The least effective sample size, as a fraction of the draws."""
 
 
 @routine
@@ -80,7 +80,7 @@ def reweigh(
     for s in range(size):
         weight = vector_exp(max(weights[s] - top, -300.0))
         total, squares = total + weight, squares + weight * weight
-    marks[run] = due[run] or not total * total >= LEAST_SHARE * size * squares
+    marks[run] = due[run] or not total * total >= LEAST_ESS * size * squares
 
 
 @routine

@@ -115,14 +115,15 @@ class ArmModel:
     def likelihood(self, rows: Rows, form: int) -> Density:
         """That of the `rows` alone, at whole points. The form is not `OPAQUE`."""
         calls, none = self.calls(rows, form), rows.at(slice(0))
-        if form != PER_ROW or self.known.summed:
+        has_row_terms = form == PER_ROW and not self.known.summed
+        if not has_row_terms:
             calls += [it._replace(factor=-it.factor) for it in self.calls(none, form)]
-            return Density.of(calls, self.known, self.read, self.sizes(self.size, rows.size))
         density = Density.of(calls, self.known, self.read, self.sizes(self.size, rows.size))
-        density.log_density = lambda point: total(self.row_terms(calls[0], point))
+        if has_row_terms:
+            density.log_density = lambda point: total(self._row_terms(calls[0], point))
         return density
 
-    def row_terms(self, call: Call, point: Tensor) -> list[Tensor]:
+    def _row_terms(self, call: Call, point: Tensor) -> list[Tensor]:
         run = execution_at(self.known, point, self.size, weights=call.weights).of(call.function)
         return [run.term(name) for name in run.values(OBSERVED) if name in self.known.by_row]
 

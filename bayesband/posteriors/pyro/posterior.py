@@ -254,8 +254,7 @@ class PyroPosterior(LearningPosterior):
         """The normal posterior with its moments, and the noise that its model states."""
         from bayesband.posteriors.gp.posterior import GaussianProcess
 
-        if self.runs > 1:
-            raise ValueError(f"this needs one posterior, not a batch of shape {self.batch_shape}")
+        self._require_one_run()
         with self.plans.lock:
             check_size((self.num_arms, self.num_arms), self.device)
             mean, std = self.mean.view(-1), self.variance.view(-1).sqrt()

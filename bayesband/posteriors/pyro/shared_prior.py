@@ -76,9 +76,8 @@ class Search(NamedTuple):
             model = partial(_model, family, int(self.groups.max()) + 1, *data)
             density = Density.of_model(model, lambda run: run.returned, torch.float64)
             guide = fit_guide(density, Guide.unpack(self.start), self.generator, _MOST_CORRELATED)
-            return *density.readings(guide.draws(_DRAWS, self.generator)).swapaxes(
-                0, 1
-            ), guide.pack()
+            parameters = density.readings(guide.draws(_DRAWS, self.generator))
+        return *parameters.swapaxes(0, 1), guide.pack()
 
 
 def guide_shape(num_groups: int) -> tuple[int, int]:

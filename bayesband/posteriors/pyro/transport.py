@@ -16,32 +16,35 @@ from bayesband.posteriors.pyro.guide import Guide
 
 # A smaller model is refitted about as quickly.
 _LEAST_LATENTS = 25
-_PROBES, _LEAST_SLOPE, _MOST_STEPS = 48, 0.03, 6
-_LEAST_SHARE = 0.6
+_PROBES, _LEAST_SINGULAR_VALUE, _MOST_STEPS = 48, 0.03, 6
+_LEAST_ESS = 0.6
 # The draws keep their shape, so a latent may go only so many standard deviations from where the fit
 # left it, and shrink only so far.
 _MOST_SHIFT, _LEAST_SPREAD = 1.5, 0.5
 
 
-def moved(fit: Fit, likelihood: Density, log_probs: np.ndarray) -> Fit | None:
+def ensemble_adjusted(fit: Fit, likelihood: Density, log_probs: np.ndarray) -> Fit | None:
     """The `fit` after rows of this `likelihood`, which has `log_probs` [S] at its points. `None`
     where only a refit is sound."""
     guide, points, left = Guide.unpack(fit.guide), fit.points, 1.0
     is_plain = points.shape[1] == likelihood.size and not likelihood.num_params
     if guide is None or guide.is_diagonal or not is_plain or likelihood.size < _LEAST_LATENTS:
         return None
-    least = _LEAST_SHARE * effective_size(fit.log_weights)
+    least = _LEAST_ESS * effective_size(fit.log_weights)
     for _ in range(_MOST_STEPS):
         grads = likelihood.log_probs_and_grads(points[:_PROBES])[1]
         if not np.isfinite(log_probs.sum() + grads.sum()):
             return None
-        mixes, slopes, axes = np.linalg.svd(guide.pulled_back(grads), full_matrices=False)
-        rank, power = int((slopes > _LEAST_SLOPE * slopes[0]).sum()), left
+        mixes, singular_values, axes = np.linalg.svd(guide.pulled_back(grads), full_matrices=False)
+        rank, power = (
+            int((singular_values > _LEAST_SINGULAR_VALUE * singular_values[0]).sum()),
+            left,
+        )
         if not 0 < rank <= min(len(grads) // 2, len(points) // 20):
             return None
         while effective_size(fit.log_weights + power * log_probs) < least:
             power *= 0.7
-        coordinates = (points - guide.centre) @ (grads.T @ mixes[:, :rank] / slopes[:rank])
+        coordinates = (points - guide.centre) @ (grads.T @ mixes[:, :rank] / singular_values[:rank])
         old_mean, old_root = _moments(coordinates, fit.log_weights)
         new_mean, new_root = _moments(coordinates, fit.log_weights + power * log_probs)
         change = np.linalg.solve(old_root, new_root) - np.eye(rank)
