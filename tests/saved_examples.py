@@ -1,20 +1,24 @@
 """A saved object for every savable class and kind of state.
 
-The files in tests/fixtures were written by the release that made format 1, and are never written
-again. `python tests/saved_examples.py`, run with a release on the path, writes those that are
-missing, and records in `expected-v1.json` what that release saw in each and how it continued.
+The files in tests/fixtures are never written again. Those of `EXAMPLES` are from 0.2.0, which made
+format 1, and those of `LATER` from the version that first had their kind of state.
+`python tests/saved_examples.py` writes those that are missing, and records in `expected-v1.json`
+what it saw in each.
 """
 
 import json
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import torch
 from gpytorch import kernels, priors
 from helpers import matern, thompson_ranker
+from own_parts import GammaPoisson, moss
 
 import bayesband as bb
+from bayesband.acquisition.clicks import ShuffledThompson
 
 FOLDER = Path(__file__).parent / "fixtures"
 EXPECTED = FOLDER / "expected-v1.json"
@@ -73,6 +77,22 @@ def observe(loaded):
 
     seen = {"t": loaded.t, "labels": repr(getattr(loaded, "labels", None)), "belief": belief()}
     return {**seen, "next": play(loaded, 4), "next belief": belief()}
+
+
+def held(loaded):
+    """What an object holds, as text and numbers that no change of a rule or a fit should move."""
+    if isinstance(loaded, bb.Optimizer):
+        return {"history": loaded.history.to_csv()}
+    if not hasattr(loaded, "oracle"):
+        metrics = getattr(loaded, "metrics", {})
+        tables = {name: [it.tolist() for it in own.values()] for name, own in metrics.items()}
+        return {"regret": [it.tolist() for it in loaded.regret.values()], **tables}
+    if not hasattr(loaded, "posterior"):
+        return {"t": loaded.t, "belief": loaded._state.gains.tolist()}
+    posterior = loaded.posterior
+    mean = posterior.predict(np.ones(posterior.context_size))[0] if loaded.takes_context else None
+    belief = [(posterior.mean if mean is None else mean).tolist(), posterior.counts.tolist()]
+    return {"t": loaded.t, "labels": repr(getattr(loaded, "labels", None)), "belief": belief}
 
 
 def clicks(arms, values):
@@ -155,6 +175,80 @@ def in_contexts(posterior):
         context = rng.normal(size=3)
         learner.tell(learner.ask(context=context), rng.integers(2, size=2), context=context)
     return learner
+
+
+def among_users(posterior):
+    learner, rng = policy(posterior), np.random.default_rng(0)
+    for age in range(30):
+        user = {"age": age / 30, "town": "uv"[age % 2]}
+        learner.tell(learner.ask(context=user), rng.integers(2, size=2), context=user)
+    return learner
+
+
+def shrunk(learner):
+    play(learner, 10)
+    learner.remove_arms([0])
+    return learner
+
+
+def with_open_ask(learner):
+    learner.ask(np.arange(learner.num_arms) > 0)
+    return learner
+
+
+def summarised():
+    from bayesband.posteriors.gp import conditioning, summarising
+
+    posterior = Process(np.linspace(0, 1, 30), matern(2.0), 0.5)
+    with (
+        mock.patch.object(conditioning, "MOST_EXACT", 20),
+        mock.patch.object(summarising, "MOST_EXACT", 20),
+    ):
+        posterior.update(range(30), np.linspace(0, 1, 30))
+    assert posterior.num_inducing
+    return policy(posterior)
+
+
+def from_tasks():
+    from botorch.models import MultiTaskGP
+
+    x = torch.tensor(np.c_[np.arange(6) % 2, POINTS[:6]])
+    model = MultiTaskGP(x, x[:, 1:].sin(), 0)
+    return policy(Process.from_botorch(model, POINTS[:, None], output=1))
+
+
+def with_residuals():
+    play(learner := policy(Linear(FEATURES)), 20)
+    return policy(Process(FEATURES, learner.posterior.process(), 0.5), bb.UCB(1.0))
+
+
+def two_objectives():
+    table = MIXED[["x", "kind"]]
+    results = pd.DataFrame({"gain": POINTS, "cost": POINTS**2, "waste": 1 - POINTS})
+    optimizer = bb.Optimizer(
+        table,
+        objectives={"gain": "max", "cost": "min"},
+        limits={"waste": (None, 0.9)},
+        descriptors={"kind": pd.DataFrame({"mass": [1.0, 2.0, 4.0]}, list("uvw"))},
+        related=[table[:4].join(results)],
+        seed=0,
+    )
+    optimizer.tell(table[:6], results[:6], std={"gain": 0.1})
+    optimizer.ask()
+    return optimizer
+
+
+def study(function, **settings):
+    problem = bb.problems.Bernoulli([0.9, 0.1, 0.2], bb.TopK(1))
+    return function(problem, bb.algorithms.comb_ts(3, problem.oracle), runs=2, **settings)
+
+
+def misses(arms, values):
+    """Unlike `clicks`, it is not conjugate, and is held as draws."""
+    import pyro
+
+    rates = pyro.sample("means", pyro.distributions.Beta(torch.ones(4), 1.0).to_event(1))
+    pyro.sample("miss", pyro.distributions.Bernoulli(1 - rates[arms]).to_event(1), obs=1 - values)
 
 
 def from_botorch():
@@ -290,8 +384,41 @@ EXAMPLES = {
     ),
     "candidates": lambda: campaign(MIXED),
 }
+LOOKS = [1.0, 0.5]
+LATER = {
+    "index": lambda: shrunk(policy(bb.Conjugate(GammaPoisson, 5, shape=2.0), moss(c=2.0))),
+    "pbm-ucb": lambda: bb.algorithms.pbm_ucb(5, 2, LOOKS, seed=0),
+    "position-based": lambda: policy(
+        bb.PositionBasedModel(5, 2), ShuffledThompson(), feedback=bb.PositionBased()
+    ),
+    "dependent-clicks": lambda: policy(bb.DependentClickModel(5, 2), feedback=bb.DependentClick()),
+    "top-rank": lambda: bb.algorithms.top_rank(5, 2, horizon=100, seed=0),
+    "escb": lambda: bb.algorithms.escb(5, bb.TopK(2), seed=0),
+    "boosted": lambda: bb.algorithms.bg_cts(5, bb.TopK(2), seed=0),
+    "ftpl": lambda: with_open_ask(bb.FTPL(5, bb.TopK(2), learn_scale=True, seed=0)),
+    "exp3m": lambda: bb.Exp3M(5, 2, 0.1, seed=0),
+    "hybrid": lambda: bb.HybridFTRL(5, 2, seed=0),
+    "clucb": lambda: bb.algorithms.clucb(5, bb.TopK(2), seed=0),
+    "top-two": lambda: bb.algorithms.top_two_ts(5, bb.TopK(1), seed=0),
+    "identification": lambda: study(bb.identify, budget=12),
+    "metrics": lambda: study(bb.simulate, rounds=4, metrics=["reward", "pulls"]),
+    "objectives": two_objectives,
+    "encoded": lambda: policy(Linear(MIXED[:6]), labels=list("abcdef")),
+    "residual-process": with_residuals,
+    "contextual-linear": lambda: among_users(bb.ContextualLinear(3, 2)),
+    "contextual-process": lambda: among_users(bb.ContextualGaussianProcess(3, 2, num_landmarks=4)),
+    "fitted-kernel": lambda: policy(Process(POINTS, kernels.RBFKernel(), fit=True)),
+    "summarised": summarised,
+    "inducing": lambda: policy(Process(POINTS, summarised().posterior.process(), 0.5), bb.UCB(1.0)),
+    "tasks": from_tasks,
+    "pyro-draws": lambda: policy(bb.PyroPosterior(misses, 4, num_draws=32)),
+    "hierarchical-normal": lambda: shrunk(policy(bb.HierarchicalNormal(6, list("uuuvvv")))),
+    "hierarchical-poisson": lambda: policy(bb.HierarchicalPoisson(6, list("uuuvvv"))),
+}
 # What `load` must be passed.
 PARTS = {
+    "index": lambda: {"family": GammaPoisson, "acquisition": moss},
+    "pyro-draws": lambda: {"model": misses},
     "pyro": lambda: {"model": clicks},
     "functions": lambda: {"acquisition": one_draw, "oracle": best_one},
     "matroid": lambda: {"beta": growing, "oracle": at_most_two},
@@ -309,12 +436,12 @@ def load(name, path=None):
 
 if __name__ == "__main__":
     expected = json.loads(EXPECTED.read_text()) if EXPECTED.exists() else {}
-    for name in EXAMPLES.keys() - expected.keys():
+    for name in LATER.keys() - expected.keys():
         if not (path := FOLDER / f"{name}-v1.bb").exists():
-            example = EXAMPLES[name]()
-            if hasattr(example, "oracle"):
+            example = LATER[name]()
+            if hasattr(example, "oracle") and not example.takes_context:
                 play(example, 10)
             example.save(path)
-        expected[name] = observe(load(name))
-    lines = (f"{json.dumps(name)}: {json.dumps(expected[name])}" for name in EXAMPLES)
+        expected[name] = held(load(name))
+    lines = (f"{json.dumps(name)}: {json.dumps(expected[name])}" for name in EXAMPLES | LATER)
     EXPECTED.write_text("{\n" + ",\n".join(lines) + "\n}\n")

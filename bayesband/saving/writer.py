@@ -12,7 +12,7 @@ from typing import Any
 from bayesband.backend.digest import is_ours
 from bayesband.saving import attributes, modules
 from bayesband.saving.file import Contents, PathLike, write_file
-from bayesband.saving.layouts import name_in_files, parameters_by_key
+from bayesband.saving.layouts import LAYOUTS, name_in_files, parameters_by_key
 from bayesband.saving.savable import AttributesOf, Savable, StateOf, Unsavable, arguments_of
 from bayesband.saving.values import Encoder
 
@@ -77,7 +77,7 @@ class Writer(Encoder):
 
     def _part(self, part: Any) -> dict[str, Any]:
         kind, given, arguments = type(part), arguments_of(part), {}
-        if (name := name_in_files(kind)) is None:
+        if (name := name_in_files(kind)) is None or LAYOUTS[name].arguments is None:
             raise TypeError(f"{kind.__name__} cannot be saved: the format has no layout for it")
         keys = {parameter: key for key, parameter in parameters_by_key(name).items()}
         kept, self.keeps_types = self.keeps_types, False
@@ -91,7 +91,7 @@ class Writer(Encoder):
             state = self.encode(part._saved_state()) if isinstance(part, Savable) else None
         finally:
             self.keeps_types = kept
-        # Only version 0.2.0 reads where the class is.
+        # Format 1 has the class's module, although `layouts` finds it by name.
         return {"class": name, "in": kind.__module__, "with": arguments, "state": state}
 
     def _given(self, value: Any) -> dict[str, Any]:

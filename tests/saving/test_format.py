@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 import saved_examples
-from saved_examples import EXAMPLES, EXPECTED, FOLDER, observe
+from saved_examples import EXAMPLES, EXPECTED, FOLDER, LATER, held, observe
 
 import bayesband as bb
 from bayesband.experiments.fingerprint import fingerprint
@@ -49,6 +49,17 @@ def test_a_released_file_opens_whole_and_continues(name, tmp_path):
     assert_as_released(name, saved_examples.load(name, tmp_path / "again.bb"))
 
 
+@pytest.mark.parametrize("name", LATER)
+def test_a_later_file_opens_whole(name):
+    seen = held(saved_examples.load(name))
+    assert seen.keys() == RELEASED[name].keys()
+    for key, expected in RELEASED[name].items():
+        if key in NUMBERS:
+            np.testing.assert_allclose(seen[key], expected, rtol=1e-4, atol=1e-6)
+        else:
+            assert seen[key] == expected
+
+
 @pytest.mark.parametrize("name", ["replicated", "linear-contexts"])
 def test_a_released_linear_model_keeps_its_data_through_a_refit(name):
     posterior = saved_examples.load(name).posterior
@@ -59,7 +70,8 @@ def test_a_released_linear_model_keeps_its_data_through_a_refit(name):
 
 
 def test_every_fixture_is_used():
-    assert {path.name for path in FOLDER.glob("*.bb")} == {f"{name}-v1.bb" for name in EXAMPLES}
+    names = {f"{name}-v1.bb" for name in EXAMPLES | LATER}
+    assert {path.name for path in FOLDER.glob("*.bb")} == names
 
 
 BUILT = [name for name, layout in LAYOUTS.items() if layout.arguments is not None]
@@ -69,33 +81,11 @@ def entries(path):
     return [entry for entry in read_file(path).description["parts"] if "class" in entry]
 
 
-def test_every_class_in_the_table_is_in_a_released_file():
+def test_every_class_in_the_table_is_in_a_fixture():
     found = {entry["class"] for path in FOLDER.glob("*.bb") for entry in entries(path)}
     # A learner builds these three itself, so they reach a file only if a user passes one on.
     inner = {"FromFunction", "FunctionGain", "StepByStep"}
-    unreleased = {
-        "Conjugate",
-        "Index",
-        "ResidualProcess",
-        "PositionBased",
-        "PositionBasedModel",
-        "DependentClickModel",
-        "ClickOrder",
-        "PBMUCB",
-        "ShuffledThompson",
-        "GLR",
-        "RestartedKLUCB",
-        *("FTPL", "Exp3M", "HybridFTRL", "ESCB", "BoostedGaussian"),
-        *("Identifier", "CLUCB", "TopTwoThompson", "NormalGammaWithExtremes", "Identification"),
-        "FittedKernel",
-        "TaskProcess",
-        "Inducing",
-        "HierarchicalNormal",
-        "HierarchicalPoisson",
-        "ContextualLinear",
-        "ContextualGaussianProcess",
-    }
-    assert set(BUILT) - found == inner | unreleased
+    assert set(BUILT) - found == inner | {"GLR", "RestartedKLUCB"}
 
 
 def test_every_exported_part_has_a_layout():
@@ -114,7 +104,7 @@ def test_the_table_leads_to_each_class_and_parameter(name):
     assert set(getattr(kind, "_per_run", ())) <= saved
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", EXAMPLES | LATER)
 def test_what_is_written_has_the_released_keys_and_no_others_than_the_tables(name, tmp_path):
     saved_examples.load(name).save(tmp_path / "again.bb")
     pairs = zip(entries(FOLDER / f"{name}-v1.bb"), entries(tmp_path / "again.bb"), strict=True)
@@ -124,6 +114,7 @@ def test_what_is_written_has_the_released_keys_and_no_others_than_the_tables(nam
         words = " ".join(f"{LAYOUTS[it].attributes} {LAYOUTS[it].derived}" for it in bases).split()
         then, now = ({*(it["state"] or {"dict": [[]]})["dict"][0]} for it in (old, new))
         assert then <= now or name in MIGRATED
+        words += ["sums"] * (new["class"] == "Conjugate")
         assert then | now <= {word.partition("=")[0] for word in words}
 
 
@@ -162,7 +153,7 @@ def test_results_of_the_released_default_join_new_ones_only_on_request():
 
 
 def test_studies_have_their_released_digests():
-    """Otherwise a release's checkpoints would not resume, and its results would not join."""
+    """Otherwise a release's results would not join later ones."""
     means, roads = [0.25, 0.5, 0.75], bb.Graph([(0, 1), (1, 2), (0, 2)])
     released = {
         "7c4401e3a100": bb.problems.Bernoulli(means, bb.ShortestPath(roads, 0, 2)),
