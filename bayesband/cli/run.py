@@ -7,6 +7,7 @@ imported inside a command.
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Callable, Hashable
 from functools import partial
 from pathlib import Path
@@ -295,7 +296,12 @@ def sensors(
     Earlier times give the prior, and each run searches a later one. By default there are 50 runs
     of 50 rounds.
     """
-    earlier = bb.read_readings(file, in_rows, ignore=ignore or (), sheet=sheet)
+
+    def read(path: Path) -> Any:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # as in its summary
+            return bb.read_readings(path, in_rows, ignore=ignore or (), sheet=sheet)
+
+    earlier = read(file)
     in_rows, summary = earlier.attrs["sensors_in_rows"], earlier.attrs["summary"]
     if empty := earlier.isna().all(axis=1).sum():
         earlier = earlier.dropna(how="all")
@@ -304,7 +310,7 @@ def sensors(
         split = 2 * len(earlier) // 3
         earlier, later = earlier.iloc[:split], earlier.iloc[split:]
     else:
-        later = bb.read_readings(test, in_rows, ignore=ignore or (), sheet=sheet)
+        later = read(test)
         summary += f" For the runs: {later.attrs['summary']}"
         if sorted(later.columns) != sorted(earlier.columns):
             raise ValueError(f"{test} and {file} do not have the same sensors")

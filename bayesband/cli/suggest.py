@@ -11,23 +11,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesband.cli import wishes
+from bayesband.cli import parsing
 from bayesband.optimization.designs import Columns
 from bayesband.optimization.optimizer import Optimizer
-from bayesband.readers.cells import FIGURE_OR_PERCENTAGE, plain_name
+from bayesband.readers.cells import FIGURE_OR_PERCENTAGE, columns_called, plain_name
 from bayesband.readers.experiments import (
     PREDICTIONS,
     Experiments,
     read_descriptors,
     read_experiments,
 )
+from bayesband.readers.files import read_file
 from bayesband.readers.roles import ID_NAME
 
 # A spreadsheet may save fewer digits of a number than it was given.
 _ROUNDING = 1e-6
 _MOST_NAMED = 5
-# A file of one line, which holds no results yet, is no longer than this.
-_LONGEST_HEADER = 1 << 16
 
 
 class Options(NamedTuple):
@@ -51,14 +50,14 @@ class Options(NamedTuple):
 
 def suggest(file: Path, options: Options) -> None:
     """Print the rows to try next as CSV. Remarks go to standard error."""
-    objectives = wishes.objectives(options.target, options.minimize)
-    limits, budget = wishes.limits(options.limit), wishes.pairs(options.budget, "--budget")
+    objectives = parsing.objectives(options.target, options.minimize)
+    limits, budget = parsing.limits(options.limit), parsing.pairs(options.budget, "--budget")
     if len(budget) > 1:
         raise ValueError("give one --budget")
-    described = wishes.pairs(options.descriptors, "--descriptors")
+    described = parsing.pairs(options.descriptors, "--descriptors")
     factors = {
-        name: wishes.factor(word, name in {*options.category, *described})
-        for name, word in wishes.pairs(options.factor, "--factor").items()
+        name: parsing.factor(word, name in {*options.category, *described})
+        for name, word in parsing.pairs(options.factor, "--factor").items()
     }
     table = _read(file, options, [*objectives, *limits], [*described], factors, [*budget])
 
@@ -78,7 +77,7 @@ def suggest(file: Path, options: Options) -> None:
         space if pool is None else pool,
         objectives=objectives,
         limits=limits,
-        descriptors={name: read_descriptors(it) for name, it in named(described).items()},
+        descriptors={name: read_descriptors(it, name) for name, it in named(described).items()},
         related=[_related(path, columns, [*objectives]) for path in options.related],
         seed=options.seed,
     )
@@ -86,7 +85,7 @@ def suggest(file: Path, options: Options) -> None:
         optimizer.tell(inputs[done], table.numbers[done])
         optimizer.tell_failed(inputs[table.failed])
         optimizer.add_pending(inputs[pending])
-    caps = named(wishes.pairs(options.at_most, "--at-most"))
+    caps = named(parsing.pairs(options.at_most, "--at-most"))
     rows = optimizer.ask(
         int(min(options.batch, optimizer.remaining)) or 1,
         same=[*named(dict.fromkeys(options.same))],
@@ -123,7 +122,7 @@ def _read(
     prices: list[str],
 ) -> Experiments:
     """With factors, a file that has no more than a header stands for no results."""
-    if factors and file.stat().st_size < _LONGEST_HEADER and b"\n" not in file.read_bytes().strip():
+    if factors and _has_no_rows(read_file(file, options.sheet)):
         header = [*dict.fromkeys([*factors, *outcomes])]
         empty, none = pd.DataFrame(columns=header), pd.Series([], dtype=bool)
         numbers, summary = empty[header[len(factors) :]].astype(float), "No results yet."
@@ -143,18 +142,23 @@ def _read(
     )
 
 
+def _has_no_rows(content: str | pd.DataFrame) -> bool:
+    return "\n" not in content.strip() if isinstance(content, str) else content.empty
+
+
 def _column(table: Experiments, word: str, file: Path) -> str:
-    """The name of the column with this name, plain name or number."""
-    plain = [name for name in table.header if name and plain_name(name) == plain_name(word)]
-    numbered = [name for place, name in enumerate(table.header, 1) if str(place) == word]
-    if word not in table.header and len(plain or numbered) != 1:
+    if len(matches := columns_called(word, table.header)) != 1:
         raise ValueError(f"{file} has no one column {word!r} among: {', '.join(table.header[:40])}")
-    return word if word in table.header else (plain or numbered)[0]
+    return table.header[matches[0]]
+
+
+def _tried(table: Experiments) -> pd.Series:
+    return table.outcomes.notna() | table.pending | table.failed
 
 
 def _pool(table: Experiments, file: Path) -> pd.DataFrame:
     """The inputs of the rows that were tried, and of one row for each other design."""
-    tried = table.outcomes.notna() | table.pending | table.failed
+    tried = _tried(table)
     designs = _designs(table, ~tried)
     candidates = ~designs.isin(designs[tried]) & ~designs.duplicated()
     if not candidates.any():
@@ -178,12 +182,11 @@ def _count(word: str) -> int:
 
 def _budget(table: Experiments, pool: pd.DataFrame | None, name: str, total: str) -> Any:
     if pool is None:
-        return name, wishes.number(total, "--budget")
-    is_over = table.outcomes.notna() | table.pending | table.failed
-    prices = table.numbers[name].mask(is_over, 0.0)[pool.index]
+        return name, parsing.number(total, "--budget")
+    prices = table.numbers[name].mask(_tried(table), 0.0)[pool.index]
     if prices.isna().any():
         raise ValueError(f"line {prices.index[prices.isna()][0]} has no price in {name!r}")
-    return prices, wishes.number(total, "--budget")
+    return prices, parsing.number(total, "--budget")
 
 
 def _written(rows: pd.DataFrame, table: Experiments) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -39,6 +39,22 @@ _COULD_GROUP_THOUSANDS = re.compile(r"[+\u2212-]?[1-9]\d{0,2}[.,]\d{3}")
 def plain_name(name: str) -> str:
     """A column's name without letter case, spaces or punctuation."""
     return re.sub(r"[\W_]", "", name).casefold()
+
+
+def bare_name(name: str) -> str:
+    """The plain name, without a unit in brackets."""
+    return plain_name(re.sub(r"[(\[].*", "", name))
+
+
+def columns_called(wanted: str | int, names: Sequence[str]) -> list[int]:
+    """Those with this name or, failing that, with the same plain name or this number from 1."""
+    name = unicodedata.normalize("NFC", str(wanted)).strip()
+    named = list(enumerate(names)) if isinstance(wanted, str) else []
+    return (
+        [c for c, own in named if own == name]
+        or [c for c, own in named if own and plain_name(own) == plain_name(name)]
+        or [c for c in range(len(names)) if str(c + 1) == name]
+    )
 
 
 def unused_name(name: str, taken: Container[object]) -> str:

@@ -13,9 +13,9 @@ from bayesband.readers.cells import (
     FAILED_WORDS,
     FIGURE,
     FIGURE_OR_PERCENTAGE,
-    NO_VALUE,
     PENDING_WORDS,
     as_texts,
+    columns_called,
     is_numeric,
     lookalikes,
     matching,
@@ -24,6 +24,7 @@ from bayesband.readers.cells import (
 from bayesband.readers.files import File, read_file
 from bayesband.readers.layout import ragged_row
 from bayesband.readers.roles import ID_NAME, header_test
+from bayesband.readers.sentinels import NEGATIVE, POSITIVE, find_sentinels
 from bayesband.readers.tables import Column, Table
 
 PREDICTIONS = ("predicted_mean", "predicted_std")
@@ -31,6 +32,9 @@ PREDICTIONS = ("predicted_mean", "predicted_std")
 _NO_INPUT = re.compile(
     r".*(predicted(mean|std|stddev|variance)|expectedimprovement)|(note|comment|remark)s?"
 )
+
+# Outcomes and prices have long tails, so a positive code must be rarer and further out.
+_HIGH_CODES, _TIMES_AS_HIGH = [code for code in POSITIVE if code > 1000], 9.0
 
 
 class Experiments(NamedTuple):
@@ -70,6 +74,7 @@ def read_experiments(
         path: Text, xlsx or Parquet.
         target: The column of outcomes, by name or by its number from 1. A cell is a number, empty,
             "pending" or "failed". Where none is empty, EDBO+'s "PENDING" stands for empty.
+            A code such as -999 that lies far outside the rest of its column is refused.
         ignore: Columns that are no inputs, such as other outcomes.
         categories: Columns of choices, even if they hold numbers.
         sheet: The sheet of a workbook that has several.
@@ -136,25 +141,45 @@ def read_experiments(
     return Experiments(texts, frame, outcomes, pending, failed, left_out, summary, numbers, names)
 
 
-def read_descriptors(path: File) -> pd.DataFrame:
-    """The columns of numbers, which may have gaps, by the choices in the first column."""
-    table = Table(read_file(path, None), path, header_test({}, []))
+def read_descriptors(path: File, name: str) -> pd.DataFrame:
+    """Columns of numbers, which may have gaps, by the choices in the column `name` or the first."""
+    table = Table(read_file(path), path, header_test({}, [name]))
     table.load([], texts=range(table.width))
-    columns = (c for c in range(1, table.width) if is_numeric(table.cells[c], FIGURE_OR_PERCENTAGE))
-    gaps = {
-        c: table.cells[c][matching(table.cells[c], NO_VALUE)].unique().tolist() for c in columns
-    }
-    choices = _unescaped(table.cells[0]).astype(object)
-    return pd.DataFrame({c: table.with_gaps(c, words) for c, words in gaps.items()}, choices)
+    key = (columns_called(name, table.names) or table.used)[0]
+    numeric = [c for c in table.used if is_numeric(table.cells[c], FIGURE_OR_PERCENTAGE)]
+    columns = {c: table.with_gaps(c) for c in numeric if c != key}
+    if not columns:
+        raise ValueError(f"{path} has no column of numbers beside {table.title(key)}")
+    for column, values in columns.items():
+        _refuse_sentinels(table, column, values, "leave the cell empty")
+    return pd.DataFrame(columns, _unescaped(table.cells[key]).astype(object))
 
 
 def _as_outcomes(table: Table, column: int) -> np.ndarray:
     told = table.computed(column)
     is_word = matching(told, "(?i)" + "|".join(PENDING_WORDS + FAILED_WORDS))
     try:
-        return table.with_gaps(column, told[is_word].unique().tolist())
+        values = table.with_gaps(column, told[is_word].unique().tolist())
     except ValueError as error:
         raise ValueError(f'{error}; a target is a number, empty, "pending" or "failed"') from None
+    _refuse_sentinels(table, column, values, 'write "failed" or "pending"', or_high=True)
+    return values
+
+
+def _refuse_sentinels(
+    table: Table, column: int, values: np.ndarray, advice: str, or_high: bool = False
+) -> None:
+    """High codes are not sought by default, since 9999 is a usual setting for "no limit"."""
+    is_code = find_sentinels(values, NEGATIVE)
+    if or_high:
+        is_code |= find_sentinels(values, _HIGH_CODES, _TIMES_AS_HIGH)
+    if is_code.any():
+        raise table.error(
+            column,
+            is_code,
+            f"{values[is_code][0]:g} is a usual code for a missing value, and lies far from the "
+            f"other values; {advice}, or if it is a true value, change its last digit",
+        )
 
 
 def _refuse_misfits(table: Table) -> None:
@@ -180,10 +205,12 @@ def _unescaped(cells: pd.Categorical) -> pd.Categorical:
 def _as_input(table: Table, column: int, cells: pd.Categorical, is_forced: bool) -> Any:
     if is_numeric(table.computed(column), FIGURE_OR_PERCENTAGE) and not is_forced:
         try:
-            return table.numbers(column)
+            values = table.numbers(column)
         except ValueError as error:
             advice = "correct it, or use --ignore or --category on the column"
             raise ValueError(f"{error}; {advice}") from None
+        _refuse_sentinels(table, column, values, "fill it in or delete the row")
+        return values
     # Letter case may be a slip, or all that tells two molecules apart, so only the user knows.
     if not is_forced and (doubt := lookalikes(cells.categories)):
         advice = "spell them alike, or use --category on the column to keep them apart"

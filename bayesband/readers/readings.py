@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Collection
 from itertools import dropwhile
 
 import numpy as np
 import pandas as pd
 
-from bayesband.readers.cells import plain_name, usual_kind
+from bayesband.readers.cells import bare_name, plain_name, usual_kind
 from bayesband.readers.files import File, read_file
 from bayesband.readers.roles import ID_NAME, is_row_number, is_stamp, is_time, is_time_name
+from bayesband.readers.sentinels import find_sentinels
 from bayesband.readers.tables import SUMMARY_WORDS, Column, Table
 
 # Each may name a sensor too: T for the temperature, MO for Missouri.
@@ -31,7 +33,8 @@ def read_readings(
     """The readings [T, L] of L sensors at T times, with NaN for gaps.
 
     Text, row numbers, dates and times are left out. `attrs["summary"]` says how the file was
-    understood, and `attrs["sensors_in_rows"]` which way round it was.
+    understood, and `attrs["sensors_in_rows"]` which way round it was. A code such as -999 or 9999
+    that lies far outside the rest of its column is a gap, of which a warning tells.
 
     Args:
         path: Text, xlsx or Parquet.
@@ -78,21 +81,37 @@ def read_readings(
         are_years = all(re.fullmatch(r"(19|20)\d\d", name) for name in sensors or ())
         are_times = are_years or usual_kind(sensors or ()) == "date"
         sensors_in_rows = are_times if sensors else len(readings) < len(columns)
-    frame = pd.DataFrame(readings.T) if sensors_in_rows else pd.DataFrame(readings, columns=sensors)
+    readings = readings.T if sensors_in_rows else readings
+    remark = _blank_sentinels(readings)
+    if remark:
+        warnings.warn(f"{path}:{remark}", stacklevel=2)
+    frame = pd.DataFrame(readings, columns=None if sensors_in_rows else sensors)
     left_out = ", ".join(table.names[c] for c in table.used if c not in columns)
     frame.attrs["sensors_in_rows"] = sensors_in_rows
     frame.attrs["summary"] = (
         f"Read {frame.shape[1]:,} sensors in {'rows' if sensors_in_rows else 'columns'} at "
-        f"{len(frame):,} times, with {np.isnan(readings).sum():,} gaps."
+        f"{len(frame):,} times, with {np.isnan(readings).sum():,} gaps.{remark}"
         + f" Left out: {left_out}." * bool(left_out)
         + table.remarks()
     )
     return frame
 
 
+def _blank_sentinels(readings: np.ndarray) -> str:
+    """Make gaps of them in place, and say so."""
+    if not (is_code := find_sentinels(readings)).any():
+        return ""
+    codes = ", ".join(f"{code:g}" for code in np.unique(readings[is_code]))
+    readings[is_code] = np.nan
+    return (
+        f" Read as gaps, being usual codes for a missing value far from the other readings: {codes}"
+        f" ({is_code.sum():,} in all). To keep a true reading, change its last digit."
+    )
+
+
 def _is_index(name: str, values: np.ndarray) -> bool:
     rises, is_whole = (np.diff(values) >= 0).all(), not (values % 1).any()
-    if _SHORT_TIME_NAME.fullmatch(plain_name(re.sub(r"[(\[].*", "", name))):
+    if _SHORT_TIME_NAME.fullmatch(bare_name(name)):
         return bool(rises or is_whole)
     return bool(ID_NAME.fullmatch(plain_name(name)) and rises)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from bayesband.readers.cells import plain_name, whole_number
+from bayesband.readers.cells import bare_name, plain_name, whole_number
 from bayesband.readers.layout import HeaderTest
 from bayesband.readers.tables import Column, Table
 
@@ -23,7 +23,7 @@ _STAMP = r"([6-9]|1\d|2[01])\d{8}(\d{3})?(\.\d*)?|(19|20)\d\d(0[1-9]|1[012])[0-3
 
 
 def is_time_name(name: str) -> bool:
-    return bool(_TIME_NAME.fullmatch(plain_name(re.sub(r"[(\[].*", "", name))))
+    return bool(_TIME_NAME.fullmatch(bare_name(name)))
 
 
 def is_time(table: Table, column: int) -> bool:

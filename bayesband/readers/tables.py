@@ -16,6 +16,7 @@ from bayesband.readers.cells import (
     NO_VALUE,
     UNCOMPUTED,
     as_texts,
+    columns_called,
     matching,
     parse_numbers,
     plain_name,
@@ -80,16 +81,8 @@ class Table:
         self._points_may_group = bool(has_commas) or self.layout.separator == ";"
 
     def find(self, wanted: Column) -> int:
-        """The column with this name or, failing that, with the same plain name or this number."""
-        name = unicodedata.normalize("NFC", str(wanted)).strip()
-        names = self.names if isinstance(wanted, str) else []
-        matches = [c for c, own in enumerate(names) if own == name]
-        matches = matches or [
-            c for c, own in enumerate(names) if own and plain_name(own) == plain_name(name)
-        ]
-        matches = matches or [c for c in range(self.width) if str(c + 1) == name]
-        if len(matches) != 1:
-            count = len(matches) or "no"
+        if len(matches := columns_called(wanted, self.names)) != 1:
+            count, name = len(matches) or "no", str(wanted).strip()
             raise ValueError(f"{self.source} has {count} columns named {name!r} {self.among()}")
         return matches[0]
 

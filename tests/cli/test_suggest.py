@@ -1,3 +1,4 @@
+import gzip
 import io
 import sys
 
@@ -259,6 +260,17 @@ def test_descriptors_and_a_related_table(write, suggest):
     earlier = write(CLEAN.lower().replace("c#n", "C#N"), "earlier.csv")
     first = suggest(FRAME.assign(Yield="").to_csv(index=False), "--related", earlier)
     assert first.Conc[0] == "0.5" and first.Ligand[0] == "C#N"
+
+
+def test_factors_see_the_results_in_a_file_with_no_line_feed(suggest):
+    text = "heat,yield\n20,1\n50,3\n"
+    packed = next(
+        it for n in range(99) if b"\n" not in (it := gzip.compress(text.encode(), mtime=n))
+    )
+    expected = suggest(text, "--factor", "heat=20..90")
+    assert expected.predicted_mean.ne("").all()
+    for content, name in (text.replace("\n", "\r"), "mac.csv"), (packed, "packed.csv.gz"):
+        assert suggest(content, "--factor", "heat=20..90", name=name).equals(expected)
 
 
 def test_factors_in_place_of_a_grid(suggest):

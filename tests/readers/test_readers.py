@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import bayesband as bb
+from bayesband.readers.experiments import read_descriptors
 
 RATINGS = [["ann", 10, 4.5], ["bob", 7, 3.0], ["ann", 7, 1.0]]
 SAVED_RATINGS = {
@@ -323,3 +324,49 @@ def test_a_column_of_an_unknown_name_is_a_rating_only_if_it_looks_like_one(write
     with pytest.raises(ValueError, match="'age' does not look like ratings"):
         bb.read_ratings(ages)
     assert bb.read_ratings(ages, rating="age").rating.tolist() == [30, 30, 44]
+
+
+@pytest.mark.parametrize("code", [-999, -9999, 9999, -99.9, 999.9, -999.900024])
+def test_a_code_for_a_missing_reading_is_a_gap(write, code):
+    text = f"hall,roof,dead\n21.5,-3.5,{code}\n{code},2.5,{code}\n20.5,,{code}\n"
+    with pytest.warns(UserWarning, match=rf"missing value.*: {code:g} \(4 in all\)"):
+        readings = bb.read_readings(write(text))
+    gap = np.nan
+    np.testing.assert_array_equal(readings, [[21.5, -3.5, gap], [gap, 2.5, gap], [20.5, gap, gap]])
+    assert "with 5 gaps. Read as gaps" in readings.attrs["summary"]
+
+
+@pytest.mark.parametrize(
+    "values", [[1012, 999, 1020], [-71, -99, -64], [4000, 9999, 12], [5200, -99, 30], [0, 99.9, 3]]
+)
+def test_a_true_value_is_not_taken_for_a_code(write, values):
+    path = write("gain,dose\n" + "".join(f"{value},{value}\n" for value in values))
+    assert bb.read_readings(path).gain.tolist() == values
+    table = bb.read_experiments(path, "gain")
+    assert table.outcomes.tolist() == table.inputs.dose.tolist() == values
+
+
+def test_a_code_among_experiments_is_refused(write):
+    for row, cause in [
+        ("20,-999", "column 'gain': -999 is a usual code.*\"failed\""),
+        ("20,9999", "column 'gain': 9999 is a usual code"),
+        ("-9999,3", "column 'depth': -9999 is a usual code.*fill it in"),
+    ]:
+        with pytest.raises(ValueError, match=f"line 3, {cause}"):
+            bb.read_experiments(write(f"depth,gain\n10,85.5\n{row}\n40,12\n80,\n"), "gain")
+    table = bb.read_experiments(write("depth,price\n10,49\n9999,999\n40,99\n"), "price")
+    assert table.inputs.depth.max() == 9999 and table.outcomes.max() == 999
+
+
+def test_descriptors_go_by_the_column_of_their_input(write):
+    for text in ("name,mass\nA,1.5\nB,n/a\n", ",mass,Ligand\n0,1.5,A\n1,,B\n"):
+        table = read_descriptors(write(text), "ligand")
+        assert table.index.tolist() == ["A", "B"]
+        np.testing.assert_array_equal(table, [[1.5], [np.nan]])
+    for text, cause in [
+        ("ligand,mass\n", "holds no rows"),
+        ("ligand,kind\nA,x\nB,y\n", "no column of numbers"),
+        ("ligand,mass\nA,1.5\nB,-999\n", "usual code"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            read_descriptors(write(text), "ligand")
