@@ -11,7 +11,8 @@ import random
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from importlib import metadata
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, cast
 
@@ -47,6 +48,23 @@ def users_objects(value: object) -> list[object]:
     describer = _Describer()
     describer.describe(value)
     return [it for it in describer.objects if not is_ours(type(it))]
+
+
+def packages_in(value: object) -> dict[str, str]:
+    """The versions of the installed packages whose classes, functions or modules `value` holds."""
+    modules = (
+        it.__name__
+        if isinstance(it, ModuleType)
+        else (it if isinstance(it, type | FunctionType) else type(it)).__module__
+        for it in users_objects(value)
+    )
+    roots = {str(module).partition(".")[0] for module in modules if not _is_users(module)}
+    roots -= {"bayesband", *sys.stdlib_module_names}
+    names = sorted(name for root in roots for name in _distributions().get(root, ()))
+    return {name: metadata.version(name) for name in names}
+
+
+_distributions = cache(metadata.packages_distributions)
 
 
 class _Describer(Encoder):

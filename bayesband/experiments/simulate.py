@@ -18,7 +18,6 @@ from bayesband.experiments.parallel.dispatch import Dispatch
 from bayesband.experiments.parallel.shards import split
 from bayesband.experiments.parallel.workers import as_executor
 from bayesband.experiments.player import Player
-from bayesband.experiments.player import plan_step as plan_step
 from bayesband.experiments.results import Results
 from bayesband.parts.base import overrides
 from bayesband.policies.learner import Learner
@@ -123,19 +122,23 @@ def simulate(
     shards = [split(player, own, executor is not None, share_size) for player in players.values()]
     study = Dispatch(players, shards, regret, rounds)
     if checkpoint is not None:
-        sizes = {"rounds": rounds, "runs": runs, "seed": seed, "records": len(recorded)}
-        wishes = {
-            "the recorded rounds": recorded != _recorded(len(recorded), rounds, runs) and recorded,
-            "metrics": metrics and fingerprint(metrics),
-            "delay": delay,
-            "batch": batch > 1 and batch,
+        compared = {
+            "rounds": rounds,
+            "runs": runs,
+            "seed": seed,
+            "records": len(recorded),
+            "the recorded rounds": recorded,
+            "metrics": fingerprint(metrics),
+            **lateness._asdict(),
+            "first_run": own.start,
+            "share_size": share_size,
+            "device": device.type,
+            "the problem": digest,
+            "the policies' names or order": fingerprint(list(named)),
+            "dtype": [name_of(dtype or it._state.dtype) for it in named.values()],
+            **{f"the policy in place {i}": it for i, it in enumerate(digests.values(), 1)},
         }
-        counts = {name: it for name, it in wishes.items() if it} | sizes
-        others = {"first_run": own.start, "share_size": share_size, "device": device.type}
-        types = {"dtype": [name_of(dtype or it._state.dtype) for it in named.values()]}
-        names = {"the problem": digest, "the policies' names or order": fingerprint(list(named))}
-        each = {f"the policy in place {i}": it for i, it in enumerate(digests.values(), 1)}
-        study.keep_in(checkpoint, {**counts, **others, **names, **types, **each})
+        study.keep_in(checkpoint, compared)
     study.play(executor, progress)
     results = Results(
         torch.tensor(recorded, device=CPU),

@@ -9,7 +9,7 @@ from helpers import assert_close, final_regret, matern, thompson_ranker
 
 import bayesband as bb
 from bayesband.backend.arrays import CPU
-from bayesband.experiments.simulate import plan_step
+from bayesband.experiments.player import plan_step
 from bayesband.problems.replay import best_coverage, pack_users
 
 RANKING = bb.problems.Ranking([0.2] * 4 + [0.05] * 12, k=4)

@@ -13,7 +13,7 @@ import bayesband as bb
 from bayesband.backend.arrays import CPU
 from bayesband.backend.program import Program
 from bayesband.backend.random import WORLD, Stream
-from bayesband.experiments.simulate import plan_step
+from bayesband.experiments.player import plan_step
 from bayesband.policies.adaptive.gains import Picks
 from bayesband.problems import Adaptive, AdaptiveCoverage
 

@@ -5,7 +5,7 @@ import torch
 from helpers import assert_close, final_regret
 
 import bayesband as bb
-from bayesband.experiments.simulate import plan_step
+from bayesband.experiments.player import plan_step
 
 LINE = bb.Graph([("a", "b"), ("b", "c"), ("c", "d"), ("e", "d")])
 SOCIAL = bb.Graph.from_networkx(nx.powerlaw_cluster_graph(150, 4, 0.5, seed=0)).to_directed()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,27 +15,52 @@ from bayesband.saving.reader import blaming
 _SETTINGS = "study.checkpoint"
 
 
+@cache
+def own_version() -> str:
+    """With a digest of the source, since installs from git share one version number."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(bayesband.__file__).parent.rglob("*.py"), key=lambda it: it.parts):
+        digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
+    return f"{bayesband.__version__}+{digest.hexdigest()[:8]}"
+
+
 class Checkpoint:
-    """`settings` are JSON. `shards` are each policy's, unless the folder already has others."""
+    """`settings` are JSON. `shards` are each policy's, unless the folder already has others.
+
+    `packages` are the versions of the installed packages from which the study has parts.
+    """
 
     def __init__(
-        self, folder: PathLike, settings: dict[str, Any], shards: list[list[range]]
+        self,
+        folder: PathLike,
+        settings: dict[str, Any],
+        shards: list[list[range]],
+        packages: dict[str, str],
     ) -> None:
         self._folder = folder = as_path(folder, "checkpoint")
         if folder.exists() and not folder.is_dir():
             raise ValueError(f"checkpoint must be a folder, but {folder} is a file")
         folder.mkdir(parents=True, exist_ok=True)
-        settings = {**settings, "version of bayesband": bayesband.__version__}
-        path = folder / _SETTINGS
+        path, versions = folder / _SETTINGS, {"bayesband": own_version(), **packages}
         if not path.exists():
             if any(folder.glob("*.checkpoint")):
                 raise ValueError(f"{folder} has lost its {_SETTINGS}; use an empty folder")
             ends = [[[runs.start, runs.stop] for runs in own] for own in shards]
-            write_file(path, Contents({"settings": settings, "shares": ends}, []))
+            description = {"settings": settings, "versions": versions, "shards": ends}
+            write_file(path, Contents(description, []))
         study = read_file(path)
         with blaming(path):
+            used = dict(study.description.get("versions", {"bayesband": "an earlier one"}))
+        for name in filter(used.__contains__, versions):
+            if used[name] != versions[name]:
+                raise ValueError(
+                    f"the checkpoint in {folder} was written with another version of {name} "
+                    f"({used[name]} then, {versions[name]} now), whose results may differ; finish "
+                    "it with that version, or use another folder"
+                )
+        with blaming(path):
             written = dict(study.description["settings"])
-            self.shards = [[range(*ends) for ends in own] for own in study.description["shares"]]
+            self.shards = [[range(*ends) for ends in own] for own in study.description["shards"]]
         for name in {**settings, **written}:
             if (then := written.get(name)) != (now := settings.get(name)):
                 values = f" ({then} then, {now} now)" if isinstance(now, int) else ""
@@ -54,7 +81,7 @@ class Checkpoint:
             with blaming(path):
                 if description["of"] != [self._study, path.name]:
                     raise ValueError("it belongs to another study")
-                state, names = description["snapshot"], description.get("metrics", [])
+                state, names = description["snapshot"], description["metrics"]
                 regret, *metrics = arrays[(last := -1 - len(names)) :]
                 snapshot = None if state is None else Contents(state, arrays[:last])
                 own = description["played"], regret, description["seconds"], snapshot

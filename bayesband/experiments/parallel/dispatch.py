@@ -16,6 +16,7 @@ from typing import Any
 from torch import Tensor
 
 from bayesband.backend.arrays import CPU, allocate, as_tensor
+from bayesband.experiments.fingerprint import packages_in
 from bayesband.experiments.parallel.checkpoint import Checkpoint
 from bayesband.experiments.parallel.workers import Workers, unpack
 from bayesband.experiments.player import Plays, Progress
@@ -52,7 +53,7 @@ class Dispatch:
         self.policies: dict[Any, Any] = {}
 
     def keep_in(self, folder: PathLike, settings: dict[str, Any]) -> None:
-        self._checkpoint = Checkpoint(folder, settings, self._shards)
+        self._checkpoint = Checkpoint(folder, settings, self._shards, packages_in(self._players))
         self._shards, self._shortest = self._checkpoint.shards, SECONDS_TO_FIRST_SNAPSHOT
 
     def play(self, executor: Executor | None, progress: bool) -> None:

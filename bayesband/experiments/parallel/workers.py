@@ -24,6 +24,7 @@ from typing import Any
 
 import torch
 
+import bayesband
 from bayesband.backend.arrays import as_device, refuse_forked_cuda
 from bayesband.backend.blas import single_threaded_scipy
 from bayesband.backend.locks import Guard
@@ -112,7 +113,7 @@ def pack(players: list[Any]) -> bytes:
     import cloudpickle
 
     try:
-        return cloudpickle.dumps(players)
+        return cloudpickle.dumps((bayesband.__version__, players))
     except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
         raise ValueError(
             f"a part that you wrote cannot be sent to another process ({error}); "
@@ -123,11 +124,18 @@ def pack(players: list[Any]) -> bytes:
 def unpack(payload: Payload) -> list[Any]:
     """New copies for every task, so that none sees what another did to a user's object."""
     try:
-        return pickle.loads(payload.read_bytes() if isinstance(payload, Path) else payload)
+        data = payload.read_bytes() if isinstance(payload, Path) else payload
+        version, players = pickle.loads(data)
     except RuntimeError as error:
         if "CUDA" in str(error):
             refuse_forked_cuda()
         raise
+    if version != bayesband.__version__:
+        raise ValueError(
+            f"a worker has bayesband {bayesband.__version__}, but the study was started with "
+            f"{version}; install one version everywhere"
+        )
+    return players
 
 
 def is_wanted(payload: Payload) -> bool:

@@ -8,7 +8,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 
 import numpy as np
@@ -23,6 +23,8 @@ from bayesband.backend import arrays
 from bayesband.experiments import player
 from bayesband.experiments.parallel import dispatch, shards
 from bayesband.experiments.parallel.checkpoint import Checkpoint
+from bayesband.experiments.parallel.workers import pack, unpack
+from bayesband.saving.file import Contents, read_file, write_file
 
 RNG = np.random.default_rng(0)
 RUNS = 6
@@ -425,6 +427,26 @@ def test_a_study_resumes_after_its_process_is_killed(tmp_path, played):
     assert_same(resumed, bb.simulate(*script["build"](), rounds=30, runs=2))
     with pytest.raises(ValueError, match="the policy in place 2"):
         bb.simulate(*script["build"](scale=2.0), rounds=30, runs=2, checkpoint=tmp_path)
+
+
+def test_results_of_another_version_are_never_mixed_in(tmp_path, monkeypatch):
+    mine = policy_of(bb.GaussianProcess(FEATURES[0], matern(), 0.3), bb.UCB(2))
+    study = partial(bb.simulate, RANKING, mine, rounds=2, runs=1, checkpoint=tmp_path)
+    study()
+    description = read_file(path := tmp_path / "study.checkpoint").description
+    assert description["versions"]["bayesband"].startswith(f"{bb.__version__}+")
+    for name, changed in [
+        ("bayesband", {"settings": description["settings"]}),
+        ("bayesband", description | {"versions": {"bayesband": f"{bb.__version__}+0"}}),
+        ("gpytorch", description | {"versions": {"gpytorch": "0.1"}}),
+    ]:
+        write_file(path, Contents(changed, []))
+        with pytest.raises(ValueError, match=f"another version of {name}"):
+            study()
+    sent = pack([])
+    monkeypatch.setattr(bb, "__version__", "99")
+    with pytest.raises(ValueError, match="a worker has bayesband 99"):
+        unpack(sent)
 
 
 def test_a_checkpoint_of_other_settings_is_refused(tmp_path):
