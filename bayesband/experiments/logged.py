@@ -11,7 +11,7 @@ from scipy import special
 
 from bayesband.backend.arrays import CPU, check_size
 from bayesband.policies.policy import Policy
-from bayesband.readers.logs import find_roles, read_log
+from bayesband.readers.logs import find_roles, read_log, refuse_gaps
 from bayesband.validation.arrays import as_finite, as_indices
 
 FALSE_ALARM = 1e-6
@@ -38,9 +38,7 @@ def as_logged(log: Any, policy: Policy) -> Logged:
     columns = {role: log.iloc[:, c] for role, c in find_roles(list(log), "the log").items()}
     if len(log) == 0:
         raise ValueError("the log has no rows")
-    for role, column in columns.items():
-        if column.isna().any():
-            raise ValueError(f"row {log.index[column.isna().argmax()]} of the log has no {role}")
+    refuse_gaps(columns)
     size, arms = policy.num_arms, as_arms(columns["item"], policy)
     most = policy.oracle.most_arms(size)
     rewards = as_finite(columns["reward"], "the log's rewards")

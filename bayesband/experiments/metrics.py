@@ -32,7 +32,7 @@ def as_metrics(metrics: Any) -> Metrics:
     if isinstance(metrics, Mapping):
         pairs = list(metrics.items())
     else:
-        listed = [metrics] if isinstance(metrics, str) or callable(metrics) else metrics or ()
+        listed = [metrics] if isinstance(metrics, str) or callable(metrics) else [*(metrics or ())]
         names = (it if isinstance(it, str) else getattr(it, "__name__", None) for it in listed)
         pairs = list(zip(names, listed, strict=True))
     for name, metric in pairs:

@@ -18,7 +18,7 @@ from bayesband.experiments.logged import Logged, as_logged
 from bayesband.parts.base import refuse_overrides
 from bayesband.parts.observations import Played
 from bayesband.policies.policy import Policy
-from bayesband.validation.arrays import as_count, as_scalar
+from bayesband.validation.arrays import Range, as_count, as_scalar
 
 _MOST_ROUNDS_PER_BURST = 4096
 
@@ -138,8 +138,7 @@ def replay(
         raise ValueError(f"none of the log's {len(logged.arms):,} rows shows what the policy chose")
     own = logged.rewards[rows]
     comparable = logged.rewards[logged.slots < policy.oracle.most_arms(policy.num_arms)]
-    is_binary = np.isin(logged.rewards, (0, 1)).all()
-    low, high = (0.0, 1.0) if is_binary else (logged.rewards.min(), logged.rewards.max())
+    low, high, _ = Range.spanning(logged.rewards)
     return ReplayResult(
         float(own.mean()),
         mean_interval(own, low, high, level),

@@ -12,6 +12,7 @@ from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine
 from bayesband.feedback import SemiBandit
 from bayesband.oracles.base import Oracle, as_oracle
+from bayesband.policies.adversarial.base import refuse_nodes
 from bayesband.problems.base import Problem, Turn, by_oracle, plan_pick
 from bayesband.problems.ledger import Ledger
 from bayesband.validation.alignment import by_last
@@ -64,8 +65,7 @@ class Adversarial(Problem):
         num_arms: int | None = None,
         outcome_range: tuple[float, float] | None = None,
     ) -> None:
-        if as_oracle(oracle).chooses_nodes:
-            raise ValueError(f"an action's value must be a sum, which it is not under {oracle!r}")
+        refuse_nodes(as_oracle(oracle))
         ends = None if outcome_range is None else Range.between(outcome_range, "outcome_range")
         names, losses = by_oracle(losses, oracle, "losses")
         if callable(losses):

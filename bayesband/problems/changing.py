@@ -25,27 +25,27 @@ from bayesband.validation.arrays import BINARY, REAL, ArrayLike, as_count, as_fi
 
 @routine
 def _locate(
-    run: int, played: Array, starts: Array, period: int, phase: Array, share: Array
+    run: int, played: Array, starts: Array, period: int, phase: Array, fraction: Array
 ) -> None:
     """The row in force and the part of it that is over, by the `period` or else the `starts`."""
     if period:
-        phase[run], share[run] = played[run] // period, (played[run] % period) / period
+        phase[run], fraction[run] = played[run] // period, (played[run] % period) / period
         return
     row, beyond = 0, len(starts)
     while beyond - row > 1:
         middle = (row + beyond) // 2
         row, beyond = (middle, beyond) if starts[middle] <= played[run] else (row, middle)
-    phase[run], share[run] = row, 0.0
+    phase[run], fraction[run] = row, 0.0
     if beyond < len(starts):
-        share[run] = (played[run] - starts[row]) / (starts[beyond] - starts[row])
+        fraction[run] = (played[run] - starts[row]) / (starts[beyond] - starts[row])
 
 
 @routine
 def _drift(
-    run: int, arm: int, phases: Array, phase: Array, share: Array, gradual: int, out: Array
+    run: int, arm: int, phases: Array, phase: Array, fraction: Array, gradual: int, out: Array
 ) -> None:
     now, then = phases[phase[run] % len(phases), arm], phases[(phase[run] + 1) % len(phases), arm]
-    out[run, arm] = now + gradual * share[run] * (then - now)
+    out[run, arm] = now + gradual * fraction[run] * (then - now)
 
 
 @routine

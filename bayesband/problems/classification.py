@@ -90,10 +90,9 @@ class Classification(Problem):
         names, matrix = _as_rewards(beside(rewards, contexts, "rewards"), oracle)
         if len(matrix) != len(table):
             raise ValueError(f"contexts has {len(table)} rows, but rewards has {len(matrix)}")
-        is_binary = ((matrix == 0) | (matrix == 1)).all()
-        reach = BINARY if is_binary else Range(float(matrix.min()), float(matrix.max()))
+        reach = Range.spanning(matrix)
         super().__init__(matrix.shape[1:], oracle, feedback, reach, features, names)
-        if self.feedback.by_position and not (is_binary and self.oracle.maximize):
+        if self.feedback.by_position and not (reach == BINARY and self.oracle.maximize):
             raise ValueError(f"under {self.feedback!r} the rewards are clicks, 0 or 1, to maximise")
         refuse_position_based(self.feedback)
         self.num_rows, self.context_size = table.shape
@@ -166,10 +165,9 @@ class Classification(Problem):
             table = oracle.as_action(choices, self.num_arms)
         elif self.labels is not None:
             choices = choices.to_numpy() if hasattr(choices, "iloc") else choices
-            table = as_labels(self.labels, self.num_arms).indices(choices)
+            table = as_indices(as_labels(self.labels, self.num_arms).indices(choices), who)
         else:
-            table = choices
-        table = table if oracle.fractional else as_indices(table, who)
+            table = as_indices(choices, who)
         if table.ndim not in (1, 2) or len(table) != self.num_rows:
             raise ValueError(
                 f"{who} has shape {table.shape}, but needs a choice for each of the "

@@ -60,8 +60,8 @@ def _uniform(
 ) -> None:
     arm, row = arms[run, slot], row_of(low, run)
     if arm >= 0:
-        share = next_uniform(lane_state(keys, run, arm))[0]
-        out[run, slot] = low[row, arm] + share * (high[row, arm] - low[row, arm])
+        fraction = next_uniform(lane_state(keys, run, arm))[0]
+        out[run, slot] = low[row, arm] + fraction * (high[row, arm] - low[row, arm])
 
 
 class FixedMeans(Problem):

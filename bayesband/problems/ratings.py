@@ -44,11 +44,7 @@ class Ratings(Replay):
         liked: float | None = None,
         seed: int = 0,
     ) -> None:
-        missing = [name for name in ("user", "item", "rating") if name not in ratings]
-        if missing:
-            raise ValueError(f"ratings has no column {missing[0]!r}")
-        if len(ratings) == 0 or ratings[["user", "item"]].isna().any(axis=None):
-            raise ValueError("ratings must have rows, and each row a user and an item")
+        check_ratings(ratings, "rating")
         ratings = ratings.drop_duplicates(["user", "item"], keep="last")
         values = as_finite(ratings["rating"], "ratings")
         if liked is None and _are_counts(values, ratings.attrs.get("implicit", False)):
@@ -66,6 +62,21 @@ class Ratings(Replay):
         check_size((len(replayed), likes.shape[1]), CPU)
         features = _item_features(likes[known].astype(float), as_count(dimensions, "dimensions"))
         super().__init__(likes[replayed].toarray(), TopK(k), Cascade(), features=features)
+
+
+def check_table(table: Any, name: str, *columns: str) -> None:
+    import pandas as pd
+
+    if not isinstance(table, pd.DataFrame):
+        raise ValueError(f"{name} must be a DataFrame, not a {type(table).__name__}")
+    if missing := [column for column in columns if column not in table]:
+        raise ValueError(f"{name} has no column {missing[0]!r}")
+
+
+def check_ratings(ratings: Any, *others: str) -> None:
+    check_table(ratings, "ratings", "user", "item", *others)
+    if len(ratings) == 0 or ratings[["user", "item"]].isna().any(axis=None):
+        raise ValueError("ratings must have rows, and each row a user and an item")
 
 
 def _are_counts(values: np.ndarray, is_stated: bool) -> bool:

@@ -96,10 +96,8 @@ class Replay(Problem):
         if matrix.ndim != 2 or matrix.size == 0:
             raise ValueError(f"matrix must be [rows, L], but has shape {matrix.shape}")
         check_size(matrix.shape, CPU)
-        binary = ((matrix == 0) | (matrix == 1)).all()
-        if not binary:
+        if (reach := Range.spanning(matrix)) != BINARY:
             matrix = as_finite(matrix, "matrix")
-        reach = BINARY if binary else Range(float(matrix.min()), float(matrix.max()))
         super().__init__(matrix.shape[1:], oracle, feedback, reach, features, names)
         refuse_position_based(self.feedback)
         self.num_rows = len(matrix)

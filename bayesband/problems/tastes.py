@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesband.backend.arrays import CPU, check_size
+from bayesband.problems.ratings import check_ratings, check_table
 from bayesband.validation.arrays import as_count
 
 _NO_GENRE = ("", "(no genres listed)")
@@ -20,12 +21,8 @@ def genre_tastes(
     from scipy.sparse import csr_matrix
 
     films, favourites = as_count(films, "films"), as_count(favourites, "favourites")
-    needs = ("ratings", ratings, "user"), ("ratings", ratings, "item"), ("movies", movies, "genres")
-    for name, table, column in needs:
-        if not isinstance(table, pd.DataFrame) or column not in table:
-            raise ValueError(f"{name} must be a DataFrame with a column {column!r}")
-    if len(ratings) == 0 or ratings[["user", "item"]].isna().any(axis=None):
-        raise ValueError("ratings must have rows, and each row a user and an item")
+    check_ratings(ratings)
+    check_table(movies, "movies", "genres")
     ids = pd.Index(movies.iloc[:, 0])
     if ids.has_duplicates:
         raise ValueError(f"movies lists the film {ids[ids.duplicated()].tolist()[0]!r} twice")

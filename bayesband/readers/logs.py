@@ -40,6 +40,12 @@ def find_roles(
     return {role: columns[role] for role in roles if role in columns}
 
 
+def refuse_gaps(columns: Mapping[str, pd.Series]) -> None:
+    for role, column in columns.items():
+        if (is_gap := column.isna()).any():
+            raise ValueError(f"row {column.index[is_gap.argmax()]} of the log has no {role}")
+
+
 def read_log(
     path: File, *, item: Column | None = None, reward: Column | None = None
 ) -> pd.DataFrame:

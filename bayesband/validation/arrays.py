@@ -178,9 +178,9 @@ def as_indices(values: ArrayLike, name: str) -> np.ndarray:
     return array.astype(np.int64)
 
 
-def check_arms(arms: np.ndarray, num_arms: int) -> None:
-    """Raise unless every entry is an arm or the padding, -1."""
-    outside = (arms < -1) | (arms >= num_arms)
+def check_arms(arms: np.ndarray, num_arms: int, least: int = -1) -> None:
+    """Raise unless every entry is an arm or, by default, the padding, -1."""
+    outside = (arms < least) | (arms >= num_arms)
     if outside.any():
         raise IndexError(f"arm {arms[outside][0]} is out of range for {num_arms} arms")
 
@@ -189,8 +189,7 @@ def arms_left(removed: ArrayLike, num_arms: int) -> list[int]:
     """The arms that stay, of which there must be one."""
     removed = list(removed) if isinstance(removed, set | frozenset) else removed
     arms = as_indices(removed, "arms").reshape(-1)
-    if (outside := (arms < 0) | (arms >= num_arms)).any():
-        raise IndexError(f"arm {arms[outside][0]} is out of range for {num_arms} arms")
+    check_arms(arms, num_arms, least=0)
     stays = np.ones(num_arms, bool)
     stays[arms] = False
     if not stays.any():
@@ -235,6 +234,12 @@ class Range(NamedTuple):
         if ends.shape != (2,) or ends[0] > ends[1]:
             raise ValueError(f"{name} must be (low, high), but is {ends.tolist()}")
         return cls(*ends.tolist())
+
+    @classmethod
+    def spanning(cls, values: np.ndarray) -> Range:
+        """The set {0, 1} if `values` has no others, or else from its least to its greatest."""
+        is_binary = ((values == 0) | (values == 1)).all()
+        return BINARY if is_binary else cls(float(values.min()), float(values.max()))
 
     @property
     def of_means(self) -> Range:

@@ -17,7 +17,7 @@ from bayesband.experiments.off_policy.trials import draw_trials
 from bayesband.experiments.offline import as_level, check_fits_a_log, mean_interval
 from bayesband.feedback import ClickFeedback
 from bayesband.policies.policy import Policy
-from bayesband.validation.arrays import LARGEST, UNIT, Range, as_count
+from bayesband.validation.arrays import BINARY, LARGEST, UNIT, Range, as_count
 
 
 def evaluate(
@@ -135,10 +135,10 @@ def _evaluate(
     rewards, multipliers = rows.rewards, np.ones(len(rows.items))
     if (weights := policy.weights) is not None:
         multipliers[: len(weights)], multipliers[len(weights) :] = weights.numpy(force=True), np.nan
-    if limits is None and np.isin(rewards, (0, 1)).all():
+    if limits is None and Range.spanning(rewards) == BINARY:
         limits = UNIT
     if limits is not None:
-        limits._replace(ends_only=False).check(rewards, "by reward_range, the log's rewards")
+        limits.of_means.check(rewards, "by reward_range, the log's rewards")
     low, high = _seen_range(rewards, limits)
     scaled = rows._replace(rewards=(rewards - low) / (high - low))
 

@@ -12,7 +12,7 @@ import pandas as pd
 from torch import Tensor
 
 from bayesband.policies.explain import Decision
-from bayesband.readers.logs import ALL_ROLES, find_roles, read_columns
+from bayesband.readers.logs import ALL_ROLES, find_roles, read_columns, refuse_gaps
 
 _BY_ITEM = "item", "reward", "position", "propensity", "position_propensity"
 _AFTER_DECISION = "outcome", "context", "available"
@@ -44,9 +44,7 @@ def as_shown(log: Any, names: Mapping[str, Any], inputs: Mapping[str, Any]) -> S
     chosen = {role: _place(table, name) for role, name in names.items()}
     roles = find_roles(list(table), "the log", ALL_ROLES, **chosen)
     columns = {role: table.iloc[:, place] for role, place in roles.items()}
-    for role, column in columns.items():
-        if column.isna().any():
-            raise ValueError(f"row {table.index[column.isna().argmax()]} of the log has no {role}")
+    refuse_gaps(columns)
     if not {"propensity", "position_propensity"} & columns.keys():
         raise ValueError(
             "the log has no column for the propensity, the probability with which each item was "
@@ -210,8 +208,7 @@ def _from_cells(cells: pd.Series, name: str) -> Any:
         return cells.to_numpy(dtype=object)
     if cells.dtype != object:
         return cells.to_frame()
-    if cells.isna().any():
-        raise ValueError(f"row {cells.index[cells.isna().argmax()]} of the log has no {name}")
+    refuse_gaps({name: cells})
     if isinstance(first := cells.iloc[0], Mapping | pd.Series):
         return pd.DataFrame(cells.tolist()).reset_index(drop=True)
     if isinstance(first, pd.DataFrame):

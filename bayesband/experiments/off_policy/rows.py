@@ -11,6 +11,7 @@ from bayesband.experiments.logged import as_arms, as_slots, items_of
 from bayesband.experiments.off_policy.forms import Shown
 from bayesband.oracles.partition import PartitionMatroid
 from bayesband.policies.policy import Policy
+from bayesband.readers.logs import refuse_gaps
 from bayesband.validation.alignment import as_label
 from bayesband.validation.arrays import LARGEST, as_finite, as_numbers
 
@@ -49,9 +50,7 @@ def as_rows(shown: Shown, policy: Policy, by_position: bool | None) -> Rows:
         is_item = ~columns["item"].isin([-1]).to_numpy()  # the rest is padding
         columns, rounds = {k: column[is_item] for k, column in columns.items()}, rounds[is_item]
     index = columns["item"].index
-    for name, column in columns.items():
-        if column.isna().any():
-            raise ValueError(f"row {index[column.isna().argmax()]} of the log has no {name}")
+    refuse_gaps(columns)
     # Items come and go, but an unknown arm number more likely means that the log counts from 1.
     arms = as_arms(columns["item"], policy, allow_others=policy.labels is not None)
     codes, others = pd.factorize(columns["item"][arms < 0].astype(object))

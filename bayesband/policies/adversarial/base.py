@@ -42,6 +42,11 @@ def _next_round(
     going[run] = place[run] < log.shape[1]
 
 
+def refuse_nodes(oracle: Oracle) -> None:
+    if oracle.chooses_nodes:
+        raise ValueError(f"an action's value must be a sum, which it is not under {oracle!r}")
+
+
 class AdversarialLearner(Learner):
     """A subclass defines `_plan_choice` and `_plan_weights`, and may keep more in `_plan_refresh`.
 
@@ -54,13 +59,12 @@ class AdversarialLearner(Learner):
 
     _state: Estimates
     learn_scale: bool | None = None
-    """True or `None`, which is how files without it have it."""
+    """True or `None`, so that a file may lack it."""
 
     def __init__(
         self, state: Estimates, oracle: Oracle, learn_scale: bool | None, seed: int | None
     ) -> None:
-        if oracle.chooses_nodes:
-            raise ValueError(f"an action's value must be a sum, which it is not under {oracle!r}")
+        refuse_nodes(oracle)
         oracle.check_num_arms(state.num_arms)
         super().__init__(state, oracle, SemiBandit(), REAL if learn_scale else UNIT, seed)
         if learn_scale:

@@ -185,7 +185,8 @@ class AdversarialPath(AdversarialLearner):
         """The probability that the next route has each edge, [..., E]."""
         probabilities = self._state.probabilities
         out = allocate((len(probabilities), self.num_arms), self.device)
-        out[:, self._routes.arcs.edges] = probabilities
+        with self._state.plans.lock:
+            out[:, self._routes.arcs.edges] = probabilities
         return out.view(*self._state.batch_shape, -1)
 
     def _plan_choice(self, program: Program, available: Tensor) -> Tensor:
