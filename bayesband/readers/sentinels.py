@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
-NEGATIVE = (-99, -99.9, -99.99, -999, -999.25, -999.9, -999.99, -9999, -9999.9, -9999.99)
-NEGATIVE += (-99999, -999999, -32767, -32768)
-POSITIVE = (999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999999, 32767, 65535)
+_NINES = [999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999999]
+NEGATIVE = [-code for code in (99, 99.9, 99.99, *_NINES, 999.25, 32767, 32768)]
+POSITIVE = [*_NINES, 32767, 65535]
 _LEAST = 99
 
 
 def find_sentinels(
-    values: np.ndarray, codes: Collection[float] = NEGATIVE + POSITIVE, times: float = 2.5
+    values: np.ndarray, codes: Collection[float] = (*NEGATIVE, *POSITIVE), times: float = 2.5
 ) -> np.ndarray:
     """Which of `values` [N, ...] are codes that lie far outside the rest of their column.
 
@@ -33,6 +34,6 @@ def find_sentinels(
     return is_code & is_far
 
 
-def _of_columns(values: np.ndarray, end: np.ufunc) -> np.ndarray:
+def _of_columns(values: np.ndarray, end: Any) -> np.ndarray:
     ends = end.reduce(values, axis=0)
     return np.where(np.isnan(ends), end.reduce(ends, axis=None), ends)
