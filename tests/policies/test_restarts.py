@@ -72,6 +72,15 @@ def test_steady_outcomes_raise_no_alarm(kind, rng):
     assert told(bb.NormalGamma(1), outcomes[kind]).counts == 5000
 
 
+@pytest.mark.parametrize(
+    "outliers", [{0: -1e100}, {300: 1e6}, {505: 1e4}, {9: 1e3, 100: -999, 250: 1e9, 480: 50}]
+)
+def test_outliers_hide_no_change(outliers, device, rng):
+    outcomes = rng.normal(np.repeat([0, 3], [500, 60]))
+    outcomes[list(outliers)] = list(outliers.values())
+    assert 55 <= told(bb.NormalGamma(1).to(device), outcomes).counts <= 65
+
+
 @pytest.mark.parametrize("restart", ["local", "global"])
 @pytest.mark.parametrize("make", [bb.NormalGamma, lambda size: bb.Conjugate(GammaPoisson, size)])
 def test_a_log_is_its_rounds_one_by_one(restart, make, device, rng):

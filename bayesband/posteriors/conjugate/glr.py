@@ -15,6 +15,8 @@ NUM_BLOCKS = 24
 COUNT, NUM_VALUES, MEAN, SQUARES, LOW, HIGH = range(6)
 # Differences below this fraction of the outcomes' size are rounding, not change.
 _RESOLUTION = 1e-13
+# An outcome that is this many standard deviations from the mean is an outlier.
+_OUTLYING = 5.0
 
 Summary = tuple[float, float, float, float, float, float]
 
@@ -96,9 +98,14 @@ def _divergence(deviation: float, variance: float, down: float, up: float) -> fl
 
 
 @routine
-def find_change(blocks: Array, size: int, log_level: float, is_unit: int) -> int:
-    """The block with which a change most likely began, or 0 if the test does not pass."""
-    count, num_values, mean, squares, low, high = read(blocks, NUM_BLOCKS)
+def _is_within(blocks: Array, at: int, low: float, high: float) -> bool:
+    return low <= blocks[at, LOW] and blocks[at, HIGH] <= high
+
+
+@routine
+def _best_split(blocks: Array, size: int, total: Summary, log_level: float, is_unit: int) -> int:
+    """The test, on the blocks that lie within the extremes of their `total`."""
+    count, num_values, mean, squares, low, high = total
     variance, worth = squares / count, num_values / count
     if is_unit:
         variance, worth, low, high = mean * (1.0 - mean), 1.0, 0.0, 1.0
@@ -107,6 +114,8 @@ def find_change(blocks: Array, size: int, log_level: float, is_unit: int) -> int
     best, to_beat = 0, (log_level + 1.5 * math.log(max(worth * count, 1.0))) / worth
     after, excess = 0.0, 0.0
     for at in range(size - 1, 0, -1):
+        if not _is_within(blocks, at, total[LOW], total[HIGH]):
+            continue
         after += blocks[at, COUNT]
         excess += blocks[at, COUNT] * (blocks[at, MEAN] - mean)
         before = count - after
@@ -117,3 +126,24 @@ def find_change(blocks: Array, size: int, log_level: float, is_unit: int) -> int
             if ratio >= to_beat:
                 best, to_beat = at, ratio
     return best
+
+
+@routine
+def find_change(blocks: Array, size: int, log_level: float, is_unit: int) -> int:
+    """The block with which a change most likely began, or 0 if the test does not pass.
+
+    An outlier's variance would hide any change in the other outcomes. So the test is repeated
+    without the blocks that hold outliers, until the rest have none.
+    """
+    total = read(blocks, NUM_BLOCKS)
+    while total[COUNT] > 0.0:
+        first = _best_split(blocks, size, total, log_level, is_unit)
+        reach = _OUTLYING * math.sqrt(total[SQUARES] / total[COUNT])
+        low, high = max(total[MEAN] - reach, total[LOW]), min(total[MEAN] + reach, total[HIGH])
+        if first or is_unit or not (low > total[LOW] or high < total[HIGH]):
+            return first
+        total = 0.0, 0.0, 0.0, 0.0, math.inf, -math.inf
+        for at in range(size):
+            if _is_within(blocks, at, low, high):
+                total = _joined(total, read(blocks, at))
+    return 0

@@ -134,7 +134,8 @@ class GLR(Frozen):
     An arm restarts from its prior once its N outcomes split into the first s and the rest with
     s kl(first, all) + (N - s) kl(rest, all) >= ln(3 N^1.5 / delta) (Besson and Kaufmann 2019). For
     outcomes in [0, 1], kl is the Bernoulli divergence. For others it is Bennett's rate, from their
-    own variance and extremes, so any unit will do and one rare outcome is no change.
+    own variance and extremes, so any unit will do and one rare outcome is no change. Where some
+    lie over five standard deviations out, the rest are tested too, so that outliers hide no change.
 
     It keeps about 160 numbers for each arm, and tries up to 23 splits, which are densest among the
     latest outcomes. It works with `BetaBernoulli`, `NormalGamma`, the hierarchical models and any
