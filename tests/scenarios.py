@@ -293,6 +293,9 @@ SCENARIOS = {
         *map(on_linear, (bb.UCB(2.0), bb.BayesUCB(), bb.ProbabilityOfImprovement())),
         on_linear(bb.Thompson(), bb.Total()),
     ),
+    "residuals of sums": played(
+        GAUSSIAN, bb.Policy(bb.BayesianLinear(FEATURES), bb.Thompson(), TOP, bb.Total())
+    ),
     "linear actions": played(problems.linear(MEANS[:3], FEATURES), algorithms.lin_ucb(FEATURES, 1)),
     "unit ball": played(problems.linear(MEANS[:3]), algorithms.lin_ucb(3, 1.0)),
     "gaussian process": played(

@@ -139,7 +139,7 @@ def _untaught(problem: Problem) -> Posterior:
 
 
 def _adds_indicators(problem: Problem) -> bool:
-    """Sums tie the arms' residuals together, so each must be a coefficient, at O(L^2) a round."""
+    """Sums tie the arms' residuals together. As coefficients, at O(L^2) a round, they are exact."""
     oracle, size = problem.oracle, problem.num_arms
     has_sums = problem.feedback.is_total and oracle.combines(size) and not oracle.fractional
     return has_sums and size <= _MOST_INDICATORS and not isinstance(problem, Contextual)

@@ -303,7 +303,7 @@ class HierarchicalRegression(CoefficientPosterior):
         kinds = self._has_offset, self._has_offset, learns_residual, self._learns_noise
         is_frozen = self._refit_due[runs, None] == torch.inf
         is_free = torch.tensor(kinds, device=self.device) & ~is_frozen & learns
-        # Sums say nothing of residuals, which would then be explored for ever.
+        # Only an arm's own outcomes tell this fit of residuals; see `sums.py` for the others.
         residual = variances[:, RESIDUAL]
         start = saw_arms * torch.where(residual > 0, residual, variances[:, NOISE])
         residual.copy_(torch.where(is_free[:, RESIDUAL], start, residual))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from bayesband.backend.arrays import allocate, device_of
+from bayesband.backend.blas import single_threaded_torch
 from bayesband.backend.program import Program
 from bayesband.backend.random import Stream
 from bayesband.backend.routine import Array, routine
@@ -15,13 +17,13 @@ from bayesband.parts.observations import Observations, degrees_of
 from bayesband.posteriors.gaussian import GaussianPosterior
 from bayesband.posteriors.gp.priors import LinearProcess
 from bayesband.posteriors.gp.process import Process
-from bayesband.posteriors.linear import kalman
+from bayesband.posteriors.linear import kalman, sums
 from bayesband.posteriors.linear.coefficients import OFFSET_PRIOR_WEIGHT
-from bayesband.posteriors.linear.evidence import NOISE, Evidence
+from bayesband.posteriors.linear.evidence import NOISE, RESIDUAL, Evidence
 from bayesband.posteriors.linear.hierarchical import HierarchicalRegression
 from bayesband.posteriors.linear.process import ResidualProcess
 from bayesband.posteriors.linear.residuals import OUTCOME, WEIGHT, copy_row
-from bayesband.posteriors.schedule import Schedule
+from bayesband.posteriors.schedule import Schedule, plan_on_marked
 from bayesband.validation.arrays import ArrayLike
 
 _MOST_STEPS = 40
@@ -57,7 +59,8 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
     """Bayesian linear regression: arm e has the mean features[e] . theta, plus a residual.
 
     With `prior_std` and `noise_std` given it is the Kalman filter for theta ~ N(0, prior_std^2 I).
-    A scale left `None` is learned by marginal likelihood.
+    A scale left `None` is learned by marginal likelihood. What sums of arms tell of the residuals
+    is approximated arm by arm.
 
     Args:
         features: [L, d], or [..., L, d] for a batch.
@@ -81,7 +84,7 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
         *_belief,
         *HierarchicalRegression._per_arm,
         *HierarchicalRegression._for_learning,
-        *(*_for_refits, "_lowest", "_highest"),
+        *(*_for_refits, "_lowest", "_highest", "_shares", "_baseline"),
     )
     _by_member = (*HierarchicalRegression._by_member, "_signal")
 
@@ -167,6 +170,43 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
         worst = self._lowest if sign > 0 else self._highest
         return {"count": count, "own": own, "noise": self._noise_variance, "worst": worst}
 
+    def plan_update(self, program: Program, seen: Observations) -> None:
+        # With as many features as arms, a residual would add nothing to what theta can express.
+        has_sums = seen.arms.shape[2] > 1 and self.num_features < self.num_arms
+        if not (has_sums and self._has_residuals) or seen.features.shape[1]:
+            return super().plan_update(program, seen)
+        self._expect_sums()
+        due = Schedule(self._told, self._refit_due).plan_due(program, seen)
+        super().plan_update(program, seen)
+        model, state = (self._features, self._theta), (self._shares, self._baseline)
+        given = seen, model, self._plan_residuals(program), state, (self._gram, self._origin)
+        scratch = program.buffer(2, self._theta.shape[1] + 1), program.buffer(self.num_arms)
+        program.launch(sums.share_out, *given, *scratch)
+        plan_on_marked(program, due, self._fit_residual_variance)
+
+    def _expect_sums(self) -> None:
+        if not self._has_shares:
+            shares = allocate((self.runs, 2, self.num_arms), self.device)
+            vars(self).update(_shares=shares, _baseline=allocate((self.runs,), self.device))
+
+    @property
+    def _has_shares(self) -> bool:
+        return "_shares" in vars(self)
+
+    @property
+    def _per_arm(self) -> tuple[str, ...]:  # type: ignore[override]
+        return *HierarchicalRegression._per_arm, *("_shares",) * self._has_shares
+
+    def _fit_residual_variance(self, runs: list[int]) -> None:
+        with single_threaded_torch():
+            for part, arms in self._in_parts(runs):
+                means, weights = self._arm_rows(self._residuals, part, arms)
+                errors = means[:, -1] - (self._theta[part, None] @ means[:, :-1])[:, 0]
+                noise, average = self._noise_variance[part], self._counts[part].mean(1)
+                errors /= noise[:, None].sqrt()
+                ratio = sums.residual_variance(errors, weights, self._theta.shape[1], average)
+                self._residual_variance[part] = ratio * noise
+
     def _plan_observing(
         self, program: Program, seen: Observations, scratch: Tensor, gains: Tensor
     ) -> Tensor | None:
@@ -191,10 +231,13 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
         gram = self._gram[runs]
         if not self._has_residuals:
             return Evidence(gram, gram[:, :, :0], gram[:, 0, :0])
-        arms = arms[self._residuals[runs[:, None], WEIGHT, arms].any(0)]  # not those seen in sums
+        is_own = self._residuals[runs[:, None], WEIGHT, arms] > 0
+        if self._has_shares:
+            is_own &= self._shares[runs[:, None], sums.IS_SHARED, arms] == 0
+        arms, is_own = arms[is_own.any(0)], is_own[:, is_own.any(0)]
         means, weights = self._arm_rows(self._residuals, runs, arms)
         means[:, -1] -= self._origin[runs, None]
-        return Evidence(gram, means, weights)
+        return Evidence(gram, means, weights * is_own)
 
     def _pool(self, runs: Tensor, arms: Tensor, is_leaving: Tensor) -> None:
         if self._has_residuals:
@@ -218,6 +261,24 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
             if not regression.is_learning.any():
                 break
             solution = regression.solve(evidence)
+        if self._has_shares:
+            self._carry_shares(runs, regression.variances)
         self._adopt(runs, frame, regression, solution, learns)
         self._theta[runs, -1] += origin
         self._noise_variance[runs] = regression.variances[:, NOISE]
+
+    def _carry_shares(self, runs: Tensor, variances: Tensor) -> None:
+        """Keep what imagined outcomes have told, across a refit that has found `variances` [B, 4].
+
+        The noise of a sum includes what the features miss, which falls as the actions settle. That
+        makes the earlier outcomes no more precise.
+        """
+        shared, held = self._shares[runs, sums.IS_SHARED], self._residual_variance[runs]
+        fall = (variances[:, NOISE] / self._noise_variance[runs]).clamp(max=1.0)
+        self._residuals[runs, WEIGHT] *= torch.where(shared > 0, fall[:, None], 1.0)
+        variances[:, RESIDUAL] = torch.where(shared.any(1), held, variances[:, RESIDUAL])
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        if "shares" in state:
+            self._expect_sums()
+        super()._restore(state)

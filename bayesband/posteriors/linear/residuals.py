@@ -30,7 +30,7 @@ def shrinkage(run: int, arm: int, residuals: tuple[Array, ...]) -> tuple[float, 
 
 @routine
 def lone_arm(run: int, slot: int, seen: tuple[Array, ...], table: Array) -> int:
-    """The arm whose residual an observation tells of, or -1. A sum tells only of theta."""
+    """The arm whose residual an observation tells of, or -1. For sums, see `sums.py`."""
     arms, amounts = seen[0], seen[1]
     is_lone = table.shape[1] > 0 and arms.shape[2] == 1 and amounts[run, slot, 0] == 1.0
     return arms[run, slot, 0] if is_lone else -1

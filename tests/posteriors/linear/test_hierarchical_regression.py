@@ -202,3 +202,51 @@ def test_the_default_recovers_from_misleading_features(feedback):
     means = x[:, 0] + 3 * np.exp(-20 * x[:, 0] ** 2)
     problem = bb.problems.Gaussian(means, bb.TopK(2), 0.5, features=x, feedback=feedback)
     assert final_regret(problem, bb.default_policy(problem), rounds=1500, runs=8).mean() < 500
+
+
+def test_the_default_recovers_from_totals_over_a_large_pool(rng):
+    """To stay with the features costs about 5 a round."""
+    x = rng.normal(size=(600, 2))
+    means = x[:, 0] + rng.normal(size=600)
+    problem = bb.problems.Gaussian(means, bb.TopK(3), 0.2, features=x, feedback=bb.Total())
+    regret = bb.simulate(problem, bb.default_policy(problem), rounds=3000, runs=3, records=3).regret
+    assert regret["policy"].diff()[:, -1].mean() < 0.5 * 1000
+
+
+@pytest.mark.parametrize("residual_std", [0.0, 1.0])
+def test_a_log_of_totals_gives_the_residuals(residual_std, device, rng):
+    x, design = rng.normal(size=(40, 2)), rng.integers(40, size=(3000, 3))
+    means = x[:, 0] + residual_std * rng.normal(size=40)
+    posterior = bb.BayesianLinear(x).to(device)
+    posterior.update_total(design, 3e9 + means[design].sum(1) + rng.normal(size=3000))
+    errors = posterior.mean.cpu().numpy() - 1e9 - means
+    assert posterior.residual_std.item() == pytest.approx(residual_std, rel=0.4, abs=0.25)
+    assert np.abs(errors / posterior.variance.cpu().numpy() ** 0.5).max() < 4
+    assert errors.std() < 0.03 + 0.15 * residual_std
+
+
+def test_a_repeated_total_is_learned_but_not_its_parts(rng):
+    x, design = rng.normal(size=(40, 1)), rng.integers(40, size=(100, 2))
+    means, posterior = x[:, 0] + rng.normal(size=40), bb.BayesianLinear(x)
+    for arms in (design, *np.tile([0, 1], (10, 200, 1))):
+        posterior.update_total(arms, means[arms].sum(1) + 0.5 * rng.normal(size=len(arms)))
+    assert posterior.mean[:2].sum() == pytest.approx(means[:2].sum(), abs=0.15)
+    assert posterior.variance[:2].min() > 20 * 0.25 / 2000
+
+
+def test_totals_beside_single_outcomes_new_arms_and_files(tmp_path, rng):
+    x, design = rng.normal(size=(20, 2)), rng.integers(20, size=(30, 3))
+    means, posterior = 50 + x[:, 0] + rng.normal(size=20), bb.BayesianLinear(x)
+    for _ in range(2):
+        arms = np.tile(np.arange(20), 10)
+        posterior.update(arms, means[arms] + 0.1 * rng.normal(size=200))
+        posterior.update_total(design, means[design].sum(1) + 0.1 * rng.normal(size=30))
+    posterior.add_arms(x[:2] + 1)
+    posterior.remove_arms([20])
+    bb.Policy(posterior, bb.Greedy(), bb.TopK(3), bb.Total()).save(tmp_path / "policy.bb")
+    twin = bb.load(tmp_path / "policy.bb").posterior
+    for each in (posterior, twin):
+        each.update_total(design, means[design].sum(1))
+    assert_close(twin.mean, posterior.mean)
+    assert np.abs(posterior.mean[:20].numpy() - means).max() < 0.2
+    assert posterior.variance[20] > 0.3
