@@ -14,6 +14,8 @@ _FAINT_COST = 1e-9
 _ROUNDING = 1e-12
 # What a feasible point may miss by: a fraction of a row's terms, and one of its largest amount.
 _ROW_SLACK, _AMOUNT_SLACK = 1e-7, 1e-9
+# What the best value may be above an answer's, as a fraction of the terms of both.
+_GAP = 1e-6
 # Scaled numbers between this and its inverse are safe from HiGHS's tolerances.
 _SAFE = 1e-6
 _SOLVED, _INFEASIBLE, _UNBOUNDED = 0, 2, 3
@@ -28,7 +30,7 @@ class LinearProgram:
 
     Amounts get the units that bring all the numbers closest to 1, which do not depend on the units
     that they came in. Numbers that stay far apart, as in a limit of 1e30 that stands for none, have
-    no best units; several are then tried, and the best answer that is feasible is taken.
+    no best units; several are then tried, and the best answer is taken if the dual proves it.
     """
 
     def __init__(self, matrix: np.ndarray, limits: np.ndarray) -> None:
@@ -40,7 +42,8 @@ class LinearProgram:
         matrix = matrix * self._usable
         (rows, columns), (height, width) = np.nonzero(matrix), matrix.shape
         links = coo_array((np.ones(len(rows)), (columns, width + rows)), (width + height,) * 2)
-        self._blocks = connected_components(links, directed=False)[1][:width]
+        blocks = connected_components(links, directed=False)[1]
+        self._row_blocks, self._blocks = blocks[width:], blocks[:width]
         """Amounts in different blocks share no constraint."""
         balanced = _balanced_exponents(np.column_stack([matrix, limits]))
         self._least, most = self._reaching_limits(limits != 0, self._matrix != 0, balanced)
@@ -76,9 +79,9 @@ class LinearProgram:
         statuses = [result.status for result in results]
         if _UNBOUNDED in statuses and self._has_ray(gains, available):
             raise ValueError(_NO_ANSWER[_UNBOUNDED])
-        if solved:
-            return self._best_of(solved, gains)
-        if _INFEASIBLE in statuses:
+        if solved and self._is_proved_best(best := self._best_of(solved, gains), gains, available):
+            return best
+        if not solved and _INFEASIBLE in statuses:
             raise ValueError(_NO_ANSWER[_INFEASIBLE])
         raise ValueError("there is no best action: A and b span too many magnitudes in any units")
 
@@ -92,6 +95,23 @@ class LinearProgram:
         cone = LinearProgram(self._matrix, np.zeros_like(self._limits))
         best = cone._solve_in(cone._balanced, gains, available & cone._usable, most=1.0)
         return cone._is_feasible(best) and np.bincount(self._blocks, gains * best.x).max() > 0
+
+    def _is_proved_best(
+        self, amounts: np.ndarray, gains: np.ndarray, available: np.ndarray
+    ) -> bool:
+        """Whether in each block some feasible prices of the dual program leave no gap."""
+        if not available.any():
+            return True
+        dual = LinearProgram(-self._matrix[:, available].T, -gains[available])
+        blocks, is_open = np.append(self._blocks, self._row_blocks), np.True_
+        for scaling in dual._balanced, *dual._other_scalings:
+            prices = dual._solve_in(scaling, dual._relative(-self._limits), dual._usable)
+            if dual._is_feasible(prices):
+                terms = np.append(-gains * amounts, self._limits * prices.x)
+                is_open &= np.bincount(blocks, terms - _GAP * np.abs(terms)) > 0
+                if not is_open.any():
+                    return True
+        return False
 
     def _is_feasible(self, result: Any) -> bool:
         return result.status == _SOLVED and self.holds(result.x, 0.0)

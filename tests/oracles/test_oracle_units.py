@@ -76,3 +76,33 @@ def test_other_oracles_in_any_unit(unit, rng):
     scarce = np.isin(np.arange(9), [0, 1, 2, 3, 4, 5])
     for oracle, mask in (bb.Matching(3, 3), scarce), (bb.Oracle.from_function(assign), available):
         assert oracle(scores * unit, mask).equal(oracle(scores, mask))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [
+            [4e10, -6e-4, 3e-5],
+            [2e-13, 2e-8, 200],
+            [8e-15, 1e12, 1e14],
+            [1e-7, 6e-12, 1e-11],
+            [6e-5, 9e-4, 3e4],
+        ],
+        [[4e-4, -3e-5, 2e5], [-0.08, 2e-3, -3e-3], [2, -10, 4e-6], [1e3, 0.07, 8], [1e-6, 2e4, 30]],
+        [
+            [-7e-6, 300, 1e12],
+            [1e-14, 1e9, -3e4],
+            [-3e-5, 9, 3e7],
+            [1e-7, 2e-4, 1e4],
+            [2e11, 1e-10, 9e9],
+        ],
+    ],
+)
+def test_a_polytope_with_no_good_units_is_solved_or_refused(rows):
+    *matrix, limits, scores = np.array(rows)
+    try:
+        amounts = bb.Polytope(matrix, limits)(scores).numpy()
+    except ValueError as error:
+        assert "there is no best action" in str(error)
+    else:
+        assert scores @ amounts == pytest.approx(scores @ optimum(matrix, limits, scores))
