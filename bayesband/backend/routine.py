@@ -83,6 +83,9 @@ def _compilable(value: Any, names: list[str], inner: Callable[[Any], Any]) -> An
     """A translated function, or a module whose functions among `names` are translated."""
     if isinstance(value, FunctionType) and not is_library_function(value):
         return inner(value)
+    wrapped = getattr(value, "__wrapped__", None) if _is_numbas(value) else None
+    if isinstance(wrapped, FunctionType) and not is_library_function(wrapped):
+        return _not_yet_compiled(value) if hasattr(value, "locals") else inner(wrapped)
     is_module, generators = isinstance(value, ModuleType), random.Random | np.random.RandomState
     if (
         isinstance(getattr(value, "__self__", None), generators)
@@ -102,6 +105,26 @@ def _compilable(value: Any, names: list[str], inner: Callable[[Any], Any]) -> An
             others = [other for other in names if other != name]
             setattr(module, name, _compilable(getattr(value, name), others, inner))
     return module
+
+
+def _is_numbas(value: Any) -> bool:
+    return type(value).__module__.partition(".")[0] == "numba"
+
+
+def _not_yet_compiled(jitted: Any) -> Any:
+    """A copy of a user's `numba.jit` function, whose code has the constants that it first saw."""
+    function = jitted.py_func
+    names, variables = names_in(function.__code__), variables_of(function)
+    own = {name for name, value in variables.items() if value is jitted}
+    callees = {n: _compilable(variables[n], names, lambda it: it) for n in variables.keys() - own}
+    copy = rebind(function, function.__name__, **callees)
+    twin = type(jitted)(copy, jitted.locals, jitted.targetoptions)
+    copy.__globals__.update(dict.fromkeys(own, twin))
+    if not jitted._can_compile:  # it was given signatures
+        for signature in jitted.nopython_signatures:
+            twin.compile(signature)
+        twin.disable_compile()
+    return twin
 
 
 def entry_name(function: Any, layout: object, has_lanes: bool) -> str:

@@ -224,6 +224,21 @@ def test_other_edits_change_the_name(source):
     assert first == again != edited
 
 
+@pytest.mark.parametrize(
+    "helper",
+    [
+        "g = numba.njit(lambda n: X * n)\nf = numba.njit(lambda n: g(n))",
+        "f = numba.njit('int64(int64)')(lambda n: X * n)",
+        "@numba.njit\ndef f(n): return X if n < 1 else f(n - 1)",
+        "f = numba.vectorize(lambda n: X * n)",
+    ],
+)
+def test_a_helper_that_numba_has_compiled_reads_its_constants_anew(folder, helper):
+    function = defined(f"X = #\n{helper}\nf(1)\ndef fill(run, out): out[run] = f(1)", 1)
+    function.__globals__["X"] = 2
+    assert result_of(function) == 2
+
+
 def test_a_module_that_is_reloaded_is_read_again(folder, monkeypatch):
     monkeypatch.syspath_prepend(folder)
     (file := folder / "reloaded_settings.py").write_text("X = 1")
