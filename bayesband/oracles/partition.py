@@ -14,8 +14,11 @@ from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
 from bayesband.oracles.base import NOTHING_AVAILABLE, Oracle, is_available, pad_from
 from bayesband.oracles.feasibility import plan_capacities
+from bayesband.oracles.top_k import NO_KEY, VECTOR, keys_for_few, pick_from_few
 from bayesband.validation.alignment import Axis, with_shared_axis
 from bayesband.validation.arrays import ArrayLike, as_indices
+
+_LEAST_FOR_PASSES = 6
 
 
 @routine
@@ -25,21 +28,34 @@ def _best_of_each(
     available: Array,
     sign: float,
     groups: tuple[Array, ...],
-    heap: tuple[Array, Array],
+    scratch: tuple[Array, ...],
+    ranks: Array,
     action: Array,
     flag: Array,
 ) -> None:
     starts, members, capacities = groups
-    keys, arms, length = heap[0][run], heap[1][run], 0
+    values, arms, few = scratch[0][run], scratch[1][run], scratch[2][run]
+    keys, places, length = scratch[3][run], scratch[4][run], 0
     for group in range(capacities.shape[0]):
-        size = 0
+        size = np.uint64(0)
         for arm in members[starts[group] : starts[group + 1]]:
-            if capacities[group] > 0 and is_available(available, run, arm):
-                score = sign * scores[run, arm]
-                size = heap_keep_greatest(keys, arms, size, capacities[group], score, arm)
-        for rank in range(size - 1, -1, -1):
-            action[run, length + rank] = heap_pop(keys, arms, rank + 1)[1]
-        length += size
+            values[size], arms[size] = sign * scores[run, arm], arm
+            size += np.uint64(is_available(available, run, arm))
+        count = np.int64(size)
+        k, padded = min(capacities[group], count), -(-count // VECTOR) * VECTOR
+        best = action[run, length : length + k]
+        by_passes = len(few) > 0 and count >= _LEAST_FOR_PASSES
+        for place in range(count, padded if by_passes else 0):
+            few[place] = NO_KEY
+        if not (by_passes and pick_from_few(values[:count], 1.0, few[:padded], ranks, best)):
+            kept = 0
+            for place in range(count if k else 0):
+                kept = heap_keep_greatest(keys, places, kept, k, values[place], place)
+            for rank in range(k - 1, -1, -1):
+                best[rank] = heap_pop(keys, places, rank + 1)[1]
+        for rank in range(k):
+            best[rank] = arms[best[rank]]
+        length += k
     if length == 0:
         flag[0] = 1
     pad_from(action, run, length)
@@ -83,11 +99,19 @@ class PartitionMatroid(Oracle):
         return int(self._capacities.sum())
 
     def plan(self, program: Program, scores: Tensor, available: Tensor) -> Tensor:
-        room = int(self._capacities.max())
-        heap = program.buffer(room), program.buffer(room, dtype=torch.int64)
-        groups = tuple(map(program.constant, self._constraints()))
+        room, size = int(self._capacities.max()), int(np.diff(self._starts).max())
+        scratch = (
+            program.buffer(size),
+            program.buffer(size, dtype=torch.int64),
+            keys_for_few(program, size, room),
+            program.buffer(room),
+            program.buffer(room, dtype=torch.int64),
+        )
+        groups = self._starts, self._members.astype(np.uint32), self._capacities
+        inputs = scores, available, self.sign, tuple(map(program.constant, groups))
         action, flag = self.new_action(program, scores.shape[1]), program.flag(NOTHING_AVAILABLE)
-        program.launch(_best_of_each, scores, available, self.sign, groups, heap, action, flag)
+        ranks = program.constant(np.arange(room))
+        program.launch(_best_of_each, *inputs, scratch, ranks, action, flag)
         return action
 
     def _plan_constraints(self, program: Program, action: Tensor, feasible: Tensor) -> None:

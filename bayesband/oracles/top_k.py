@@ -17,29 +17,35 @@ from bayesband.validation.arrays import ArrayLike, as_count, as_indices
 
 _BLOCK, _SCANNED_ONE_BY_ONE = 32, 32
 _FEW, _LAST = 128, 2**63 - 1
+VECTOR, NO_KEY = 16, -_LAST
 
 
 @routine
-def _pick_from_few(
-    scores: Array, sign: float, keys: Array, positions: Array, action: Array
-) -> bool:
+def pick_from_few(scores: Array, sign: float, keys: Array, positions: Array, action: Array) -> bool:
     """Fill `action` by k vectorised passes, unless scores so nearly tie that the heap must decide.
 
-    A key is a whole number in the order of its score, with the arm in its last bits.
+    A key is a whole number in the order of its score, with the arm in its last bits. Beyond
+    the scores, `keys` must hold `NO_KEY`.
     """
     for arm in range(len(scores)):
         bits = np.float64(sign * scores[arm] + 0.0).view(np.int64)
         keys[arm] = (bits ^ ((bits >> 63) & _LAST)) & -_FEW | arm
     last = _LAST
     for rank in range(len(action) + 1):
-        best = -_LAST
+        best = NO_KEY
         for arm in range(len(keys)):
-            best = max(best, keys[arm] if keys[arm] < last else -_LAST)
+            best = max(best, keys[arm] if keys[arm] < last else NO_KEY)
         if (best ^ last) & -_FEW == 0:
             return False
         if rank < len(action):
             action[positions[rank]], last = best & (_FEW - 1), best
     return True
+
+
+def keys_for_few(program: Program, size: int, k: int) -> Tensor:
+    """The keys [runs, .] with which to pick k of `size` arms; none where the heap is quicker."""
+    is_few = size <= _FEW and k <= 16 and program.device.type == "cpu"  # a card has no vectors
+    return program.buffer(is_few * -(-size // VECTOR) * VECTOR, dtype=torch.int64, fill=NO_KEY)
 
 
 @routine
@@ -54,7 +60,7 @@ def _top_k(
     action: Array,
     flag: Array,
 ) -> None:
-    if few.shape[1] and _pick_from_few(scores[run], sign, few[run], positions, action[run]):
+    if few.shape[1] and pick_from_few(scores[run], sign, few[run], positions, action[run]):
         return
     keys, arms, k = heap[0][run], heap[1][run], action.shape[1]
     size, to_beat = 0, -math.inf
@@ -140,10 +146,8 @@ class TopK(Oracle):
         positions = named[self.order] if isinstance(self.order, str) else np.array(self.order)
         heap = program.buffer(self.k), program.buffer(self.k, dtype=torch.int64)
         action, flag = self.new_action(program, scores.shape[1]), program.flag(NOTHING_AVAILABLE)
-        is_few = scores.shape[1] <= _FEW and 1 < self.k <= 16 and not available.numel()
-        is_few &= program.device.type == "cpu"  # a card has no vectors; these are 16 long
-        few = program.buffer(
-            is_few * -(-scores.shape[1] // 16) * 16, dtype=torch.int64, fill=-_LAST
+        few = keys_for_few(
+            program, scores.shape[1] * (self.k > 1 and not available.numel()), self.k
         )
         places = program.constant(positions.astype(np.int64))
         program.launch(_top_k, scores, available, self.sign, places, heap, few, action, flag)

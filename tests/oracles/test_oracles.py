@@ -163,6 +163,25 @@ def test_partition_matroids_conform(device, rng):
             conforms(bb.Matroid(7, fits, seed % 2), 7, bases(fits), device, seed)
 
 
+@pytest.mark.parametrize("levels", [4, 10**9])
+def test_groups_of_every_size_equal_a_sort(device, levels, rng):
+    for sizes in ([1, 5, 6, 16, 17, 128, 40], [3, 129]):
+        groups = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+        limits, scores = (
+            [1, 9, 6, 16, 0, 3, 1][: len(sizes)],
+            rng.integers(levels, size=(9, len(groups))),
+        )
+        masks = rng.random(scores.shape) < np.linspace(0.2, 1.2, 9)[:, None]
+        oracle = bb.PartitionMatroid(groups, limits, maximize=False)
+        actions = oracle(torch.tensor(scores * 1.0, device=device), masks).cpu().numpy()
+        for action, own, mask in zip(actions, scores, masks, strict=True):
+            arms = action[action >= 0]
+            best = [np.sort(own[mask & (groups == g)])[:k] for g, k in enumerate(limits)]
+            assert own[arms].tolist() == np.concatenate(best).tolist()
+            assert groups[arms].tolist() == [g for g, it in enumerate(best) for _ in it]
+            assert mask[arms].all() and len(set(arms)) == len(arms)
+
+
 def test_groups_may_have_names():
     oracle = bb.PartitionMatroid(["news", "sport", "news", "news"], {"sport": 5, "news": 2})
     assert oracle([1, 0, 2, 3]).tolist() == [3, 2, 1]
