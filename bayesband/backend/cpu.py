@@ -46,6 +46,8 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False}
 _SECONDS_WORTH_THREADS = 5e-4
 _SECONDS_PER_ITEM_GUESS = 1e-8
 _LANES_WORTH_THREADS = 1 << 15
+# A small run's steps each wait for the one before, so the processor overlaps those of a few runs.
+_RUNS_TOGETHER, _MOST_NUMBERS_TOGETHER = 8, 4096
 # Work runs aside, so that this thread can take signals, if it last took this long or could take
 # that long. Another input may need a hundred times the last one's time.
 _LONG_SECONDS, _MOST_SECONDS_DEAF = 0.01, 0.3
@@ -176,21 +178,23 @@ def _is_set(_: Any, address: Any) -> Any:
     return types.boolean(types.int64), generate
 
 
-def _replay_source(tape: Any, first_run: int, last_run: int, repeats: int) -> None:
-    # Runs are independent, so one run does all its repeats while its state is in the cache.
-    for run in range(first_run, last_run):
+def _replay_source(tape: Any, first_run: int, last_run: int, repeats: int, together: int) -> None:
+    # Runs are independent, so a few `together` do all their repeats while their state is cached.
+    for first in range(first_run, last_run, together):
         for _ in range(repeats):
             i = 0
             while i < tape.shape[0]:
                 address = tape[i, 0]
                 if address == 0:  # another thread has stopped this tape
                     return
-                _call(address, run, tape[i, 1], tape[i, 2], tape[i, 3])
-                i += 1 - tape[i, 4] if tape[i, 4] and _is_set(tape[i, 5] + run) else 1
+                for run in range(first, min(first + together, last_run)):
+                    _call(address, run, tape[i, 1], tape[i, 2], tape[i, 3])
+                i += 1 - tape[i, 4] if tape[i, 4] and _is_set(tape[i, 5] + first) else 1
 
 
-_REPLAY_SIGNATURE = types.void(types.int64[:, ::1], types.int64, types.int64, types.int64)
+_REPLAY_SIGNATURE = types.void(types.int64[:, ::1], *[types.int64] * 4)
 _replay = compile_cached(_replay_source, partial(numba.njit, _REPLAY_SIGNATURE, nogil=True))
+_replay = _replay.get_overload(_REPLAY_SIGNATURE)  # which spares each call a look at its types
 
 
 @cache
@@ -277,17 +281,23 @@ class Tape:
             if width >= _LANES_WORTH_THREADS and place not in in_loops
         }
         """The seconds that each launch with many lanes takes, by its place."""
+        is_small = numbers <= _MOST_NUMBERS_TOGETHER * runs and not (in_loops or most_work)
+        self._together = _RUNS_TOGETHER if is_small else 1
         self._divisible = runs > 1 or bool(self._wide)
         self._seconds = runs * sum(widths) * _SECONDS_PER_ITEM_GUESS
         self._on_stop, self._most_seconds = on_stop, most_work * _SECONDS_PER_ITEM_GUESS
         self._elapsed = numbers * _SECONDS_PER_ITEM_GUESS
         """How long a repeat took last, or at first a guess."""
-        self._is_brief = not (self._divisible or self._is_long(1))
+
+    def single_run(self) -> Callable[[], None]:
+        """What runs it once, for as long as it lives. Brief work then passes through no Python."""
+        return (
+            self
+            if self._divisible or self._is_long(1)
+            else partial(_replay, self._tape, 0, 1, 1, 1)
+        )
 
     def __call__(self, repeats: int = 1) -> None:
-        if self._is_brief and repeats == 1:
-            _replay(self._tape, 0, 1, 1)
-            return
         worth_threads = self._divisible and self._seconds * repeats > _SECONDS_WORTH_THREADS
         threads = torch.get_num_threads() if worth_threads else 1
         if self._is_long(repeats) and can_be_interrupted():
@@ -310,10 +320,11 @@ class Tape:
     def _run(self, repeats: int, threads: int) -> None:
         start = perf_counter()
         if threads == 1:
-            _replay(self._tape, 0, self._runs, repeats)
+            _replay(self._tape, 0, self._runs, repeats, self._together)
         elif self._runs > 1:
             threads = min(threads, self._runs)
-            _in_parallel(lambda *runs: _replay(self._tape, *runs, repeats), self._runs, threads)
+            rest = repeats, self._together
+            _in_parallel(lambda *runs: _replay(self._tape, *runs, *rest), self._runs, threads)
         else:
             for _ in range(repeats):
                 self._share_lanes(threads)
@@ -324,13 +335,13 @@ class Tape:
         """Split the wide launches of a single run, each only if it is long enough by itself."""
         done = 0
         for place, seconds in self._wide.items():
-            _replay(self._tape[done:place], 0, 1, 1)
+            _replay(self._tape[done:place], 0, 1, 1, 1)
             is_long = seconds > _SECONDS_WORTH_THREADS or place in self._coarse
             own_threads, start = threads if is_long else 1, perf_counter()
             _in_parallel(partial(self._replay_lanes, place), self._tape[place, 2], own_threads)
             self._wide[place], done = (perf_counter() - start) * own_threads, place + 1
-        _replay(self._tape[done:], 0, 1, 1)
+        _replay(self._tape[done:], 0, 1, 1, 1)
 
     def _replay_lanes(self, place: int, first: int, last: int) -> None:
         address, _, _, table, _, _ = self._tape[place]
-        _replay(np.array([[address, first, last, table, 0, 0]], dtype=np.int64), 0, 1, 1)
+        _replay(np.array([[address, first, last, table, 0, 0]], dtype=np.int64), 0, 1, 1, 1)

@@ -55,6 +55,7 @@ class Program:
         """Set by a step that hands something to the next repeat outside `memory`."""
         self._steps: list[Launch | Callable[[], object]] = []
         self._bound: list[Callable[..., object]] | None = None
+        self._single_runs: list[Callable[[], object]] = []
         self._upkeep: dict[object, Callable[[], object]] = {}
         self._shared: dict[Hashable, Any] = {}
         self._only_launches = True
@@ -200,7 +201,7 @@ class Program:
         steps = self._bound if self._bound is not None else self.bind()
         try:
             if repeats == 1:
-                for step in steps:
+                for step in self._single_runs:
                     step()
             elif self.device.type == "cuda" and not self.needs_host:
                 self._repeat_as_graph(repeats)
@@ -232,8 +233,10 @@ class Program:
         """Compile the steps, which the first `run` otherwise does."""
         if self._changes_state and self.is_one_call:
             self._steps.sort(key=lambda step: not isinstance(step, Launch))
-        self._bound = self._bind_steps(self._steps)
-        return self._bound
+        bound: list[Any] = self._bind_steps(self._steps)
+        self._single_runs = [it.single_run() if hasattr(it, "single_run") else it for it in bound]
+        self._bound = bound
+        return bound
 
     def _bind_steps(self, planned: list[Any]) -> list[Callable[..., object]]:
         bound: list[Any] = []
@@ -254,7 +257,7 @@ class Program:
         return Tape(launches, self.runs, on_stop, self._most_work)
 
     def _run_once(self) -> None:
-        for step in self._bound or ():
+        for step in self._single_runs:
             step()
 
     def _repeat_as_graph(self, repeats: int) -> None:
@@ -287,7 +290,7 @@ class Port:
     """A program's input or output. On the CPU it goes through NumPy, which is quicker to call."""
 
     def __init__(self, tensor: Tensor) -> None:
-        self.tensor = tensor
+        self.tensor, self.axes = tensor, tensor.dim()
         self._array = tensor.numpy() if tensor.device.type == "cpu" else None
 
     def write(self, values: Any) -> None:
@@ -311,4 +314,4 @@ class Port:
         """A copy of the contents, or of the first `length` entries."""
         if self._array is None:
             return self.tensor[:length].clone(memory_format=torch.contiguous_format)
-        return torch.from_numpy(self._array[:length].copy())
+        return torch.from_numpy((self._array if length is None else self._array[:length]).copy())

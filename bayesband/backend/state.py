@@ -26,6 +26,8 @@ class Plans(Guard):
         self.backups: list[tuple[Tensor, Tensor]] | None = None
         """During a change: each tensor that it overwrites, with what that held."""
         self._plans: dict[Hashable, Any] = {}
+        self.find = self._plans.get
+        """The plan under a key, if there is one: for live calls, where `get` would show."""
         self._numbers = 0
         super().__init__(keeps_state)
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.arrays import check_size, device_of, owned
+from bayesband.backend.arrays import CPU, check_size, device_of, owned
 from bayesband.backend.digest import is_ours
 from bayesband.backend.program import Port, Program
 from bayesband.backend.routine import Array, routine, row_of
@@ -216,11 +216,9 @@ class Oracle(Named, ABC):
         Args:
             action: The port of its buffer, [..., K].
         """
-        if action.tensor.dim() > 1:
+        if action.axes > 1 or (arms := action.on_host()).item(-1) >= 0:
             return action.read()
-        arms = action.on_host()
-        length = len(arms) if arms[-1] >= 0 else int(arms.argmin())
-        return action.read(length)
+        return action.read(int(arms.argmin()))
 
     def same_choices(self, other: Oracle) -> bool:
         """False if the two are known to choose from different sets, or in different directions.
@@ -313,12 +311,12 @@ class Oracle(Named, ABC):
 
     def _run(self, scores: ArrayLike, available: ArrayLike | None) -> tuple[Program, Port]:
         device = device_of(scores)
-        if is_labelled(scores) or is_labelled(available):
+        if is_labelled(scores) or (available is not None and is_labelled(available)):
             scores, available = self._in_order(scores, available)
-        scores = as_numbers(scores, "scores") if device.type == "cpu" else scores.detach()
+        scores = as_numbers(scores, "scores") if device is CPU else scores.detach()
         shape = tuple(scores.shape)
         key = shape, device, available is not None
-        program, inputs, mask, action = self._plans.get(
+        program, inputs, mask, action = self._plans.find(key) or self._plans.get(
             key, self._build_call, *key, size=math.prod(shape)
         )
         inputs.write(scores)

@@ -42,6 +42,12 @@ def as_request(
 ) -> Request:
     """The arguments of `ask`. `labels` are those of what a mask runs over."""
     state: Any = learner._state
+    if available is None and users is None and learner.takes_features and not state.batch_shape:
+        # One user's plain arrays, for which all that follows would cost a fifth of the call.
+        if context is None and _is_plain(features, state.num_arms, state.num_features):
+            return Request(None, features[None])
+        if features is None and _is_plain(context, state.num_features):
+            return Request(None, None, as_finite(context, "context")[None])
     batch, counts = state.batch_shape, {as_count(users, "users")} if users is not None else set()
 
     def as_rows(array: Any, name: str, *last: int) -> Any:
@@ -91,6 +97,10 @@ def as_request(
         available = learner.oracle.as_available(available, (*(counts or batch), state.num_arms))
         available = available.reshape(-1, available.shape[-1])
     return Request(available, features, context, counts.pop() if counts else None)
+
+
+def _is_plain(values: ArrayLike, *shape: int) -> bool:
+    return type(values) is np.ndarray and values.shape == shape and values.dtype.kind == "f"
 
 
 def refuse_features(state: Any, features: ArrayLike) -> None:

@@ -24,7 +24,7 @@ from bayesband.oracles.base import Oracle
 from bayesband.parts.base import Frozen
 from bayesband.parts.batched import BatchedState
 from bayesband.parts.observations import CheckedUpdate, Played
-from bayesband.posteriors.linear.context import Context
+from bayesband.posteriors.linear.context import Context, is_small_product
 from bayesband.saving.file import PathLike
 from bayesband.saving.savable import checked_like
 from bayesband.saving.writer import save
@@ -173,10 +173,11 @@ class Learner(Frozen, ABC):
         """`read` what `plan` gives. If anything fails, the stream is where it was."""
         mask, features, context, users = request
         kind = mask is not None, features is not None, context is not None
-        call = self._state.plans.get((self, kind), _PlannedAsk, self, plan, kind)
+        plans, key = self._state.plans, (self, kind)
+        call = plans.find(key) or plans.get(key, _PlannedAsk, self, plan, kind)
         position = call.counters.noted()
         try:
-            return read(call(request) if users is None else call.for_users(request, users))
+            return read(call.run(request) if users is None else call.for_users(request, users))
         except BaseException:
             call.counters.write(position)
             raise
@@ -192,17 +193,20 @@ class Learner(Frozen, ABC):
 
         `features` is [runs, N, M, d], or [runs, N, 1, c] for the rounds' contexts.
         """
-        if actions.shape[1]:
-            shapes = (
-                actions.shape,
-                None if features is None else features.shape,
-                None if counts is None else counts.shape,
-            )
+        key = (
+            self,
+            actions.shape,
+            None if features is None else features.shape,
+            None if counts is None else counts.shape,
+        )
+        if (update := self._state.plans.find(key)) is None:
+            if not actions.shape[1]:
+                return
             size = actions.size + outcomes.size
             if features is not None:
                 size += max(actions.size, outcomes.size) * features.shape[-1]
-            update = self._state.plans.get((self, shapes), self._build_tell, *shapes, size=size)
-            update(actions, outcomes, features, counts)
+            update = self._state.plans.get(key, self._build_tell, *key[1:], size=size)
+        update(actions, outcomes, features, counts)
 
     def _build_tell(
         self,
@@ -291,16 +295,21 @@ class _PlannedAsk:
             has_mask and learner.oracle.num_choices(state.num_arms), dtype=torch.bool
         )
         self._mask, self._context, extras = Port(mask), None, []
+        self._table: Port | None = None
         if has_features or has_context or group:
             size = getattr(state, "context_size" if learner.takes_context else "num_features")
             self._scales = Port(program.buffer(has_context and size))
-            stand_in = program.buffer(0, 0) if has_features else None
-            self._context = Context(stand_in, self._scales.tensor, state.runs == 1, is_alike)
+            table = None
+            if has_features and is_small_product(program, 1, state.num_arms, size, copies=True):
+                self._table = Port(table := program.buffer(state.num_arms, size))
+            elif has_features:
+                table = program.buffer(0, 0)
+            self._context = Context(table, self._scales.tensor, state.runs == 1, is_alike)
             extras = [self._context, self.stream]
         lead = (group,) if group else state.batch_shape
         self.action = Port(plan(program, mask, *extras).view(*lead, -1))
 
-    def __call__(self, request: Request, rows: slice = slice(None)) -> Port:
+    def run(self, request: Request, rows: slice = slice(None)) -> Port:
         mask, features, context, _ = request
         if mask is not None:
             self._mask.write(mask if len(mask) == 1 else mask[rows])
@@ -310,7 +319,11 @@ class _PlannedAsk:
         if features is None or self._context is None:
             self.program.run()
             return self.action
-        self._context.features = table = features_for(features, rows, self.program.device)
+        if self._table is None:
+            self._context.features = table = features_for(features, rows, self.program.device)
+        else:
+            self._table.write(features if len(features) == 1 else features[rows])
+            table = self._table.tensor
         try:
             self.program.run()
         except ValueError:
@@ -319,7 +332,7 @@ class _PlannedAsk:
             as_finite(table, "features")
             raise
         finally:
-            self._context.features = None
+            self._context.features = self._table and table
         return self.action
 
     def for_users(self, request: Request, users: int) -> Port:
@@ -342,7 +355,7 @@ class _PlannedAsk:
             group = self._group(size := 1 << (min(most, users - first).bit_length() - 1), is_alike)
             part = slice(first, first := first + size)
             group.stream.counters.copy_(starts[part])
-            out.tensor[part] = group(request, part).tensor
+            out.tensor[part] = group.run(request, part).tensor
         return out
 
     def most_users(self) -> int:

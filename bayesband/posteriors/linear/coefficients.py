@@ -22,7 +22,7 @@ from bayesband.posteriors.base import Posterior
 from bayesband.posteriors.counts import count_arms, plan_discount
 from bayesband.posteriors.gp.process import chunks
 from bayesband.posteriors.linear import kalman
-from bayesband.posteriors.linear.context import Context, product
+from bayesband.posteriors.linear.context import Context, plan_small_product, product
 from bayesband.posteriors.schedule import plan_on_marked
 from bayesband.saving.savable import shape_only
 from bayesband.validation.alignment import by_rows, row_names
@@ -221,18 +221,19 @@ class CoefficientPosterior(Posterior):
         """The product of `vectors` [runs, M, D] with every arm's features, [runs, M, L]."""
         if self._context is not None:
             return self._context.plan_products(program, vectors, self._features, self._centre)
+        d, features, has_indicators = self.num_features, self._features, self._has_indicators()
+        out = None if has_indicators else plan_small_product(program, vectors, features)
+        if out is not None:
+            return out
         out = program.buffer(vectors.shape[1], self.num_arms)
-        program.dense(self._product(vectors, out))
+        if has_indicators:
+            # Each arm's features are the first arm's, with the 1 in another place.
+            common = features[:, :, :1].double().clone()
+            common[:, 0] -= 1.0
+            program.dense(lambda: torch.add(vectors[:, :, :d], vectors @ common, out=out))
+        else:
+            program.dense(product(vectors, features, out, vectors.shape[2] > d))
         return out
-
-    def _product(self, vectors: Tensor, out: Tensor) -> Callable[[], object]:
-        d, features = self.num_features, self._features
-        if not self._has_indicators():
-            return product(vectors, features, out, vectors.shape[2] > d)
-        # Each arm's features are the first arm's, with the 1 in another place.
-        common = features[:, :, :1].double().clone()
-        common[:, 0] -= 1.0
-        return lambda: torch.add(vectors[:, :, :d], vectors @ common, out=out)
 
     def _has_indicators(self) -> bool:
         """Whether the features are a large identity matrix, by which no one need multiply."""

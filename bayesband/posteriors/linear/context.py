@@ -11,8 +11,12 @@ from torch import Tensor
 
 from bayesband.backend.precision import multiply
 from bayesband.backend.program import Program
-from bayesband.backend.routine import Array, routine, row_of
+from bayesband.backend.routine import Array, reordering_routine, routine, row_of
 from bayesband.posteriors.gp.process import chunks
+
+# Up to these sizes, a call of torch costs more than its product saves over a routine's.
+_MOST_VECTORS, _MOST_NUMBERS, _MOST_NUMBERS_COPIED = 16, 1 << 17, 1 << 14
+_ARMS_PER_LANE = 256
 
 
 @routine
@@ -34,6 +38,73 @@ def _fold(
         weights[run, vector, i] = weight = plain * (scales[run, i] if scales.shape[1] else 1.0)
         shift += centre[row_of(centre, run), i] * (is_centred * weight - plain)
     shifts[run, vector, 0] = shift
+
+
+@routine
+def _by_columns(
+    run: int, lane: int, vectors: Array, features: Array, shifts: Array, out: Array
+) -> None:
+    """For `features` [1, D, L], four at a time, over a block of arms that stays in the cache."""
+    first, last = lane * _ARMS_PER_LANE, vectors.shape[2] - 1
+    for vector in range(vectors.shape[1]):
+        v, sums = vectors[run, vector], out[run, vector, first : first + _ARMS_PER_LANE]
+        shift = shifts[run, vector, 0]
+        for arm in range(len(sums)):
+            sums[arm] = shift
+        for i in range(0, last + 1, 4):
+            j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+            a, b, c, d = v[i], v[j] * (j > i), v[k] * (k > j), v[m] * (m > k)
+            if a == b == c == d == 0.0:  # as for a position that was not examined
+                continue
+            w, x = features[0, i, first:], features[0, j, first:]
+            y, z = features[0, k, first:], features[0, m, first:]
+            for arm in range(len(sums)):
+                sums[arm] += (a * w[arm] + b * x[arm]) + (c * y[arm] + d * z[arm])
+
+
+@reordering_routine
+def _by_rows(
+    run: int, arm: int, vectors: Array, features: Array, shifts: Array, out: Array
+) -> None:
+    """For `features` [1, L, d]."""
+    for vector in range(vectors.shape[1]):
+        total = 0.0
+        for i in range(vectors.shape[2]):
+            total += vectors[run, vector, i] * features[0, arm, i]
+        out[run, vector, arm] = total + shifts[run, vector, 0]
+
+
+def is_small_product(
+    program: Program, vectors: int, num_arms: int, size: int, copies: bool = False
+) -> bool:
+    """Whether a routine is quicker than torch, even if each call `copies` the features in."""
+    is_small = num_arms * size <= (_MOST_NUMBERS_COPIED if copies else _MOST_NUMBERS)
+    return (
+        is_small and vectors <= _MOST_VECTORS and program.runs == 1 and program.device.type == "cpu"
+    )
+
+
+def plan_small_product(
+    program: Program,
+    vectors: Tensor,
+    features: Tensor,
+    shifts: Tensor | None = None,
+    by_rows: bool = False,
+) -> Tensor | None:
+    """`vectors` [1, M, d] times the first d of `features` [1, D, L], or `by_rows` of [1, L, d],
+    plus `shifts` [1, M, 1]. That is [1, M, L], or `None` where it is left to torch."""
+    (_, count, size), num_arms = vectors.shape, features.shape[1 if by_rows else 2]
+    fits = features.dtype == torch.float64 and features.is_contiguous() and vectors.is_contiguous()
+    if not (fits and num_arms and is_small_product(program, count, num_arms, size)):
+        return None
+    program.separates_runs = False  # a larger batch is rounded as torch does it
+    out = program.buffer(count, num_arms)
+    arguments = vectors, features, program.buffer(count, 1) if shifts is None else shifts, out
+    if by_rows:
+        program.launch(_by_rows, *arguments, lanes=num_arms)
+    else:
+        program.launch(_by_columns, *arguments, lanes=-(-num_arms // _ARMS_PER_LANE))
+    return out
 
 
 def product(
@@ -67,8 +138,9 @@ def product(
 class Context:
     """Arm e has features[e] * scales, entry by entry.
 
-    `features` is [1 or runs, L, d], or `None` for the arms' own. It is read where it lies, and may
-    be replaced between calls. `scales` is [runs, d], or [runs, 0] for none.
+    `features` is [1 or runs, L, d], or `None` for the arms' own. If it is empty when steps are
+    planned, each call puts its own table here, which is read where it lies. `scales` is [runs, d],
+    or [runs, 0] for none.
     """
 
     features: Tensor | None
@@ -83,6 +155,11 @@ class Context:
     ) -> Tensor:
         """[runs, M, L], for `vectors` [runs, M, D] and the arms' `own` stored features."""
         weights, shifts = self._plan_folded(program, vectors, centre)
+        table = own if self.features is None else self.features
+        if (
+            small := plan_small_product(program, weights, table, shifts, table is not own)
+        ) is not None:
+            return small
         out = program.buffer(vectors.shape[1], own.shape[2])
 
         def products() -> None:
