@@ -23,7 +23,7 @@ from bayesband.validation.arrays import LARGEST, REAL, Range, as_numbers, as_sca
 
 # Scores move by up to this fraction of their size: enough to survive the rounding of a long path's
 # sum, and far below any difference that data could establish.
-_TIE_NOISE = 2.0**-40
+TIE_NOISE = 2.0**-40
 _SIZE_OF_ZERO = 1e-150
 # What an infinite score becomes. It leaves room for weights and for sums over an action.
 _BEYOND_ALL = 1e80
@@ -61,7 +61,7 @@ def _prepare_score(
         flag[0], score = 1, 0.0
     clipped = min(max(score, low), high)
     size = abs(clipped if clipped != 0.0 else score) + _SIZE_OF_ZERO
-    noise = _TIE_NOISE * size * next_uniform(lane_state(keys, run, arm))[0]
+    noise = TIE_NOISE * size * next_uniform(lane_state(keys, run, arm))[0]
     out[run, arm] = clipped + noise if clipped + noise <= high else clipped - noise
 
 

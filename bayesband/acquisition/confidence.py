@@ -16,7 +16,14 @@ from bayesband.acquisition.base import Acquisition, Round
 from bayesband.acquisition.index import Index
 from bayesband.acquisition.whole_actions import plan_best_of_independent
 from bayesband.backend.elementwise import plan_elementwise
-from bayesband.backend.numerics import kl_upper_bound
+from bayesband.backend.numerics import (
+    kl_mean,
+    kl_start,
+    kl_step,
+    kl_target,
+    kl_upper_bound,
+    vector_exp,
+)
 from bayesband.backend.program import Program
 from bayesband.backend.random import lane_state, next_uniform
 from bayesband.backend.routine import Array, routine
@@ -61,13 +68,31 @@ class UCB1(Index):
 
 
 @routine
-def kl_ucb(sample_mean: float, count: float, t: float, sign: float) -> float:
+def _mirrored(sample_mean: float, sign: float) -> float:
+    """The lower bound is the upper bound of the mirrored outcome, 1 - y."""
+    return kl_mean(0.5 - 0.5 * sign + sign * sample_mean)
+
+
+@routine
+def _divergence(count: float, t: float) -> float:
     log_t = math.log(max(t, 3.0))
-    budget = log_t + 3.0 * math.log(log_t)
-    # The lower bound is the upper bound of the mirrored outcome, 1 - y.
-    mirror = 0.5 - 0.5 * sign
-    bound = kl_upper_bound(mirror + sign * sample_mean, budget / max(count, 1e-9))
-    return mirror + sign * (bound if count > 0.0 else 2.0)
+    return (log_t + 3.0 * math.log(log_t)) / max(count, 1e-9)
+
+
+@routine
+def _kl_score(bound: float, count: float, sign: float) -> float:
+    return 0.5 - 0.5 * sign + sign * (bound if count > 0.0 else 2.0)
+
+
+@routine
+def _kl_finish(u: float, count: float, sign: float) -> float:
+    return _kl_score(1.0 - vector_exp(-u), count, sign)
+
+
+@routine
+def kl_ucb(sample_mean: float, count: float, t: float, sign: float) -> float:
+    bound = kl_upper_bound(_mirrored(sample_mean, sign), _divergence(count, t))
+    return _kl_score(bound, count, sign)
 
 
 class KLUCB(Index):
@@ -87,6 +112,18 @@ class KLUCB(Index):
 
     def __init__(self) -> None:
         super().__init__(kl_ucb)
+
+    def plan(self, program: Program, posterior: Any, now: Round) -> Tensor:
+        if program.device.type != "cpu":
+            return super().plan(program, posterior, now)
+        # The same in short loops, since a CPU cannot overlap the turns of one long one.
+        known: dict[str, Any] = {"t": now.t, "sign": now.sign}
+        known["sample_mean"] = posterior.plan_sample_means(program)
+        known["count"] = posterior.plan_counts(program)
+        stages = ("p", _mirrored), ("divergence", _divergence), ("target", kl_target)
+        for name, stage in *stages, ("u", kl_start), *[("u", kl_step)] * 3:
+            known[name] = plan_elementwise(program, posterior.num_arms, stage, known)
+        return plan_elementwise(program, posterior.num_arms, _kl_finish, known)
 
 
 @routine

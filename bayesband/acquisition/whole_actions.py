@@ -11,7 +11,7 @@ import math
 import torch
 from torch import Tensor
 
-from bayesband.acquisition.base import Round
+from bayesband.acquisition.base import TIE_NOISE, Round
 from bayesband.backend.program import Program
 from bayesband.backend.random import branch, lane_state, mix, next_normal, next_uniform
 from bayesband.backend.routine import Array, reordering_routine, routine, row_of
@@ -28,7 +28,6 @@ _START, _HEIGHT = 2, 3
 
 _MOST_PASSES, _PRECISION, _PROBES = 40, 1.02, 6
 _STARTS, _DRAWS = 4, 32
-_TIE_NOISE = 2.0**-40
 
 
 @routine
@@ -121,7 +120,7 @@ def _swap_while_better(
                 gain = sign * means[arm] - lost + (math.sqrt(rest + variances[arm]) - root)
                 if gain > most and not chosen[run, arm] and is_available(available, run, arm):
                     most, leaving, entering = gain, slot, arm
-        if most <= _TIE_NOISE * root:
+        if most <= TIE_NOISE * root:
             return
         chosen[run, arms[leaving]], chosen[run, entering], arms[leaving] = False, True, entering
 
@@ -219,7 +218,7 @@ def _bound_listed(
         if totals[run, choice] > -math.inf:
             own = arms[starts[choice] : starts[choice + 1]]
             bound = _bound(run, gaussian, own, ones[run], sign, work)
-            noise = _TIE_NOISE * next_uniform(lane_state(keys, run, choice))[0]
+            noise = TIE_NOISE * next_uniform(lane_state(keys, run, choice))[0]
             totals[run, choice] = bound + noise * abs(bound)
 
 
@@ -232,7 +231,7 @@ def _start_climbing(run: int, start: float, state: tuple[Array, ...]) -> None:
     search[run, _START], search[run, _HEIGHT], going[run] = start, -math.inf, start < _STARTS
     key = mix(lane_state(keys, run, int(start)))
     for j in range(work.shape[2]):
-        work[run, 0, j] = next_normal(branch(key, j))[0] * (1.0 if start else _TIE_NOISE)
+        work[run, 0, j] = next_normal(branch(key, j))[0] * (1.0 if start else TIE_NOISE)
 
 
 @reordering_routine

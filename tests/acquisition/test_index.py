@@ -12,6 +12,7 @@ from own_parts import moss, noisy
 from scipy import stats
 
 import bayesband as bb
+from bayesband.acquisition.confidence import kl_ucb
 from bayesband.backend import cpu
 
 
@@ -207,3 +208,13 @@ def test_a_function_that_is_reloaded_in_place_is_compiled_again():
     assert bb.Index(index)(bb.BetaBernoulli(1)).item() == 0.25
     index.__code__ = (lambda count: count + 7).__code__
     assert bb.Index(index)(bb.BetaBernoulli(1)).item() == 7
+
+
+@pytest.mark.parametrize("maximize", [True, False])
+def test_kl_ucb_in_stages_equals_its_function_as_an_index(maximize, rng):
+    posterior = bb.BetaBernoulli(40)
+    posterior.update(rng.integers(35, size=200), rng.random(200) < 0.3)
+    staged, whole = (
+        it(posterior, t=50, maximize=maximize) for it in (bb.KLUCB(), bb.Index(kl_ucb))
+    )
+    np.testing.assert_allclose(staged, whole, atol=1e-14)

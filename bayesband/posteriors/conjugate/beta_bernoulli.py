@@ -12,6 +12,7 @@ from bayesband.backend.arrays import device_of
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
 from bayesband.posteriors.conjugate.base import Conjugate
+from bayesband.posteriors.conjugate.beta_quantiles import plan_beta_quantiles
 from bayesband.posteriors.conjugate.learned_prior import fit_shared, fit_to_guesses
 from bayesband.posteriors.removed import KeepsRemoved
 from bayesband.validation.alignment import with_shared_axis
@@ -35,6 +36,16 @@ class Beta:
     @routine
     def parameters(count: float, total: float, alpha: float, beta: float) -> tuple[float, float]:
         return alpha + total, beta + (count - total)
+
+    @staticmethod
+    @routine
+    def successes(a: float, b: float) -> float:
+        return a
+
+    @staticmethod
+    @routine
+    def failures(a: float, b: float) -> float:
+        return b
 
     @staticmethod
     @routine
@@ -122,6 +133,10 @@ class BetaBernoulli(KeepsRemoved, Conjugate):
         if guess is None and "guess" in self._priors:
             guess = self._prior_guess.mean()
         super().add_arms(count, alpha=alpha, beta=beta, guess=guess)
+
+    def plan_quantile(self, program: Program, levels: Tensor) -> Tensor:
+        a, b = (self._plan_query(program, name) for name in ("successes", "failures"))
+        return plan_beta_quantiles(program, a, b, levels)
 
     def plan_hope(self, program: Program, sign: float, average: Tensor) -> Tensor:
         """`GuardedThompson`'s allowance [runs, 1] for any `sign`, at the `average` count [runs]."""

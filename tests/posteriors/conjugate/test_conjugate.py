@@ -44,6 +44,15 @@ def test_the_gamma_quantile_is_as_exact_as_it_says(shape):
         assert abs(error) < 1e-3 * shape**0.5
 
 
+@pytest.mark.parametrize("size", [1, 17, 300])
+def test_beta_quantiles_in_blocks_equal_the_scalar_function(device, size, rng):
+    a, b = 10 ** rng.uniform(-1.5, 5.5, (2, size))
+    posterior = bb.BetaBernoulli(size, a, b).to(device)
+    for q in (1e-30, 1e-15, 0.01, 0.5, 0.7, 1 - 1e-12):
+        expected = [bb.scalar.beta_quantile(*shapes, q) for shapes in zip(a, b, strict=True)]
+        np.testing.assert_allclose(posterior.quantile(q).cpu(), expected, rtol=1e-8, atol=1e-300)
+
+
 class EveryStatistic:
     def logs(value):
         return math.log(value)
