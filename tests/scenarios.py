@@ -141,6 +141,19 @@ def row_product(device):
     return [negated_product(Plans(), "", weights, table).round(decimals=1)]
 
 
+def other_ways(device):
+    """A small table for one user, and the whole functions that the CPU otherwise does in stages."""
+    from bayesband.acquisition.confidence import kl_ucb
+    from bayesband.posteriors.conjugate.beta_bernoulli import Beta
+
+    posterior = bb.Conjugate(Beta, 3, alpha=2.0, beta=3.0).to(device)
+    posterior.update([0, 1], [0.5, 0.25])
+    policy = on_linear(bb.Greedy()).to(device)
+    policy.tell([0, 1], [0.5, 0.25])
+    action = policy.ask(features=uniform(5, 3))
+    return [action, posterior.quantile(0.3), bb.Index(kl_ucb)(posterior, t=5)]
+
+
 def asked_with_mask(device):
     learner = algorithms.hybrid_ftrl(4, 2, seed=0).to(device)
     learner.tell(learner.ask([True, True, False, True]), [0.2, 0.9])
@@ -382,6 +395,7 @@ SCENARIOS = {
         problems.Drifting(uniform(2, 5), TOP, 3, features=FEATURES), bb.default_policy, rounds=4
     ),
     "many users": lambda device: [on_linear(bb.UCB(1.0)).to(device).ask(context=uniform(3, 3))],
+    "other ways": other_ways,
     "BayesianLogistic": queried(lambda: bb.BayesianLogistic(FEATURES)),
     "logged": lambda device: [bb.replay(on_beta(bb.Thompson(), BEST_ONE), LOG, device=device).rows],
     "live": asked(lambda: on_beta(bb.ExpectedImprovement()), [0, 1]),
@@ -409,6 +423,7 @@ SCENARIOS = {
     "removed arms": removed_arms,
     "TopK": solved(TOP, 9),
     "PartitionMatroid": solved(bb.PartitionMatroid([0, 0, 0, 1, 1], [2, 1])),
+    "one large group": solved(bb.PartitionMatroid([0] * 7 + [1], 2)),
     "SpanningTree": solved(bb.SpanningTree(STREETS)),
     "ShortestPath": solved(bb.ShortestPath(STREETS, *CORNERS)),
     "LongestPath": solved(bb.LongestPath(GRID, *CORNERS)),

@@ -5,7 +5,8 @@ and nearly equal. So a set whose work passes an allowance plays Russian roulette
 probability allowance / work, or 1/48 if that is more, and its importance weight is the inverse of
 that. Totals stay unbiased, and far more roots are tried for the same time and memory.
 
-Each worker keeps its own sets, as a linked list of entries for each node.
+Each worker keeps its own sets, as a linked list of entries for each node. Where the roots go round
+all the nodes several times, each root's sets are drawn together, while its neighbours are cached.
 """
 
 from __future__ import annotations
@@ -18,8 +19,8 @@ from bayesband.backend.random import branch, mix, next_uniform, to_uniform
 from bayesband.backend.routine import Array, Bits, routine
 from bayesband.oracles.influence.cascades import fire, graph_of, reach, start_rng, unmark
 
-# What a run's search has decided, by column.
-KEY, FIRST, DRAWN, ALLOWANCE, CHECKS, DONE = range(6)
+# What a run's search has decided, by column. ROOM is how many sets can be expected to fit.
+KEY, FIRST, DRAWN, ALLOWANCE, CHECKS, DONE, ROOM = range(7)
 # What a worker has counted, by column. A set is large if its work passed the allowance.
 ENTRIES, SETS, LARGE, WORK, FULL, HITS, LARGE_KEPT = range(7)
 # Two cache lines, so that one thread's counts stay clear of the next one's.
@@ -96,14 +97,20 @@ def draw_sets(
     for number in range(tally[SETS]):  # open the sets that the previous choice covered
         weights[run, worker, number] = abs(weights[run, worker, number])
     allowance, offset = search[run, ALLOWANCE], np.int64(mix(key) >> np.uint64(32))
-    for number in range(search[run, FIRST] + worker, search[run, DRAWN], tallies.shape[1]):
+    first, last, num_nodes = search[run, FIRST], search[run, DRAWN], roots.shape[0]
+    # Sets that may not fit keep their turn, so that a full pool favours no root.
+    laps = (min(last, search[run, ROOM]) - first) // num_nodes
+    for turn in range(worker, last - first, tallies.shape[1]):
         if tally[FULL] or stop[0]:
             return
+        number = first + (
+            turn // laps + turn % laps * num_nodes if turn < laps * num_nodes else turn
+        )
         # Unmixed, the lanes' states are evenly spread, so that the survivors' number varies little.
         uniform = to_uniform(branch(key, number + 1))
         limit = allowance / uniform if uniform * _MOST_WEIGHT > 1.0 else math.inf
         rng, done, work = start_rng(mix(branch(key, number + 1))), np.uint64(0), 0
-        size = reach(roots[(offset + number) % roots.shape[0]], True, queue, seen, done)
+        size = reach(roots[(offset + number) % num_nodes], True, queue, seen, done)
         while done < size and work <= limit:
             size, cost, rng = fire(queue[done], rng, graph, queue, seen, size)
             done, work = done + _ONE, work + cost
@@ -126,19 +133,25 @@ def check_seeds(
     tallies: Array,
     stop: Array,
 ) -> None:
-    """Count the hits among CHECKS fresh sets. A set stops at its first seed, and is not stored."""
+    """Count the hits among CHECKS fresh sets. A set stops at its first seed, and is not stored.
+
+    All nodes are roots equally often, and the sets that are left over have random roots.
+    """
     if search[run, DONE]:
         return
     graph, seeds, hits = graph_of(run, weighted), is_seed[run], 0
     queue, seen = scratch[0][run, worker], scratch[1][run, worker]
     key = mix(branch(~np.uint64(search[run, KEY]), search[run, DRAWN]))
     key = mix(branch(key, search[run, ALLOWANCE]))
+    num_nodes = seeds.shape[0]
+    laps = search[run, CHECKS] // num_nodes
     for number in range(worker, search[run, CHECKS], tallies.shape[1]):
         if stop[0]:
             return
         uniform, state = next_uniform(branch(key, number))
         rng, done, tested = start_rng(state), np.uint64(0), np.uint64(0)
-        size = reach(np.int64(uniform * seeds.shape[0]), True, queue, seen, done)
+        root = number // laps if number < laps * num_nodes else np.int64(uniform * num_nodes)
+        size = reach(root, True, queue, seen, done)
         while True:
             while tested < size and not seeds[queue[tested]]:
                 tested += _ONE

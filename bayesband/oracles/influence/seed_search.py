@@ -21,12 +21,14 @@ from bayesband.oracles.influence.reverse_sets import (
     CHECKS,
     DONE,
     DRAWN,
+    ENTRIES,
     FIRST,
     FULL,
     HITS,
     KEY,
     LARGE,
     LARGE_KEPT,
+    ROOM,
     WORK,
     cover,
 )
@@ -40,6 +42,7 @@ _FIRST_ALLOWANCE, _ALLOWANCE_GROWTH = 256, 8
 _MOST_LARGE_PER_HIT, _MOST_MISSED_PER_HIT = 0.2, 1.5
 _MOST_GROWTH, _RELIABLE_COUNT = 64.0, 400.0
 _LEAST_CHECKS, _MOST_CHECKS_PER_SET = 48, 8
+_SAFE_FILL = 0.8
 _TIE_NOISE = 1e-3
 _SCORES_IN_THE_KEY = 64
 # The columns of a certificate.
@@ -53,7 +56,7 @@ def begin(run: int, probs: Array, seed: int, search: Array) -> None:
     for edge in range(0, size, max(size // _SCORES_IN_THE_KEY, 1)):
         key = mix(branch(key, int(probs[run, edge] * 2.0**62) + 1))
     search[run, KEY], search[run, FIRST], search[run, DRAWN] = np.int64(key), 0, _FIRST_SETS
-    search[run, ALLOWANCE], search[run, DONE] = _FIRST_ALLOWANCE, 0
+    search[run, ALLOWANCE], search[run, DONE], search[run, ROOM] = _FIRST_ALLOWANCE, 0, 0
 
 
 @routine
@@ -133,7 +136,9 @@ def _grow(run: int, factor: float, allowance_factor: int, search: Array) -> None
     sets are then drawn again, so the bound still holds at every number of them.
     """
     wanted = max(search[run, DRAWN] * min(factor, _MOST_GROWTH), _FIRST_SETS)
-    search[run, FIRST] = search[run, DRAWN] if allowance_factor == 1 else 0
+    search[run, FIRST] = search[run, DRAWN]
+    if allowance_factor > 1:
+        search[run, FIRST] = search[run, ROOM] = 0
     search[run, DRAWN] = np.int64(_GRID ** math.ceil(math.log(wanted) / math.log(_GRID) - 1e-6))
     search[run, ALLOWANCE] = min(search[run, ALLOWANCE] * allowance_factor, 1 << 40)
 
@@ -170,7 +175,9 @@ def choose(
             is_seed[run, action[run, slot]] = True
 
     sets, is_full = search[run, DRAWN], _tallied(run, tallies, FULL) > 0
-    large = _tallied(run, tallies, LARGE)
+    large, stored = _tallied(run, tallies, LARGE), _tallied(run, tallies, ENTRIES)
+    room = _SAFE_FILL * pools[3].shape[1] * pools[3].shape[2]
+    search[run, ROOM] = int(sets * room / (stored + _RELIABLE_COUNT))
     # Any large set may have been hit. So may a set for which there was no room.
     best = 1.0 if is_full else min((most + large) / sets, 1.0)
     upper = min(kl_upper_bound(best, upper_level / sets), 1.0)

@@ -15,6 +15,7 @@ from bayesband.backend.program import Program
 from bayesband.backend.random import Stream, lane_state, next_exponential
 from bayesband.backend.routine import routine
 from bayesband.oracles.influence import maximization as influence
+from bayesband.oracles.influence import reverse_sets
 
 LINE = bb.Graph([("a", "b"), ("b", "c"), ("d", "c")])
 
@@ -160,6 +161,19 @@ def test_a_batch_equals_single_calls_with_any_number_of_workers(monkeypatch, rng
     single = [[bb.InfluenceMaximization(graph, 3)(row).tolist() for row in rows] for rows in p]
     monkeypatch.setattr(influence, "count_workers", lambda *_: 5)
     assert bb.InfluenceMaximization(graph, 3)(p).tolist() == single
+
+
+def test_sets_that_are_drawn_root_by_root_are_those_drawn_in_turn(monkeypatch, rng):
+    graph, probs = bb.Graph(rng.integers(60, size=(150, 2))), rng.random(150) / 4
+    by_root, launch = bb.InfluenceMaximization(graph, 3).solve(probs), Program.launch
+
+    def in_turn(program, step, *arguments, **settings):
+        if step is reverse_sets.draw_sets:
+            program.dense(arguments[2][:, reverse_sets.ROOM].zero_)
+        launch(program, step, *arguments, **settings)
+
+    monkeypatch.setattr(Program, "launch", in_turn)
+    assert all(map(torch.equal, by_root, bb.InfluenceMaximization(graph, 3).solve(probs)))
 
 
 def test_full_memory_is_told(monkeypatch):
