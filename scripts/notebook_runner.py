@@ -27,7 +27,7 @@ _SECONDS_FOR_A_CELL = 600
 
 
 @contextmanager
-def shared_kernel() -> Iterator[Callable[[Path], NotebookNode]]:
+def shared_kernel() -> Iterator[Callable[[NotebookNode], NotebookNode]]:
     """A function that executes a notebook, in an empty namespace and a temporary folder.
 
     All calls share one kernel, as its start and the imports take longer than most notebooks.
@@ -37,8 +37,8 @@ def shared_kernel() -> Iterator[Callable[[Path], NotebookNode]]:
     client = NotebookClient(nbformat.v4.new_notebook(), manager, record_timing=False)
     client.timeout, client.coalesce_streams = _SECONDS_FOR_A_CELL, True
 
-    def execute(path: Path) -> NotebookNode:
-        client.nb = notebook = nbformat.read(path, as_version=4)
+    def execute(notebook: NotebookNode) -> NotebookNode:
+        client.nb = notebook
         client.wait_for_reply(client.kc.execute(_RESET, silent=True))
         client.reset_execution_trackers()
         for place, cell in enumerate(notebook.cells):
@@ -93,7 +93,7 @@ def main() -> None:
         for path in NOTEBOOKS:
             if any(name in path.name for name in names):
                 began = time.perf_counter()
-                store(execute(path), path)
+                store(execute(nbformat.read(path, as_version=4)), path)
                 print(f"{path.name}: {time.perf_counter() - began:.1f} s", flush=True)
     if {"", "regret"} & set(names):
         draw_readme_plot()

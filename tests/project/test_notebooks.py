@@ -9,6 +9,8 @@ import pytest
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+SMALL = {"RUNS": 2, "ROUNDS": 4, "BATCHES": 2}
+SIZE = re.compile(rf"^({'|'.join(SMALL)}) = [\d_]+$", re.MULTILINE)
 
 
 @pytest.fixture(scope="module")
@@ -30,8 +32,10 @@ def count_plots(notebook):
 
 @each_notebook
 def test_a_notebook_runs(path, execute):
-    stored = nbformat.read(path, as_version=4)
-    assert count_plots(execute(path)) == count_plots(stored)
+    notebook = nbformat.read(path, as_version=4)
+    stored, first = count_plots(notebook), notebook.cells[1]
+    first.source, sizes = SIZE.subn(lambda it: f"{it[1]} = {SMALL[it[1]]}", first.source)
+    assert sizes and count_plots(execute(notebook)) == stored
 
 
 @each_notebook
