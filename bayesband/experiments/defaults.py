@@ -35,7 +35,6 @@ from bayesband.problems.changing import Contextual, Drifting
 from bayesband.problems.ranking import Ranking
 from bayesband.validation.arrays import BINARY
 
-_HALF_LIFE_IN_PERIODS, _HALF_LIFE_PER_ARM = 0.15, 30
 _MOST_INDICATORS = 500
 
 
@@ -80,16 +79,12 @@ def default_policy(problem: Problem, *, seed: int | None = None) -> Learner:
 
 
 def _under_drift(problem: Drifting, seed: int | None) -> Policy:
-    posterior, parts = _posterior(problem), (problem.oracle, problem.feedback)
+    posterior, rule = _posterior(problem), GuardedThompson()
     if isinstance(posterior, BetaBernoulli | NormalGamma):
-        # Forgetting does some of the exploring. The test for real outcomes errs on the safe side.
-        rule = GuardedThompson(spread=0.65, guard=0.7)
-        restarts = GLR(0.5 if isinstance(posterior, NormalGamma) else 0.05, forgetting=2.0)
-        return Policy(posterior, rule, *parts, restarts=restarts, seed=seed)
-    # Arms that share coefficients cannot restart one by one.
-    period, size = problem.period, problem.num_arms
-    half_life = _HALF_LIFE_IN_PERIODS * period if period else _HALF_LIFE_PER_ARM * size
-    return Policy(posterior, GuardedThompson(), *parts, half_life=half_life, seed=seed)
+        rule = GuardedThompson(spread=0.65, guard=0.7)  # forgetting does some of the exploring
+    # The test for real outcomes, or errors, errs on the safe side.
+    restarts = GLR(0.05 if isinstance(posterior, BetaBernoulli) else 0.5, forgetting=2.0)
+    return Policy(posterior, rule, problem.oracle, problem.feedback, restarts=restarts, seed=seed)
 
 
 def _against(problem: Adversarial, seed: int | None) -> Learner:

@@ -40,25 +40,33 @@ def change_points():
 
 def drift():
     rng = np.random.default_rng(2028)  # the default was tuned on others
+    x = np.random.default_rng(2029).normal(size=(100, 5))
+
+    def linear():
+        return rng.normal(size=(6, 5)) @ x.T / 2 + rng.normal(0, 0.5, (6, 100))
+
+    totals = {"feedback": bb.Total()}
     kinds = {
         "3 of 20 rates": (lambda: rng.random((6, 20)), 3, 2000, None),
         "3 of 20 rates under 20%": (lambda: rng.random((6, 20)) / 5, 3, 5000, None),
         "3 of 20 real means": (lambda: rng.normal(size=(6, 20)), 3, 500, 1.0),
         "1 of 8 rates": (lambda: rng.random((6, 8)), 1, 1000, None),
         "10 of 60 real means": (lambda: rng.normal(500, 30, (6, 60)), 10, 4000, 50.0),
+        "3 of 100 real means, with features": (linear, 3, 2500, 1.0, {"features": x}),
+        "3 of 15 real means, from totals": (lambda: rng.normal(size=(6, 15)), 3, 2000, 1.0, totals),
     }
 
-    def regrets(draw, k, period, noise_std, gradual):
+    def regrets(gradual, draw, k, period, noise_std, given=None):
         problem = bb.problems.Drifting(
-            draw(), bb.TopK(k), period, gradual=gradual, noise_std=noise_std
+            draw(), bb.TopK(k), period, gradual=gradual, noise_std=noise_std, **given or {}
         )
         default = bb.default_policy(problem)
-        parts = default.posterior, bb.GuardedThompson(), default.oracle
+        parts = default.posterior, bb.GuardedThompson(), default.oracle, default.feedback
         policies = default, bb.Policy(*parts, half_life=0.15 * period), bb.Policy(*parts)
         return [float(final_regret(problem, it, 20_000, 5).mean()) for it in policies]
 
     def row(name, gradual):
-        default, *others = np.mean([regrets(*kinds[name], gradual) for _ in range(4)], 0)
+        default, *others = np.mean([regrets(gradual, *kinds[name]) for _ in range(4)], 0)
         change = "gradual" if gradual else "jumps"
         return name, change, f"{default:,.0f}", *(f"{it / default:.2f} times" for it in others)
 

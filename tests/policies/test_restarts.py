@@ -136,9 +136,42 @@ def test_the_published_table_and_the_default():
     assert [regret[74], regret[97]] == pytest.approx([74, 97], rel=0.1) and regret["default"] < 74
 
 
-def test_the_default_does_not_know_when_the_means_change():
-    periodic = problems.Drifting(MEANS, bb.TopK(1), 7, gradual=True)
-    assert len({fingerprint(bb.default_policy(it, seed=0)) for it in (PUBLISHED, periodic)}) == 1
+@pytest.mark.parametrize("given", [{}, {"features": [[0], [1], [3]]}, {"feedback": bb.Total()}])
+def test_the_default_does_not_know_when_the_means_change(given):
+    timings = {"period": 7, "gradual": True}, {"period": 900}, {"change_points": [2, 3, 4, 5]}
+    each = (problems.Drifting(MEANS, bb.TopK(2), **timing, **given) for timing in timings)
+    assert len({fingerprint(bb.default_policy(it, seed=0)) for it in each}) == 1
+
+
+@pytest.mark.parametrize("make", [bb.BayesianLinear, bb.BayesianLogistic])
+def test_a_regression_keeps_a_twentieth_when_its_errors_change(make, device, rng):
+    policy = watching(make([[0.0], [1.0], [2.0]])).to(device)
+    arms = np.tile([0, 1, 2], 200)[:, None]
+    for _ in range(3):
+        policy.tell(arms, rng.random(arms.shape) < 0.1 + 0.1 * arms)
+    assert policy.posterior.counts.sum() == 1800
+    policy.tell(arms, rng.random(arms.shape) < 0.9 - 0.1 * arms)
+    assert 0.05 * 1800 + 550 < policy.posterior.counts.sum() < 0.05 * 1800 + 600
+    assert policy.posterior.mean.tolist() == pytest.approx([0.8, 0.72, 0.65], abs=0.1)
+    before = policy.posterior.counts.sum().item()
+    policy.tell(arms, rng.random(arms.shape) < 0.9 - 0.1 * arms)
+    assert policy.posterior.counts.sum().item() == pytest.approx(before + 600)
+
+
+def test_a_regression_forgets_under_restarts_as_under_a_half_life():
+    policy = watching(bb.BayesianLinear([[0.0], [1.0]]), half_life=1)
+    for _ in range(3):
+        policy.tell([0], [5.0])
+    assert_close(policy.posterior.counts, [1.75, 0])
+    assert_close(policy.posterior.mean[0], 5.0)
+
+
+def test_the_default_finds_a_change_in_totals():
+    """To keep the first action costs 4,000."""
+    settings = {"change_points": [1001], "noise_std": 0.5, "feedback": bb.Total()}
+    problem = problems.Drifting([[2, 2, 0, 0], [0, 0, 2, 2]], bb.TopK(2), **settings)
+    results = bb.simulate(problem, bb.default_policy(problem), rounds=2000, runs=2, records=1)
+    assert results.regret["policy"].max() < 300
 
 
 @pytest.mark.parametrize(
@@ -150,7 +183,7 @@ def test_the_default_does_not_know_when_the_means_change():
         (lambda: problems.Drifting(MEANS[:2], bb.TopK(1), change_points=[1]), "change_points"),
         (lambda: bb.GLR(restart="all"), "global"),
         (lambda: watching(bb.BetaBernoulli(2), "local"), "GLR"),
-        (lambda: watching(bb.BayesianLinear(np.eye(2))), "half_life"),
+        (lambda: watching(bb.BayesianLinear(np.eye(2), 1.0)), "half_life"),
     ],
 )
 def test_mistakes_are_named(call, message):

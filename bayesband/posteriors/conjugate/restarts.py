@@ -1,4 +1,4 @@
-"""Restarts of a conjugate posterior's arms, when a test finds that their means have changed."""
+"""Restarts of a posterior's arms, when a test finds that their means have changed."""
 
 from __future__ import annotations
 
@@ -17,15 +17,19 @@ from bayesband.posteriors.base import Posterior
 from bayesband.posteriors.conjugate import glr
 from bayesband.posteriors.conjugate.base import Conjugate
 from bayesband.posteriors.conjugate.glr import NUM_BLOCKS, append, find_change, keep_from
+from bayesband.posteriors.linear.hierarchical import HierarchicalRegression
 from bayesband.posteriors.lists import ListPosterior
+from bayesband.posteriors.schedule import plan_on_marked
 from bayesband.validation.arrays import UNIT, as_count, as_scalar
 
 # A restart can rebuild these from the blocks. The last is left at 0.
 _REBUILT = "_counts", "_num_values", "_means", "_squares", "_sums", "_skews"
 _COUNT, _NUM_VALUES, _MEAN, _SQUARES = glr.COUNT, glr.NUM_VALUES, glr.MEAN, glr.SQUARES
-_CHANGES, _WATCHED = range(2)
+_CHANGES, _WATCHED, _OWED = range(3)
 # Where nothing is found, the memory is then a fixed part of the past, which follows a faint drift.
 _PRIOR_CHANGES, _PRIOR_WATCHED = 2.0, 1000.0
+# What a regression keeps of the past at a restart, and how much it may owe before it forgets.
+_KEPT_AT_RESTART, _MOST_OWED = 0.05, 0.2
 
 
 class Watch(NamedTuple):
@@ -34,7 +38,7 @@ class Watch(NamedTuple):
     blocks: Tensor  # [runs, L, NUM_BLOCKS + 1, 6]
     sizes: Tensor  # [runs, L, 2]: the blocks in use, and the outcomes in the last
     restarted: Tensor  # [runs, L], how many rounds had been told at the last restart
-    tally: Tensor  # [runs, 2]: the changes found, and the outcomes watched
+    tally: Tensor  # [runs, 2 or 3]: the changes found, the outcomes watched, and any decay owed
 
 
 @routine
@@ -128,6 +132,38 @@ def _renew(
             left[4] = 0.0
 
 
+@routine
+def _errors(run: int, slot: int, seen: tuple[Array, ...], means: Array, out: tuple) -> None:
+    """How far each value is from what was predicted, as an outcome of arm 0."""
+    arms, amounts, values, _, _, _ = seen
+    out[0][run, slot, 0], out[2][run, slot] = -1, values[run, slot]
+    for term in range(arms.shape[2]):
+        if arms[run, slot, term] >= 0:
+            out[0][run, slot, 0] = 0
+            out[2][run, slot] -= amounts[run, slot, term] * means[run, arms[run, slot, term]]
+
+
+@routine
+def _owe(
+    run: int, found: tuple[Array, ...], weights: Array, watch: tuple, out: tuple[Array, Array]
+) -> None:
+    """Add up the decay, and once there is enough of it, give what to keep and a mark."""
+    (fresh, decays, _), (_, sizes, _, tally), (keeps, marks) = found, watch, out
+    if fresh[run, 0, 4] > 0.0 or 2 * weights.shape[1] > tally[run, _WATCHED]:
+        # The model is about to change so much that its next errors would look like a change too.
+        sizes[run, 0, 0], sizes[run, 0, 1] = 0, 0
+    tally[run, _OWED] += decays[run, decays.shape[1] - 1]
+    for slot in range(weights.shape[1]):
+        weight = weights[run, slot] * (_KEPT_AT_RESTART if slot + 1 < fresh[run, 0, 4] else 1.0)
+        weights[run, slot] = weight if weight >= FORGOTTEN else 0.0
+    if fresh[run, 0, 4] > 0.0:
+        tally[run, _OWED] -= math.log(_KEPT_AT_RESTART)
+        fresh[run, 0, 4] = 0.0
+    marks[run] = tally[run, _OWED] > _MOST_OWED
+    if marks[run]:
+        keeps[run], tally[run, _OWED] = max(math.exp(-tally[run, _OWED]), FORGOTTEN), 0.0
+
+
 class GLR(Frozen):
     """Change detection by a generalised likelihood ratio test, for `Policy(restarts=)`.
 
@@ -140,6 +176,10 @@ class GLR(Frozen):
     It keeps about 160 numbers for each arm, and tries up to 23 splits, which are densest among the
     latest outcomes. It works with `BetaBernoulli`, `NormalGamma`, the hierarchical models and any
     `Conjugate`. An arm that is never played cannot be found to have changed.
+
+    The arms of a `BayesianLinear` or `BayesianLogistic` with residuals change together. One test
+    then follows the errors of its predictions, from before each call of `tell`, and at a change all
+    earlier outcomes keep a twentieth of their weight. `restart` and `keep_recent` do not apply.
 
     Args:
         delta: About the most that an arm's probability of a false alarm can be.
@@ -177,22 +217,26 @@ class GLR(Frozen):
         """The memory with which to follow a posterior.
 
         Args:
-            posterior: It must have independent arms that can be restarted.
+            posterior: One of those named above.
         """
-        if not isinstance(posterior, Conjugate) or isinstance(posterior, ListPosterior):
+        is_conjugate = isinstance(posterior, Conjugate) and not isinstance(posterior, ListPosterior)
+        is_regression = isinstance(posterior, HierarchicalRegression) and posterior._has_residuals
+        if not (is_conjugate or is_regression):
             raise ValueError(
-                f"restarts do not work with {posterior._lacking('forget')[0]}, which cannot start "
-                "one arm anew; use a half_life, or BetaBernoulli, NormalGamma or a Conjugate"
+                f"restarts do not work with this {posterior._lacking('forget')[0]}; use a "
+                "half_life, or BetaBernoulli, NormalGamma, a Conjugate, or a BayesianLinear or "
+                "BayesianLogistic that has residuals"
             )
         arms, device = (posterior.runs, posterior.num_arms), posterior.device
         blocks = allocate((*arms, NUM_BLOCKS + 1, 6), device)
         sizes = allocate((*arms, 2), device, torch.int64)
-        return Watch(blocks, sizes, allocate(arms, device), allocate((arms[0], 2), device))
+        tally = allocate((arms[0], 2 + is_regression), device)
+        return Watch(blocks, sizes, allocate(arms, device), tally)
 
     def plan_rounds(
         self,
         program: Program,
-        posterior: Conjugate,
+        posterior: Conjugate | HierarchicalRegression,
         watch: Watch,
         seen: Observations,
         clock: tuple[Tensor, int, float],
@@ -201,23 +245,58 @@ class GLR(Frozen):
 
         `clock` is the first round [runs], the number of rounds, and what each keeps of the past.
         """
-        (t, rounds, keep), size, names = clock, seen.values.shape[1], posterior._statistics
+        if isinstance(posterior, HierarchicalRegression):
+            return self._plan_regression(program, posterior, watch, seen, clock)
+        names = posterior._statistics
         is_unit, can_rebuild = UNIT.covers(posterior.outcome_range), set(names) <= set(_REBUILT)
-        level, is_global = math.log(3 / self.delta), self.restart == "global"
-        test = level, self.every, is_unit, is_global, self.keep_recent and can_rebuild
-        fading = size // rounds, -math.log(max(keep, 1e-300)), self.forgetting
-        arms = program.buffer(size, 1, dtype=torch.int64)
-        current = seen._replace(arms=arms, weights=program.buffer(size))
-        found = (
-            program.buffer(posterior.num_arms, 6),
-            program.buffer(size + 1),
-            program.buffer(dtype=torch.bool),
-        )
-        program.launch(_watch, seen, t, test, fading, watch, (*found, current))
+        kind = is_unit, self.restart == "global", self.keep_recent and can_rebuild
+        found, current = self._plan_test(program, watch, seen, clock, kind, self.forgetting)
         kinds = torch.tensor([(*_REBUILT, name).index(name) for name in names], device="cpu")
         tables = tuple(vars(posterior)[name] for name in names)
         program.launch(_renew, *found, program.constant(kinds), tables)
         posterior.plan_update(program, current)
+
+    def _plan_regression(
+        self,
+        program: Program,
+        posterior: HierarchicalRegression,
+        watch: Watch,
+        seen: Observations,
+        clock: tuple[Tensor, int, float],
+    ) -> None:
+        """Arms that share coefficients change together, so one test follows all their errors."""
+        size, keeps = seen.values.shape[1], program.buffer()
+        arms, marks = program.buffer(size, 1, dtype=torch.int64), program.buffer(dtype=torch.bool)
+        errors = seen._replace(arms=arms, values=program.buffer(size))
+        program.launch(_errors, seen, posterior.plan_mean(program), errors, lanes=size)
+        forgetting = self.forgetting * (size // clock[1])
+        found, current = self._plan_test(program, watch, errors, clock, (False,) * 3, forgetting)
+        program.launch(_owe, found, current.weights, watch, (keeps, marks))
+        plan_on_marked(program, marks, lambda runs: posterior._fade(runs, keeps))
+        posterior.plan_update(program, seen._replace(weights=current.weights))
+
+    def _plan_test(
+        self,
+        program: Program,
+        watch: Watch,
+        seen: Observations,
+        clock: tuple[Tensor, int, float],
+        kind: tuple[bool, ...],
+        forgetting: float,
+    ) -> tuple[tuple[Tensor, ...], Observations]:
+        """What `_watch` has found, and the observations as they count after that."""
+        (t, rounds, keep), size = clock, seen.values.shape[1]
+        test = math.log(3 / self.delta), self.every, *kind
+        fading = size // rounds, -math.log(max(keep, 1e-300)), forgetting
+        arms = program.buffer(size, 1, dtype=torch.int64)
+        current = seen._replace(arms=arms, weights=program.buffer(size))
+        found = (
+            program.buffer(watch.blocks.shape[1], 6),
+            program.buffer(size + 1),
+            program.buffer(dtype=torch.bool),
+        )
+        program.launch(_watch, seen, t, test, fading, watch, (*found, current))
+        return found, current
 
     def __repr__(self) -> str:
         usual = vars(GLR())

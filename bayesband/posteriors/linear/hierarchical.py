@@ -225,6 +225,14 @@ class HierarchicalRegression(CoefficientPosterior):
             program.launch(_mark_stale, keep, self._retained, marks)
             plan_on_marked(program, marks, partial(self._refit, learns=False))
 
+    def _fade(self, runs: list[int], keeps: Tensor) -> None:
+        """Forget in some `runs` only, each by its own of `keeps` [runs]. It needs residuals."""
+        weights = (vars(self)[name][:, WEIGHT] for name in self._tables)
+        for table in (self._counts, *self._statistics(), *weights):
+            kept = table[runs] * keeps[runs].view(-1, *[1] * (table.dim() - 1))
+            table[runs] = kept.where(kept.abs() > 1e-290, 0.0)
+        self._refit(runs, learns=False)
+
     def _plan_prior_variances(self, program: Program) -> Tensor:
         if self._has_offset:
             return self._coefficient_variances
