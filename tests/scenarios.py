@@ -391,6 +391,9 @@ SCENARIOS = {
     ),
     "drift": played(problems.Drifting(uniform(2, 5), TOP, 3), bb.default_policy),
     "real drift": played(problems.Drifting(uniform(2, 5), TOP, 3, noise_std=1), bb.default_policy),
+    "linear half-life": played(
+        GAUSSIAN, bb.Policy(bb.BayesianLinear(FEATURES), bb.Thompson(), TOP, half_life=2), rounds=4
+    ),
     "linear drift": played(
         problems.Drifting(uniform(2, 5), TOP, 3, features=FEATURES), bb.default_policy, rounds=4
     ),

@@ -26,6 +26,15 @@ def standard_error(values: np.ndarray) -> np.ndarray:
     return values.std(0, ddof=1) / math.sqrt(len(values))
 
 
+def t_interval(values: np.ndarray, level: float) -> tuple[float, float, float]:
+    """The mean of `values` [runs], and the ends of its Student-t interval; NaN for a single run."""
+    from scipy.special import stdtrit
+
+    mean = float(values.mean())
+    reach = float(standard_error(values) * stdtrit(len(values) - 1, 0.5 + level / 2))
+    return mean, mean - reach, mean + reach
+
+
 def draw_curves(
     ax: Axes,
     x: np.ndarray,

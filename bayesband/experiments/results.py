@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from bayesband.backend.copying import ByValue
-from bayesband.experiments.curves import draw_curves, standard_error
+from bayesband.experiments.curves import draw_curves, standard_error, t_interval
 from bayesband.experiments.metrics import NOT_CURVES
 from bayesband.plotting import axes_or_new
 from bayesband.saving.file import PathLike
@@ -175,17 +175,12 @@ class Results(ByValue):
         Returns:
             A named tuple of `difference`, `low`, `high`, `std_error` and `share_below`.
         """
-        from scipy.special import stdtrit
-
         finals, level = self.finals(metric), as_scalar(level, "level", 1e-9, 1 - 1e-9)
         if unknown := [name for name in (a, b) if name not in finals]:
             raise ValueError(f"{unknown[0]!r} is none of the policies {list(finals)}")
         gaps = finals[a] - finals[b]
-        mean, error = float(gaps.mean()), float(standard_error(gaps))
-        reach = error * float(stdtrit(len(gaps) - 1, 0.5 + level / 2))
-        return Comparison(
-            mean, mean - reach, mean + reach, error, 0.5 - float(np.sign(gaps).mean()) / 2
-        )
+        share_below = 0.5 - float(np.sign(gaps).mean()) / 2
+        return Comparison(*t_interval(gaps, level), float(standard_error(gaps)), share_below)
 
     def to_frame(self) -> pd.DataFrame:
         """A long DataFrame with the columns policy, run, round, regret and each such metric."""

@@ -9,7 +9,6 @@ from collections import defaultdict
 from zlib import crc32
 
 import numpy as np
-import torch
 
 import bayesband as bb
 from reproductions import feature_worlds, worlds
@@ -43,24 +42,10 @@ def plain_policy(problem, rule):
 
 def regret(world, policy, seed, times=1):
     """[times, runs]: that of each stretch of the world's usual rounds."""
-    if world.batch > 1:
-        return _late_regret(world, policy, seed, times)
     settings = {"rounds": times * world.rounds, "runs": world.runs, "records": times}
+    settings["batch"] = world.batch
     results = bb.simulate(world.problem, policy, seed=seed, progress=False, **settings)
     return np.diff(results.regret["policy"].numpy().T, axis=0, prepend=0)
-
-
-def _late_regret(world, policy, seed, times):
-    """In a live loop, for a `Replay` of the k best arms."""
-    rng, outcomes = np.random.default_rng(seed), world.problem._matrix.numpy()
-    policy, means = policy.replicate(world.runs, torch.device("cpu"), seed), outcomes.mean(0)
-    best, losses = np.sort(means)[-world.problem.oracle.k :].sum(), []
-    for _ in range(times * world.rounds // world.batch):
-        actions = np.stack([policy.ask().numpy() for _ in range(world.batch)])
-        rows = rng.integers(len(outcomes), size=(world.batch, world.runs, 1))
-        policy.tell(actions, outcomes[rows, actions])
-        losses.append((best - means[actions].sum(-1)).sum(0))
-    return np.reshape(losses, (times, -1, world.runs)).sum(1)
 
 
 def plain_regrets(world, seed):

@@ -152,7 +152,6 @@ def mapped_roads(rng):
 
 
 def late(rng):
-    # Tables, since the batched loop reads their rows.
     for label, table, k, batch in (
         ("Rates, 1 of 10", rng.random((_ROWS, 10)) < rng.uniform(0.1, 0.5, 10), 1, 100),
         ("Rates, 3 of 40", rng.random((_ROWS, 40)) < rng.beta(2, 20, 40), 3, 250),

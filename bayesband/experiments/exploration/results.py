@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,7 +9,8 @@ import numpy as np
 from torch import Tensor
 
 from bayesband.backend.copying import ByValue
-from bayesband.experiments.offline import as_level
+from bayesband.experiments.curves import t_interval
+from bayesband.experiments.offline import as_level, mean_interval
 from bayesband.experiments.results import four_digits
 from bayesband.plotting import axes_or_new
 from bayesband.saving.file import PathLike
@@ -72,18 +72,13 @@ class Identification(ByValue):
             level: The intervals' probability.
         """
         import pandas as pd
-        from scipy.special import betaincinv, stdtrit
 
-        rows, tail = [], (1 - as_level(level)) / 2
+        rows, level = [], as_level(level)
         for name, wrong in self.wrong.items():
-            samples, errors, runs = self.samples[name].numpy(), int(wrong.sum()), len(wrong)
-            mean, reach = samples.mean(), math.nan
-            if runs > 1:
-                reach = stdtrit(runs - 1, 1 - tail) * samples.std(ddof=1) / math.sqrt(runs)
-            low = betaincinv(errors, runs - errors + 1, tail) if errors else 0.0
-            high = betaincinv(errors + 1, runs - errors, 1 - tail) if errors < runs else 1.0
-            rest = self.regret[name].numpy().mean(), runs - int(self.finished[name].sum())
-            rows.append((mean, mean - reach, mean + reach, errors / runs, low, high, *rest))
+            errors = wrong.double().numpy()
+            rate = errors.mean(), *mean_interval(errors, 0.0, 1.0, level)
+            rest = self.regret[name].numpy().mean(), len(wrong) - int(self.finished[name].sum())
+            rows.append((*t_interval(self.samples[name].numpy(), level), *rate, *rest))
         columns = (
             "samples samples_low samples_high error_rate error_low error_high regret unfinished"
         )

@@ -14,9 +14,15 @@ from bayesband.backend.routine import Array, routine
 from bayesband.parts.base import Frozen
 from bayesband.parts.observations import FORGOTTEN, Observations, degrees_of, weight_of
 from bayesband.posteriors.base import Posterior
-from bayesband.posteriors.conjugate import glr
 from bayesband.posteriors.conjugate.base import Conjugate
-from bayesband.posteriors.conjugate.glr import NUM_BLOCKS, append, find_change, keep_from
+from bayesband.posteriors.conjugate.glr import (
+    COUNT,
+    MEAN,
+    NUM_BLOCKS,
+    append,
+    find_change,
+    keep_from,
+)
 from bayesband.posteriors.linear.hierarchical import HierarchicalRegression
 from bayesband.posteriors.lists import ListPosterior
 from bayesband.posteriors.schedule import plan_on_marked
@@ -24,7 +30,6 @@ from bayesband.validation.arrays import UNIT, as_count, as_scalar
 
 # A restart can rebuild these from the blocks. The last is left at 0.
 _REBUILT = "_counts", "_num_values", "_means", "_squares", "_sums", "_skews"
-_COUNT, _NUM_VALUES, _MEAN, _SQUARES = glr.COUNT, glr.NUM_VALUES, glr.MEAN, glr.SQUARES
 _CHANGES, _WATCHED, _OWED = range(3)
 # Where nothing is found, the memory is then a fixed part of the past, which follows a faint drift.
 _PRIOR_CHANGES, _PRIOR_WATCHED = 2.0, 1000.0
@@ -121,13 +126,13 @@ def _renew(
         left = fresh[run, arm]
         if left[4] > 0.0:
             kept = math.exp(left[5] - decay)
-            kept = kept if kept * left[_COUNT] >= FORGOTTEN else 0.0
+            kept = kept if kept * left[COUNT] >= FORGOTTEN else 0.0
             for place in range(len(tables)):
                 kind, value = kinds[place], 0.0
                 if kind == 4:
-                    value = kept * left[_COUNT] * left[_MEAN]
+                    value = kept * left[COUNT] * left[MEAN]
                 elif kind < 4 and kept > 0.0:
-                    value = left[kind] if kind == _MEAN else kept * left[kind]
+                    value = left[kind] if kind == MEAN else kept * left[kind]
                 tables[place][run, arm] = value
             left[4] = 0.0
 
