@@ -87,6 +87,9 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
         *(*_for_refits, "_lowest", "_highest", "_shares", "_baseline"),
     )
     _by_member = (*HierarchicalRegression._by_member, "_signal")
+    # Those of `sums.py`. They exist only once a sum has been told.
+    _shares: Tensor
+    _baseline: Tensor
 
     def __init__(
         self,
