@@ -115,8 +115,8 @@ LAYOUTS = {
         f"{_COEFFICIENTS} information=_information noise_variance=_noise_variance {_PER_ARM} "
         "gram=_gram origin=_origin weight=_weight told=_told in_context=_in_context "
         "refit_due=_refit_due signal=_signal is_flat=_is_flat lowest=_lowest highest=_highest "
-        "shares=_shares baseline=_baseline",
-        optional="is_flat lowest highest shares baseline",
+        "shares=_shares tally=_tally",
+        optional="is_flat lowest highest shares tally",
     ),
     "BayesianLogistic": Layout(
         "features prior_std residual_std",

@@ -84,12 +84,12 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
         *_belief,
         *HierarchicalRegression._per_arm,
         *HierarchicalRegression._for_learning,
-        *(*_for_refits, "_lowest", "_highest", "_shares", "_baseline"),
+        *(*_for_refits, "_lowest", "_highest", "_shares", "_tally"),
     )
     _by_member = (*HierarchicalRegression._by_member, "_signal")
     # Those of `sums.py`. They exist only once a sum has been told.
     _shares: Tensor
-    _baseline: Tensor
+    _tally: Tensor
 
     def __init__(
         self,
@@ -181,7 +181,7 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
         self._expect_sums()
         due = Schedule(self._told, self._refit_due).plan_due(program, seen)
         super().plan_update(program, seen)
-        model, state = (self._features, self._theta), (self._shares, self._baseline)
+        model, state = (self._features, self._theta), (self._shares, self._tally)
         given = seen, model, self._plan_residuals(program), state, (self._gram, self._origin)
         scratch = program.buffer(2, self._theta.shape[1] + 1), program.buffer(self.num_arms)
         program.launch(sums.share_out, *given, *scratch)
@@ -190,7 +190,7 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
     def _expect_sums(self) -> None:
         if not self._has_shares:
             shares = allocate((self.runs, 2, self.num_arms), self.device)
-            vars(self).update(_shares=shares, _baseline=allocate((self.runs,), self.device))
+            vars(self).update(_shares=shares, _tally=allocate((self.runs, 2), self.device))
 
     @property
     def _has_shares(self) -> bool:
@@ -203,12 +203,16 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
     def _fit_residual_variance(self, runs: list[int]) -> None:
         with single_threaded_torch():
             for part, arms in self._in_parts(runs):
+                theta, counts, size = self._theta[part], self._counts[part], self._theta.shape[1]
                 means, weights = self._arm_rows(self._residuals, part, arms)
-                errors = means[:, -1] - (self._theta[part, None] @ means[:, :-1])[:, 0]
-                noise, average = self._noise_variance[part], self._counts[part].mean(1)
+                errors = means[:, -1] - (theta[:, None] @ means[:, :-1])[:, 0]
+                noise = self._noise_variance[part]
                 errors /= noise[:, None].sqrt()
-                ratio = sums.residual_variance(errors, weights, self._theta.shape[1], average)
-                self._residual_variance[part] = ratio * noise
+                ratio = sums.residual_variance(errors, weights, size, counts.mean(1))
+                own = self._features if len(self._features) == 1 else self._features[part]
+                predictions = (theta[:, None] @ own.double())[:, 0]
+                least = sums.least_variance(predictions, counts, self._tally[part], size)
+                self._residual_variance[part] = torch.maximum(ratio * noise, least)
 
     def _plan_observing(
         self, program: Program, seen: Observations, scratch: Tensor, gains: Tensor

@@ -27,6 +27,7 @@ from bayesband.posteriors.linear.residuals import (
 )
 
 RECENT, IS_SHARED = 0, 1
+BASELINE, TRIED = 0, 1
 # The latest action's part in the recent ones.
 _RATE = 0.1
 # The part of the recent ones that is taken off an action. The rest corrects their own sum, since
@@ -36,6 +37,12 @@ _CENTRING = 0.96
 _NEGLIGIBLE = 0.01
 # The residuals' variance is raised by this * (the average count)^(1/4) standard errors.
 _BENEFIT_OF_DOUBT = 0.2
+# Residuals show in the noise of the sums, so their variance is at most this multiple of that.
+_MOST_RATIO = 4.0
+# Before the features have been tested, the residuals' variance is this share of what they predict.
+# The test is so many actions with an arm that is new, for each coefficient and for two more.
+# Any other action counts for a little, so that the test ends.
+_UNTESTED, _TRIALS, _REPEATED = 0.25, 4.0, 0.03
 _STEPS = 10
 
 
@@ -72,11 +79,10 @@ def share_out(
     scratch: Array,
     novelty: Array,
 ) -> None:
-    """`model` is the features and theta, and `state` the shares and the recent sums' error [runs].
-
-    `novelty` [runs, L] is 0 before and after.
+    """`model` is the features and theta, and `state` the shares and a tally [runs, 2] of the recent
+    sums' error and of the trials of the features. `novelty` [runs, L] is 0 before and after.
     """
-    (arms, amounts, values, weights, _, _), (shares, baseline) = seen, state
+    (arms, amounts, values, weights, _, _), (shares, tally) = seen, state
     table, noise, recent = residuals[0], residuals[2][run], shares[run, RECENT]
     new, row = novelty[run], scratch[run, 0]
     for slot in range(arms.shape[1]):
@@ -89,9 +95,9 @@ def share_out(
                 least = max(least, _NEGLIGIBLE * abs(amount))
         if least == 0.0:
             continue
-        usual = baseline[run]
-        error, baseline[run] = error - _CENTRING * usual, usual + _RATE * (error - usual)
-        variance = noise / weight
+        usual, is_novel = tally[run, BASELINE], False
+        error, tally[run, BASELINE] = error - _CENTRING * usual, usual + _RATE * (error - usual)
+        variance = blur = max(noise, residuals[1][run] / _MOST_RATIO) / weight
         for arm in range(len(new)):
             if new[arm] != 0.0 or recent[arm] != 0.0:
                 is_gone = new[arm] == 0.0 and abs(recent[arm]) < least
@@ -104,12 +110,13 @@ def share_out(
             if abs(amount) < least:
                 continue
             if not shares[run, IS_SHARED, arm]:
-                shares[run, IS_SHARED, arm] = 1.0
+                shares[run, IS_SHARED, arm], is_novel = 1.0, True
                 _mean(run, arm, model, residuals, scratch)
                 _pool(run, arm, residuals, statistics, row)
-            others = max(variance - amount**2 * shrinkage(run, arm, residuals)[1], noise / weight)
+            others = max(variance - amount**2 * shrinkage(run, arm, residuals)[1], blur)
             row[len(row) - 1] = _mean(run, arm, model, residuals, scratch) + error / amount
             add_to_means(run, arm, table, amount**2 * noise / others, row)
+        tally[run, TRIED] += 1.0 if is_novel else _REPEATED
 
 
 def residual_variance(errors: Tensor, weights: Tensor, size: int, average: Tensor) -> Tensor:
@@ -127,5 +134,14 @@ def residual_variance(errors: Tensor, weights: Tensor, size: int, average: Tenso
         information = (weights * kept).square().sum(1).clamp(min=1e-300)
         estimate = (weights * kept.square() * excess).sum(1) / information
         doubt = _BENEFIT_OF_DOUBT * average**0.25 * (2 / information).sqrt().clamp(max=1.0)
-        ratio = estimate.clamp(min=0.0) + doubt
+        ratio = (estimate.clamp(min=0.0) + doubt).clamp(max=_MOST_RATIO)
     return ratio
+
+
+def least_variance(predictions: Tensor, counts: Tensor, tally: Tensor, size: int) -> Tensor:
+    """The residuals', [B], from the arms' `predictions` and `counts` [B, L].
+
+    Theta, of this `size`, fits a few actions exactly however wrong the features are.
+    """
+    untested = (1 - tally[:, TRIED] / (_TRIALS * (size + 2))).clamp(min=0.0)
+    return _UNTESTED * untested * (counts == 0).double().mean(1) * predictions.var(1)

@@ -204,13 +204,14 @@ def test_the_default_recovers_from_misleading_features(feedback):
     assert final_regret(problem, bb.default_policy(problem), rounds=1500, runs=8).mean() < 500
 
 
-def test_the_default_recovers_from_totals_over_a_large_pool(rng):
-    """To stay with the features costs about 5 a round."""
+def test_the_default_recovers_from_noiseless_totals_over_a_large_pool(rng):
+    """To stay with wrong features costs several a round. The last run's are right."""
     x = rng.normal(size=(600, 2))
-    means = x[:, 0] + rng.normal(size=600)
-    problem = bb.problems.Gaussian(means, bb.TopK(3), 0.2, features=x, feedback=bb.Total())
-    regret = bb.simulate(problem, bb.default_policy(problem), rounds=3000, runs=3, records=3).regret
-    assert regret["policy"].diff()[:, -1].mean() < 0.5 * 1000
+    means = x[:, 0] + np.array([[1], [1], [1], [0]]) * rng.normal(size=(4, 600))
+    problem = bb.problems.Gaussian(means, bb.TopK(3), 0.0, features=x, feedback=bb.Total())
+    regret = bb.simulate(problem, bb.default_policy(problem), rounds=3000, runs=4, records=3).regret
+    last = regret["policy"].diff()[:, -1] / 1000
+    assert last.max() < 0.6 and last[3] < 0.01
 
 
 @pytest.mark.parametrize("residual_std", [0.0, 1.0])
