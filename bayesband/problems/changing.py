@@ -125,7 +125,6 @@ class Drifting(_Changing):
         [[0.0, 0.0, 1.0, 2.0]]
     """
 
-    _later_arguments = ("change_points",)
     change_points: tuple[int, ...] | None = None
 
     def __init__(

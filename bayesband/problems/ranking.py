@@ -88,7 +88,6 @@ class Ranking(Problem):
     """
 
     comparator = "the best list under the true attractions"
-    _later_arguments = "item_stop", "examination"
     item_stop: Tensor | None = None
     examination: Tensor | None = None
 

@@ -68,7 +68,11 @@ LAYOUTS = {
     # Posteriors
     "BatchedState": Layout(None, derived="batch_shape dtype"),
     "KeepsRemoved": Layout(None, derived="removed"),
-    "Conjugate": Layout("family num_arms", "counts=_counts"),
+    "Conjugate": Layout(
+        "family num_arms",
+        "counts=_counts sums=_sums means=_means squares=_squares skews=_skews "
+        "num_values=_num_values",
+    ),
     "BetaBernoulli": Layout("num_arms alpha beta guess", "counts=_counts sums=_sums"),
     "PositionBasedModel": Layout(
         "num_arms k examination learn_prior",
@@ -247,6 +251,9 @@ LAYOUTS = {
     "PositionBased": Layout("examination"),
     "Total": Layout(),
     "FullInformation": Layout(),
+    # Problems are never saved, but their digests are.
+    "Ranking": Layout(None, optional="item_stop examination"),
+    "Drifting": Layout(None, optional="change_points"),
     # Optimizers and results
     "Optimizer": Layout(
         "space maximize objectives limits descriptors related fidelity constraints seed initial "

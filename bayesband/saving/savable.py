@@ -124,8 +124,7 @@ def arguments_of(part: object) -> dict[str, Any]:
             cause = f"it does not keep its argument {name!r}"
             raise TypeError(f"{kind.__name__} cannot be saved: {cause}")
         arguments[name] = getattr(part, kept[0])
-    # A problem has no layout, so it names the arguments that older studies' digests lack.
-    optional = optional_keys(kind) | set(getattr(kind, "_later_arguments", ()))
+    optional = optional_keys(kind)
     return {name: it for name, it in arguments.items() if it is not None or name not in optional}
 
 

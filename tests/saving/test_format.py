@@ -114,7 +114,6 @@ def test_what_is_written_has_the_released_keys_and_no_others_than_the_tables(nam
         words = " ".join(f"{LAYOUTS[it].attributes} {LAYOUTS[it].derived}" for it in bases).split()
         then, now = ({*(it["state"] or {"dict": [[]]})["dict"][0]} for it in (old, new))
         assert then <= now or name in MIGRATED
-        words += ["sums"] * (new["class"] == "Conjugate")
         assert then | now <= {word.partition("=")[0] for word in words}
 
 
