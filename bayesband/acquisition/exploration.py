@@ -23,6 +23,8 @@ from bayesband.validation.arrays import REAL, Range, as_count, as_scalar, as_sca
 _TIE_NOISE, _SIZE_OF_ZERO = 2.0**-48, 1e-150
 _MOST_REDRAWS = 5  # a program has room for only so many oracles' flags
 _LEADS, _CHALLENGES = 1, 2
+# An arm that may hide jumps gets at least this share of the most sampled arm's count.
+_LEAST_SHARE = 1 / 32
 
 
 @routine
@@ -71,7 +73,7 @@ def _pessimistic(
     out: Array,
 ) -> None:
     """Each of the leader's arms at the bad end of its interval, and each other at the good end."""
-    intervals, weights, _, _ = known
+    intervals, weights, _, _, _ = known
     for arm in range(sides.shape[1]):
         sides[run, arm] = 0
     _mark(leader, run, _LEADS, sides)
@@ -86,7 +88,7 @@ def _pessimistic(
 
 @routine
 def _width(known: tuple[Array, ...], run: int, arm: int) -> float:
-    intervals, weights, _, available = known
+    intervals, weights, _, available, _ = known
     if weights[arm] == 0.0 or not is_available(available, run, arm):
         return 0.0
     return weights[arm] * (intervals[run, arm, 1] - intervals[run, arm, 0])
@@ -100,19 +102,23 @@ def _most_lost(
     scores: Array,
     sign: float,
     sides: Array,
-    out: Array,
+    out: tuple[Array, Array],
 ) -> None:
-    """The rival's lead under the pessimistic `scores`, summed only where the two differ."""
+    """The rival's lead under the pessimistic `scores`, summed only where the two differ.
+
+    The first of `out` is endless while an arm may hide jumps.
+    """
     _mark(rival, run, _CHALLENGES, sides)
-    lead = 0.0
+    lead, is_waiting = 0.0, False
     for arm in range(sides.shape[1]):
+        is_waiting |= known[4][run, arm] and _width(known, run, arm) > 0.0
         if _width(known, run, arm) == math.inf:
             lead = math.inf
         elif sides[run, arm] == _LEADS:
             lead -= sign * scores[run, arm]
         elif sides[run, arm] == _CHALLENGES:
             lead += sign * scores[run, arm]
-    out[run] = max(lead, 0.0)
+    out[0][run], out[1][run] = math.inf if is_waiting else max(lead, 0.0), lead
 
 
 @routine
@@ -130,14 +136,29 @@ def _try_challenger(run: int, leader: Array, other: Array, own: Array, sides: Ar
 
 
 @routine
-def _widest(run: int, known: tuple[Array, ...], sides: Array, coins: Array, out: Array) -> None:
+def _widest(
+    run: int,
+    known: tuple[Array, ...],
+    trial: tuple[Array, Array],
+    tolerance: float,
+    coins: Array,
+    out: Array,
+) -> None:
     """The widest interval of the first of these kinds that has one: endless; disputed, on the side
-    of the coin if there is one; disputed; any. Of equal ones, it is the least sampled."""
-    counts, available = known[2], known[3]
+    of the coin if there is one; disputed; any. Of equal ones, it is the least sampled.
+
+    An arm that may hide jumps counts as endless once nothing else is in dispute, or if it has
+    fallen far behind. So it takes little of a small budget."""
+    (_, _, counts, available, is_waiting), (sides, lead), most = known, trial, 0.0
+    for arm in range(sides.shape[1]):
+        most = max(most, counts[run, arm])
+    enough = math.inf if lead[run] <= tolerance else _LEAST_SHARE * most
     favoured = -1 if coins.shape[1] == 0 else _LEADS if coins[run, 0] < 0.5 else _CHALLENGES
     best, top_rank, top_width = -1, -1, 0.0
     for arm in range(sides.shape[1]):
         width, side = _width(known, run, arm), sides[run, arm]
+        if is_waiting[run, arm] and width > 0.0 and counts[run, arm] < enough:
+            width = math.inf
         is_disputed = width > 0.0 and _is_disputed(side)
         rank = 3 if width == math.inf else (2 if side == favoured else 1) if is_disputed else 0
         if rank < top_rank or not is_available(available, run, arm):
@@ -157,6 +178,7 @@ class Verdict(NamedTuple):
     action: Tensor  # [runs, K]
     sides: Tensor  # [runs, L], whether an arm is in the action, in the rival, in both or in neither
     regret_bound: Tensor  # [runs], the most by which the action can fall short of the best
+    lead: Tensor  # [runs], the rival's, which is that bound if no arm hides rare jumps
 
 
 class PureExploration(Acquisition):
@@ -200,8 +222,9 @@ class PureExploration(Acquisition):
                 "outcome_range or a noise_std; algorithms.clucb and top_two_ts need neither"
             )
 
-    def plan_intervals(self, program: Program, posterior: Posterior) -> Tensor:
-        """The ends [runs, L, 2] of the intervals for the means of `posterior`."""
+    def plan_intervals(self, program: Program, posterior: Posterior) -> tuple[Tensor, Tensor]:
+        """The ends [runs, L, 2] of the intervals for the means of `posterior`, and the arms
+        [runs, L] that may still hide rare jumps."""
         self.check_scale(posterior)
         settings = self.confidence, self.outcome_range, self.noise_std
         return program.once(
@@ -215,7 +238,7 @@ class PureExploration(Acquisition):
 
         def plan() -> Verdict:
             size, ends = posterior.num_arms, oracle.score_range[:2]
-            known = _, weights, counts, _ = self._plan_known(program, posterior, now, available)
+            known = _, weights, counts, _, _ = self._plan_known(program, posterior, now, available)
             salts = program.map(_salt, size, program.first_run)
             data = counts, posterior.plan_sample_means(program), weights, salts
             program.launch(_estimate, data, now.sign, ends, scores := program.buffer(size))
@@ -227,8 +250,9 @@ class PureExploration(Acquisition):
         self, program: Program, posterior: Posterior, now: Round, available: Tensor
     ) -> tuple[Tensor, ...]:
         weights = np.ones(posterior.num_arms) if now.weights is None else now.weights
-        intervals, counts = self.plan_intervals(program, posterior), posterior.plan_counts(program)
-        return intervals, program.constant(weights), counts, available
+        intervals, is_waiting = self.plan_intervals(program, posterior)
+        counts = posterior.plan_counts(program)
+        return intervals, program.constant(weights), counts, available, is_waiting
 
     def _saved_arguments(self) -> dict[str, Any]:
         return {"outcome_range": self.outcome_range[:2]}
@@ -261,9 +285,9 @@ class CLUCB(PureExploration):
     def plan_action(
         self, program: Program, posterior: Posterior, oracle: Oracle, now: Round, available: Tensor
     ) -> Tensor:
-        sides = self.plan_verdict(program, posterior, oracle, now, available).sides
+        trial = self.plan_verdict(program, posterior, oracle, now, available)
         known = self._plan_known(program, posterior, now, available)
-        return _plan_sample(program, known, sides, program.buffer(0))
+        return _plan_sample(program, known, trial, self.tolerance, program.buffer(0))
 
 
 class TopTwoThompson(PureExploration):
@@ -313,12 +337,12 @@ class TopTwoThompson(PureExploration):
             for _ in range(1 + self.redraws)
         )
         known = self._plan_known(program, posterior, now, available)
-        sides = _plan_trial(program, oracle, leader, known).sides
+        trial = _plan_trial(program, oracle, leader, known)
         scratch = program.buffer(posterior.num_arms, dtype=torch.int64)
         for other in reversed(others):
-            program.launch(_try_challenger, leader, other, scratch, sides)
+            program.launch(_try_challenger, leader, other, scratch, trial.sides)
         coins = plan_uniforms(program, now.stream.plan_keys(program), 1)
-        return _plan_sample(program, known, sides, coins)
+        return _plan_sample(program, known, trial, self.tolerance, coins)
 
 
 def as_confidence(confidence: float) -> float:
@@ -333,16 +357,17 @@ def as_confidence(confidence: float) -> float:
 def _plan_trial(
     program: Program, oracle: Oracle, action: Tensor, known: tuple[Tensor, ...]
 ) -> Verdict:
-    size, sign, bound = len(known[1]), oracle.sign, program.buffer()
+    size, sign, bounds = len(known[1]), oracle.sign, (program.buffer(), program.buffer())
     sides, scores = program.buffer(size, dtype=torch.int64), program.buffer(size)
     program.launch(_pessimistic, action, known, sign, oracle.score_range[:2], sides, scores)
     rival = oracle.plan(program, scores, known[3])
-    program.launch(_most_lost, rival, known, scores, sign, sides, bound)
-    return Verdict(action, sides, bound)
+    program.launch(_most_lost, rival, known, scores, sign, sides, bounds)
+    return Verdict(action, sides, *bounds)
 
 
 def _plan_sample(
-    program: Program, known: tuple[Tensor, ...], sides: Tensor, coins: Tensor
+    program: Program, known: tuple[Tensor, ...], trial: Verdict, tolerance: float, coins: Tensor
 ) -> Tensor:
-    program.launch(_widest, known, sides, coins, arm := program.buffer(1, dtype=torch.int64))
+    arm = program.buffer(1, dtype=torch.int64)
+    program.launch(_widest, known, (trial.sides, trial.lead), tolerance, coins, arm)
     return arm

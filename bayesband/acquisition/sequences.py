@@ -10,12 +10,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from bayesband.backend.numerics import kl_upper_bound
 from bayesband.backend.program import Program
 from bayesband.backend.routine import Array, routine
-from bayesband.posteriors.conjugate.extremes import range_seen
+from bayesband.posteriors.conjugate.extremes import may_hide_jumps, range_seen
 from bayesband.validation.arrays import LARGEST, Range
 
 
@@ -61,11 +62,15 @@ def _interval(
     level: float,
     last: Array,
     out: Array,
+    is_waiting: Array,
 ) -> None:
     count, mean = data[0][run, arm], data[1][run, arm]
     num_values, squares, (low, high, noise_std) = data[2][run, arm], data[3][run, arm], stated
+    is_waiting[run, arm] = False
     if extremes.shape[1] and num_values == count:
         lowest, highest, is_repeated = range_seen(extremes, run)
+        skew, span = data[4][run, arm], highest - lowest
+        is_waiting[run, arm] = may_hide_jumps(count, squares, skew, span, level)
         if is_repeated or squares == 0.0:  # normal outcomes never repeat
             squares = 0.0
             # Until it has a few outcomes, an arm may lie far outside all that others have shown.
@@ -93,18 +98,21 @@ def is_bounded(outcomes: Range) -> bool:
 
 def plan_intervals(
     program: Program, posterior: Any, confidence: float, outcomes: Range, noise_std: float | None
-) -> Tensor:
-    """The ends [runs, L, 2] of intervals that all hold, at all times, with this `confidence`.
+) -> tuple[Tensor, Tensor]:
+    """The ends [runs, L, 2] of intervals that all hold, at all times, with this `confidence`; and
+    the arms [runs, L] whose intervals cannot be trusted yet, since they may hide rare jumps.
 
     Without a `noise_std` or bounded `outcomes`, the posterior must keep its extremes.
     """
     size, counts = posterior.num_arms, posterior.plan_counts(program)
-    spread, extremes = (counts, counts), program.buffer(0, 2)
+    spread, extremes = (counts, counts, counts), program.buffer(0, 2)
     if noise_std is None and not is_bounded(outcomes):
-        spread, extremes = (posterior._num_values, posterior._squares), posterior._extremes
+        spread = posterior._num_values, posterior._squares, posterior._skews
+        extremes = posterior._extremes
     data = counts, posterior.plan_sample_means(program), *spread
     ends = outcomes[:2] if is_bounded(outcomes) else (-math.inf, math.inf)
     stated, level = (*ends, noise_std or 0.0), math.log(size / (1 - confidence))
     last, out = program.buffer(size, 5, fill=math.nan), program.buffer(size, 2)
-    program.launch(_interval, data, extremes, stated, level, last, out, lanes=size)
-    return out
+    is_waiting = program.buffer(size, dtype=torch.bool)
+    program.launch(_interval, data, extremes, stated, level, last, out, is_waiting, lanes=size)
+    return out, is_waiting

@@ -25,7 +25,8 @@ def clucb(
     """Combinatorial lower-upper confidence bounds, or CLUCB (Chen, Lin, King, Lyu and Chen 2014).
 
     See `CLUCB`. With no `outcome_range` or `noise_std`, its promise holds for outcomes that take
-    two values, such as 0 and 1, and for normal ones in any unit.
+    two values, such as 0 and 1, and for normal ones in any unit. An arm whose outcomes are all or
+    nearly the same is then sampled until a jump of probability 1/1,000 would have shown.
 
     Args:
         num_arms: The number of arms, L.

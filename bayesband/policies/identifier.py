@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -37,7 +38,7 @@ class Identifier(Policy):
         seed: Starts its random stream; by default the system's entropy does.
 
     Example:
-        >>> learner = bb.algorithms.clucb(3, bb.TopK(2), labels=["a", "b", "c"])
+        >>> learner = bb.algorithms.clucb(3, bb.TopK(2), outcome_range=(0, 1), labels=list("abc"))
         >>> while not learner.may_stop():
         ...     arms = learner.ask()
         ...     learner.tell(arms, [arms != ["b"]])
@@ -110,7 +111,11 @@ class Identifier(Policy):
         return self.plan_verdict(program, available).regret_bound
 
     def _plan_intervals(self, program: Program, available: Tensor) -> Tensor:
-        return self._rule.plan_intervals(program, self._state)
+        intervals, is_waiting = self._rule.plan_intervals(program, self._state)
+        endless = program.constant(np.array([-np.inf, np.inf]))
+        out = program.buffer(self.num_arms, 2)
+        program.dense(lambda: torch.where(is_waiting[..., None], endless, intervals, out=out))
+        return out
 
     def _query(self, plan: Callable[..., Tensor], available: Any, read: Callable[..., Any]) -> Any:
         with self._state.plans.lock:

@@ -77,6 +77,9 @@ def hard_cases():
         "Exponential": sampled(lambda rng: rng.exponential(size=3)),
         "Log-normal": sampled(lambda rng: rng.lognormal(-0.5, 1, 3)),
         "Poisson": problems.Sampled(5 * means, best, lambda rng: rng.poisson(5 * means)),
+        "Rare large sales, with a little noise": problems.Sampled(
+            prices * sales, best, lambda rng: sold(rng) + rng.normal(0, 0.01, 3)
+        ),
         "Rare large sales": problems.Sampled(prices * sales, best, sold),
         "The same, with their range": problems.Sampled(
             prices * sales, best, sold, outcome_range=(0, 100)

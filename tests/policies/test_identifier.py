@@ -104,9 +104,9 @@ STATED = {"range": {"outcome_range": (0, 1)}, "noise": {"noise_std": 0.3}, "unkn
 def test_clucb_matches_a_plain_version(name, kind, device):
     (oracle, size, actions), rng = ORACLES[name], np.random.default_rng(1)
     means = rng.permutation(np.linspace(0.15, 0.85, size) ** 1.1)
-    outcomes = (means[:, None] + rng.uniform(-0.1, 0.1, (size, 9))).tolist()
+    outcomes = (means[:, None] + rng.uniform(-0.1, 0.1, (size, 30))).tolist()
     learner = clucb(size, oracle, 0.9, tolerance=0.01, **STATED[kind]).to(device)
-    learner.tell(np.arange(size).repeat(9), np.ravel(outcomes))
+    learner.tell(np.arange(size).repeat(30), np.ravel(outcomes))
     for _ in range(20):
         intervals, averages = plain_intervals(outcomes, kind), np.array([*map(np.mean, outcomes)])
         best = max(actions, key=lambda it: oracle.sign * averages[it].sum())
@@ -146,8 +146,29 @@ def test_outcomes_of_two_values_are_taken_as_bounded_by_them():
         it.tell([0, 1] * 200, [-3] * 400)
     assert not learner.may_stop() and learner.intervals.isinf().all()
     for it in (learner, stated):
-        it.tell([0], [50])
+        it.tell([0, 1] * 30, [50] * 60)
     assert_close(learner.intervals, stated.intervals)
+
+
+@pytest.mark.parametrize("usual", [[0.0], [0.0, 1e-4, -2e-4], [0.0] * 49 + [0.5]])
+@pytest.mark.parametrize("algorithm", [clucb, top_two_ts])
+def test_an_arm_that_hardly_varies_is_not_taken_as_known(algorithm, usual, device):
+    """Until a jump of probability 1/1,000 would have shown, which is after 1,000 ln(2 / 0.05)."""
+    learner, outcomes = algorithm(2, bb.TopK(1), seed=0).to(device), np.resize(usual, 3690)
+    learner.tell([0] * 600, [0, 2] * 300)
+    learner.tell([1] * 600, outcomes[:600])
+    assert learner.intervals.isinf().tolist() == [[False, False], [True, True]]
+    assert not learner.may_stop() and learner.ask().item() == 1
+    learner.tell([1] * 3090, outcomes[600:])
+    assert learner.may_stop()
+
+
+def test_an_arm_that_hardly_varies_waits_for_those_in_dispute():
+    learner = clucb(3, bb.TopK(1))
+    learner.tell([0, 1, 2] * 200, [0, 2, 0, 2, 0, 0] * 100)
+    assert learner.ask().item() < 2
+    learner.tell([0, 1] * 7000, [0, 2, 2, 0] * 3500)
+    assert learner.ask().item() == 2
 
 
 @pytest.mark.parametrize("outcomes", [[5.0, 5.01], [5.0, 5.0, 5.01]])

@@ -142,7 +142,7 @@ class Explorer(Player):
         memo = learner.plan_memo(program, arms)
         answer = program.buffer(0, dtype=torch.int64)
         if judge is not None:
-            answer, _, bounds = judge.plan_verdict(program, everything)
+            answer, _, bounds, _ = judge.plan_verdict(program, everything)
             if self.stops:
                 program.launch(_is_within, bounds, judge._rule.tolerance, stops)
         if plain and plain.has_own_stop:

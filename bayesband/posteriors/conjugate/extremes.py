@@ -11,6 +11,13 @@ from bayesband.backend.routine import Array, routine
 from bayesband.parts.observations import Observations, weight_of
 from bayesband.posteriors.conjugate.normal_gamma import NormalGamma
 
+# The probability of the rarest outcome that is waited for.
+_RAREST = 1e-3
+# About the range of many normal outcomes, in standard deviations.
+_NORMAL_RANGE = 8.0
+# So many outcomes must differ from an arm's usual one before they show its spread.
+_ENOUGH_JUMPS = 15.0
+
 
 @routine
 def _note_extremes(run: int, seen: tuple[Array, ...], extremes: Array) -> None:
@@ -32,6 +39,20 @@ def range_seen(extremes: Array, run: int) -> tuple[float, float, bool]:
     low, high = -extremes[run, 0, 0], extremes[run, 1, 0]
     is_repeated = max(extremes[run, 0, 1], extremes[run, 1, 1]) > 1.0
     return (low, high, is_repeated) if low < high else (-math.inf, math.inf, is_repeated)
+
+
+@routine
+def may_hide_jumps(count: float, squares: float, skew: float, span: float, level: float) -> bool:
+    """Whether an arm's outcomes are still too much alike to say how far others may lie.
+
+    An outcome of probability p is missed by level / p of them with probability under e^-level. The
+    less an arm has varied beside the `span` of all outcomes, the rarer an outcome is waited for. It
+    is the rarest while the arm's `squares` come from only a few jumps, whose size is the `skew`.
+    """
+    if count * _RAREST >= level:
+        return False
+    is_narrow = _NORMAL_RANGE * math.sqrt(squares * count) <= level * span
+    return is_narrow or squares < _ENOUGH_JUMPS * skew * skew
 
 
 class NormalGammaWithExtremes(NormalGamma):
