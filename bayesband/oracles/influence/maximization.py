@@ -41,6 +41,8 @@ _WORK, _LEAST_WORK = 16, 1 << 18
 _MOST_WORK_OVER_GOAL = 3
 # A direct call is one decision and not one of many rounds, so it gets more time and memory.
 _MORE_WORK_IN_A_CALL, _MOST_MORE_WORK, _ROOM_IN_A_CALL = 36, 8_000_000, 8
+# While no set is large, it also does this much for each node, to tell similar nodes apart.
+_WORK_PER_NODE_IN_A_CALL = 180
 _ENTRIES_PER_NODE, _LEAST_ENTRIES_PER_NODE, _MOST_ENTRIES = 4, 400, 88_000_000
 _EDGES_WORTH_THREADS = 1 << 21
 _SPARE_SETS, _WHOLE_SETS_PER_WORKER = 4096, 8
@@ -192,20 +194,21 @@ class InfluenceMaximization(NodeOracle):
         return program.once(self, partial(program.buffer, 2))
 
     def _goal(self, more_work: int) -> tuple[float, ...]:
-        effort = (0.1 / self.epsilon) ** 2
+        effort, size = (0.1 / self.epsilon) ** 2, self.graph.num_nodes
+        work = max(_WORK * (size + self.graph.num_edges) + more_work, _LEAST_WORK)
         return (
             self.guarantee,
             math.log(2 * seed_search.GRID_POINTS / self.failure_chance),
             math.log(2 * seed_search.STAGES / self.failure_chance),
             effort * (_COVERED + _COVERED_PER_SEED * self.k),
-            effort
-            * max(_WORK * (self.graph.num_nodes + self.graph.num_edges) + more_work, _LEAST_WORK),
+            effort * work,
+            effort * max(work, _WORK_PER_NODE_IN_A_CALL * size if more_work else 0),
         )
 
     def _plan_pools(
         self, program: Program, goal: tuple[float, ...], room: int
     ) -> tuple[Tensor, ...]:
-        size, (*_, covered, work) = self.graph.num_nodes, goal
+        size, (*_, covered, _, work) = self.graph.num_nodes, goal
         # An entry takes two units of work, and no node has more entries than the seeds cover sets.
         # The certificate can need more, if all nodes are alike.
         per_node = max(_ENTRIES_PER_NODE / self.epsilon**2, _LEAST_ENTRIES_PER_NODE)

@@ -161,7 +161,7 @@ def choose(
     answer: tuple[Array, ...],
 ) -> None:
     """Choose seeds, then ask either for more sets or for CHECKS fresh ones."""
-    ratio, upper_level, lower_level, enough_covered, enough_work = goal
+    ratio, upper_level, lower_level, enough_covered, work_if_large, work_if_small = goal
     (gains, pools, tallies), (action, is_seed, certificate) = sample, answer
     if search[run, DONE]:
         return
@@ -185,6 +185,7 @@ def choose(
         upper = min(upper, certificate[run, UPPER] / is_seed.shape[1])
     certificate[run, UPPER] = upper * is_seed.shape[1]
     # A certificate alone comes early, with seeds that are still a few percent short.
+    enough_work = work_if_large if large else work_if_small
     short = min(enough_covered / max(count, 0.5), enough_work / _tallied(run, tallies, WORK))
     is_last = is_full or stage == STAGES - 1 or action[run, 0] < 0
     covered_rate = (count - small) / max(_tallied(run, tallies, LARGE_KEPT), 1)
