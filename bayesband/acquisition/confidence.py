@@ -120,8 +120,8 @@ class KLUCB(Index):
         known: dict[str, Any] = {"t": now.t, "sign": now.sign}
         known["sample_mean"] = posterior.plan_sample_means(program)
         known["count"] = posterior.plan_counts(program)
-        stages = ("p", _mirrored), ("divergence", _divergence), ("target", kl_target)
-        for name, stage in *stages, ("u", kl_start), *[("u", kl_step)] * 3:
+        stages: list[Any] = [("p", _mirrored), ("divergence", _divergence), ("target", kl_target)]
+        for name, stage in stages + [("u", kl_start)] + [("u", kl_step)] * 3:
             known[name] = plan_elementwise(program, posterior.num_arms, stage, known)
         return plan_elementwise(program, posterior.num_arms, _kl_finish, known)
 

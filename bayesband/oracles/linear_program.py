@@ -103,7 +103,8 @@ class LinearProgram:
         if not available.any():
             return True
         dual = LinearProgram(-self._matrix[:, available].T, -gains[available])
-        blocks, is_open = np.append(self._blocks, self._row_blocks), np.True_
+        blocks = np.append(self._blocks, self._row_blocks)
+        is_open = np.ones(blocks.max() + 1, bool)
         for scaling in dual._balanced, *dual._other_scalings:
             prices = dual._solve_in(scaling, dual._relative(-self._limits), dual._usable)
             if dual._is_feasible(prices):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bayesband.backend.heap import heap_keep_greatest, heap_pop
 from bayesband.backend.program import Program
-from bayesband.backend.routine import Array, routine
+from bayesband.backend.routine import Array, Bits, routine
 from bayesband.oracles.base import NOTHING_AVAILABLE, Oracle, is_available, pad_from
 from bayesband.oracles.feasibility import plan_capacities
 from bayesband.oracles.top_k import NO_KEY, VECTOR, keys_for_few, pick_from_few
@@ -41,7 +41,7 @@ def _best_of_each(
         for arm in members[starts[group] : starts[group + 1]]:
             values[size], arms[size] = sign * scores[run, arm], arm
             size += np.uint64(is_available(available, run, arm))
-        count = np.int64(size)
+        count: Bits = np.int64(size)
         k, padded = min(capacities[group], count), -(-count // VECTOR) * VECTOR
         best = action[run, length : length + k]
         by_passes = len(few) > 0 and count >= _LEAST_FOR_PASSES

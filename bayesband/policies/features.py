@@ -149,7 +149,7 @@ def _rows_told(
         return array.reshape(rounds, model.runs, *array.shape[1 + len(batch) :]).swapaxes(0, 1)
 
     if table is None:
-        rows = model.features_of(arms.clip(0))
+        rows = model.features_of(np.maximum(arms, 0))
     else:
         shape, listed = table.shape, table.shape[-2] if table.ndim > 1 else -1
         if listed == 0 and (arms < 0).all():
@@ -177,5 +177,7 @@ def _rows_told(
     rows = as_finite(rows, "features")
     if context is None:
         return rows
-    scales = broadcast(as_finite(context, "context"), (rounds, *batch, size), "context")
-    return as_finite(rows * by_run(scales)[:, :, None], "features times context")
+    scales = as_finite(context, "context")
+    if scales.shape != (size,):
+        scales = by_run(broadcast(scales, (rounds, *batch, size), "context"))[:, :, None]
+    return as_finite(rows * scales, "features times context")

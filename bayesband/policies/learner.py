@@ -332,7 +332,7 @@ class _PlannedAsk:
             as_finite(table, "features")
             raise
         finally:
-            self._context.features = self._table and table
+            self._context.features = None if self._table is None else table
         return self.action
 
     def for_users(self, request: Request, users: int) -> Port:

@@ -75,7 +75,8 @@ def _add_terms(own: Array, m: int, end: int, tolerance: float) -> int:
         a, b, x, rest = own[_A, i], own[_B, i], own[_X, i], own[_REST, i]
         a, b, x = (a, b, x) if is_below_mode(a, b, x) else (b, a, rest)
         state = own[_OLD_TOP, i], own[_OLD_BOTTOM, i], own[_TOP, i]
-        state, has_converged = beta_fraction_step(a, b, x, m, state, tolerance)
+        state, _ = beta_fraction_step(a, b, x, m, state, tolerance)
+        state, has_converged = beta_fraction_step(a, b, x, m + 1, state, tolerance)
         own[_OLD_TOP, i], own[_OLD_BOTTOM, i], own[_TOP, i] = state
         needed = max(needed, i + 1 if (own[_OPEN, i] > 0.0) & (not has_converged) else 0)
     return min(-(-needed // _VECTOR) * _VECTOR, end)
@@ -124,7 +125,7 @@ def _quantiles(
     for step in range(_MOST_STEPS):
         m, end, tolerance = 0, own.shape[1], FRACTION_TOLERANCE if step else _ROUGH_TOLERANCE
         while end and m < _MOST_TERMS:
-            m, end = m + 1, _add_terms(own, m, end, tolerance)
+            m, end = m + 2, _add_terms(own, m, end, tolerance)
         unsettled = _step(own, tail, step == 0)
         _locate(own)
         if not unsettled:

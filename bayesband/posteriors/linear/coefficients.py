@@ -127,10 +127,17 @@ class CoefficientPosterior(Posterior):
         Args:
             arms: [runs, ...].
         """
-        index = as_tensor(arms).to(self.device).flatten(1)
-        runs = torch.arange(self.runs, device=self.device)[:, None] % len(self._features)
-        rows = self._features.mT[runs, index, : self.num_features] + self._centre[:, None]
-        return rows.cpu().numpy().reshape(*arms.shape, -1)
+        runs, index = (
+            np.arange(self.runs)[:, None] % len(self._features),
+            arms.reshape(len(arms), -1),
+        )
+        if self._features.is_cpu:  # NumPy is several times quicker to call
+            rows = self._features.numpy()[runs, :, index]
+        else:
+            places = (as_tensor(it).to(self.device) for it in (runs, index))
+            rows = self._features.mT[tuple(places)].cpu().numpy()
+        rows = rows[..., : self.num_features] + self._centre.numpy(force=True)[:, None]
+        return rows.reshape(*arms.shape, -1)
 
     def plan_at(self, program: Program, context: Context) -> Self:
         """A read-only view of it in a `context`. One run may serve all the program's."""
