@@ -12,6 +12,7 @@ from benchmarks import (
     adaptive,
     algorithms,
     bandits,
+    commands,
     contextual,
     gaussian_processes,
     gpu,
@@ -20,6 +21,7 @@ from benchmarks import (
     influence,
     linear,
     many_observations,
+    memory,
     off_policy,
     oracles,
     own_parts,
@@ -28,7 +30,7 @@ from benchmarks import (
     serving,
     studies,
 )
-from benchmarks.harness import duration
+from benchmarks.harness import duration, print_row, times
 
 GROUPS = {
     "simulate": bandits.simulated,
@@ -39,20 +41,27 @@ GROUPS = {
     "gp": gaussian_processes.on_a_pool,
     "gp-scale": many_observations.rows,
     "optimizer": gaussian_processes.with_fitting,
-    "influence": influence.rows,
+    "cascades": influence.cascades,
+    "seeds": influence.seeds,
     "oracles": oracles.rows,
     "own": own_parts.rows,
-    "algorithms": algorithms.rows,
     "pyro": refitted.rows,
-    "studies": studies.rows,
+    "studies": studies.with_options,
+    "processes": studies.on_processes,
     "identify": identification.rows,
     "adaptive": adaptive.episodes,
     "replay": adaptive.replays,
-    "evaluate": off_policy.evaluations,
     "float32": precision.rows,
     "cuda": gpu.rows,
 }
-TABLES = {"growth": growth.print_table}
+TABLES = {
+    "algorithms": algorithms.print_table,
+    "posteriors": serving.print_posteriors,
+    "evaluate": off_policy.print_table,
+    "commands": commands.print_table,
+    "memory": memory.print_table,
+    "growth": growth.print_tables,
+}
 """Groups that print a table of their own shape."""
 
 
@@ -64,11 +73,13 @@ def print_table(rows, threads):
             ours, *peer = row.measure()
         cells = [row.label, duration(ours), row.peer_name, "", "", ""]
         if peer:
-            ratio = peer[0] / ours
-            cells[3:5] = duration(peer[0]), f"{ratio:.1f}x"
-            if row.target:
-                cells[5] = f"{row.target:.2g}x" + (" MISSED" if ratio < row.target else "")
-        print(f"| {' | '.join(cells)} |")
+            cells[3:5] = duration(peer[0]), times(peer[0] / ours)
+        if row.target:
+            cells[5] = f"{row.target:.2g}x" + " MISSED" * (peer[0] / ours < row.target)
+        elif row.most_seconds:
+            is_missed = ours - sum(peer) > row.most_seconds
+            cells[5] = "+" * len(peer) + duration(row.most_seconds) + " MISSED" * is_missed
+        print_row(*cells)
 
 
 def main() -> None:

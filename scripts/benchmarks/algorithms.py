@@ -11,9 +11,10 @@ from scipy.special import betaincinv
 import bayesband as bb
 from bayesband import algorithms, problems
 from benchmarks.bandits import klucb_compiled, live_round, settled, simulation
-from benchmarks.harness import Row
+from benchmarks.harness import Row, duration, print_head, print_row, times
 
 _RNG = np.random.default_rng(0)
+_TARGETS = {"Shared draw, 10 of 100": 10}
 _KL_BOUND = np.vectorize(klucb_compiled)
 
 
@@ -96,14 +97,13 @@ def _plain_exponential_weights(respond, stages):
 
 def _both_ways(label, problem, policy, respond, plain):
     """Simulation first: the live rounds change the policy."""
-    peer = settled(plain)
-    yield Row(
-        f"{label}: simulate, per run and round",
-        simulation(problem, policy, 2000, 20),
-        peer,
-        "NumPy",
-    )
-    yield Row(f"{label}: ask + tell", settled(live_round(policy, respond)), peer, "NumPy")
+    simulated, peer = Row(
+        "", simulation(problem, policy, 2000, 20), settled(plain), turns=3
+    ).measure()
+    (live,) = Row("", settled(live_round(policy, respond)), turns=3).measure()
+    target = _TARGETS.get(label)
+    verdict = f"{target}x" + " MISSED" * (peer / simulated < target) if target else ""
+    print_row(label, *map(duration, (live, simulated, peer)), times(peer / simulated), verdict)
 
 
 def _responder(means):
@@ -124,7 +124,7 @@ def _independent_arms():
     }
     for name, (policy, rule) in lists.items():
         plain = _plain_counts(rule, _top_10, respond, 100, censor=True)
-        yield from _both_ways(f"{name}, 10 of 100", ranking, policy, respond, plain)
+        _both_ways(f"{name}, 10 of 100", ranking, policy, respond, plain)
     sets = {
         "OMM, 10 of 100": (algorithms.omm, _hoeffding(2), top),
         "LLR, 10x10 matching": (algorithms.llr, _hoeffding(11), matching),
@@ -135,7 +135,7 @@ def _independent_arms():
     }
     for label, (make, rule, problem) in sets.items():
         plain = _plain_counts(rule, _top_10 if problem is top else _matched, respond, 100, False)
-        yield from _both_ways(label, problem, make(100, problem.oracle), respond, plain)
+        _both_ways(label, problem, make(100, problem.oracle), respond, plain)
 
 
 def _linear_bandits():
@@ -180,12 +180,14 @@ def _linear_bandits():
         policy = make(10 if given is None else given)
         respond = reward if given is None else lambda row: reward(actions[row[0]])
         plain = _plain_linear(choose, reward, 10)
-        yield from _both_ways(label, problems.linear(theta, given), policy, respond, plain)
+        _both_ways(label, problems.linear(theta, given), policy, respond, plain)
 
 
-def rows():
-    yield from _independent_arms()
-    yield from _linear_bandits()
+def print_table():
+    columns = "`ask` + `tell`", "`simulate`, per run and round", "Plain NumPy"
+    print_head("Algorithm", *columns, "NumPy over `simulate`", "Target")
+    _independent_arms()
+    _linear_bandits()
     chain = bb.Graph([(stage, stage + 1) for stage in range(50) for _ in range(2)])
     learner = algorithms.adversarial_path(chain, 0, 50, horizon=100_000)
     problem, respond = (
@@ -193,4 +195,4 @@ def rows():
         _responder(_RNG.random(100)),
     )
     plain = _plain_exponential_weights(respond, 50)
-    yield from _both_ways("Adversarial path, 100 edges", problem, learner, respond, plain)
+    _both_ways("Adversarial path, 100 edges", problem, learner, respond, plain)

@@ -98,11 +98,11 @@ def simulated():
     for name in ("Thompson", "KL-UCB"):
         ours = simulation(problem, _ours(name, 16, 4), rounds=2000, runs=100)
         label = f"simulate {name}, L=16, K=4, 100 runs, per run and round"
-        yield Row(label, ours, _peer(name, 16, 4), "SMPyBandits", 30)
+        yield Row(label, ours, _peer(name, 16, 4), "SMPyBandits", 60)
 
 
 def live():
-    for num_items, k, targets in ((16, 4, (2, 2)), (1000, 10, (10, 3))):
+    for num_items, k, targets in ((16, 4, (3, 4)), (1000, 10, (40, 30))):
         for name, target in zip(("Thompson", "KL-UCB"), targets, strict=True):
             step = live_round(_ours(name, num_items, k), clicks_from(attractions(num_items, k)))
             label = f"ask + tell {name}, L={num_items:,}, K={k}"

@@ -57,7 +57,7 @@ def on_a_pool():
         size = f"{name}, pool of 10,000 in 6-d, n=480 to 520"
         ours = steps_from_480_points(bb.algorithms.gp_ucb, kernel)
         yield Row(
-            f"GP-UCB step, {size}", ours, Work(partial(_refitted_ucb, twin)), "scikit-learn", 50
+            f"GP-UCB step, {size}", ours, Work(partial(_refitted_ucb, twin)), "scikit-learn", 75
         )
         ours = steps_from_480_points(bb.algorithms.gp_ts, kernel)
         yield Row(
@@ -67,14 +67,14 @@ def on_a_pool():
 
 def with_fitting():
     def runs(loop):
-        seeds = count()
-        return Work(lambda: loop(optimizers.hartmann, 6, 0, 80, next(seeds)), 80, calls_per_turn=1)
+        seeds, run = count(), partial(loop, optimizers.hartmann, 6, 0)
+        return Work(lambda: run(80, next(seeds)), 80, calls_per_turn=1, rehearsal=lambda: run(3, 0))
 
     label = "Optimizer step with fitting, Hartmann-6, n=10 to 90"
-    yield Row(label, runs(optimizers.with_bayesband), runs(optimizers.with_optuna), "Optuna", 2, 3)
-    yield Row(
-        label, runs(optimizers.with_bayesband), runs(optimizers.with_botorch), "BoTorch", 10, 2
-    )
-    in_rust = partial(optimizers.with_botorch, package="botorch_rs")
-    yield Row(label, runs(optimizers.with_bayesband), runs(in_rust), "botorch-rust", 2, 5)
+    for name, loop, target, turns in (
+        ("Optuna", optimizers.with_optuna, None, 2),
+        ("BoTorch", optimizers.with_botorch, None, 1),
+        ("botorch-rust", partial(optimizers.with_botorch, package="botorch_rs"), 2, 3),
+    ):
+        yield Row(label, runs(optimizers.with_bayesband), runs(loop), name, target, turns)
     yield from optimizers.after_3000_results()

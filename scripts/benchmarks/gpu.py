@@ -68,12 +68,12 @@ def _rankings(bench, runs, rounds):
 
 def many_runs(bench: Bench) -> Iterator[Goal]:
     for row in _rankings(bench, bench.size(1_000_000, 100), 500):
-        yield Goal(row, most_seconds=1 / 200e6)
+        yield Goal(row, most_seconds=1 / 1000e6)
 
 
 def few_runs(bench: Bench) -> Iterator[Goal]:
     for row in _rankings(bench, 20, 20_000):
-        yield Goal(row, most_seconds=30e-6 / 20)
+        yield Goal(row, most_seconds=10e-6 / 20)
 
 
 def sample_paths(bench: Bench) -> Iterator[Goal]:
@@ -133,7 +133,7 @@ def batched_oracles(bench: Bench) -> Iterator[Goal]:
     batch = bench.size(4096, 4)
     for name, oracle in _oracles().items():
         works = bench.solving(oracle, batch), on_fresh_weights(oracle, (oracle.num_arms,))
-        yield Goal(Row(f"{name}, per input of {batch:,}", *works, "CPU", 20))
+        yield Goal(Row(f"{name}, per input of {batch:,}", *works, "CPU", 50))
 
 
 def influence(bench: Bench) -> Iterator[Goal]:

@@ -10,20 +10,24 @@ from time import perf_counter
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 """Public data sets, which the project does not ship. Work on them is skipped if they are absent."""
-_SECONDS_PER_TURN = 0.1
+_SECONDS_PER_TURN = 0.05
 
 
 @dataclass
 class Work:
-    """`call` does `units` of the thing that is timed. `reset` runs untimed before each turn."""
+    """`call` does `units` of the thing that is timed. `reset` runs untimed before each turn.
+
+    Long work gets a `rehearsal`, a smaller call that warms it up in place of a whole one.
+    """
 
     call: Callable[[], object]
     units: int = 1
     reset: Callable[[], object] | None = None
     calls_per_turn: int | None = None
+    rehearsal: Callable[[], object] | None = None
 
     def warm_up(self) -> None:
-        self.call()
+        (self.rehearsal or self.call)()
         if self.calls_per_turn is None:
             start, self.calls_per_turn = perf_counter(), 0
             while perf_counter() - start < _SECONDS_PER_TURN:
@@ -46,7 +50,9 @@ class Row:
     peer: Work | None = None
     peer_name: str = ""
     target: float | None = None
-    turns: int = 7
+    turns: int = 5
+    most_seconds: float | None = None
+    """A target for our time, beyond the peer's if there is one."""
 
     def measure(self) -> list[float]:
         """The median seconds per unit: ours, then the peer's if there is one."""
@@ -62,3 +68,16 @@ def duration(seconds: float) -> str:
         if seconds >= 0.9995 * size or unit == "ns":
             return f"{seconds / size:.3g} {unit}"
     raise AssertionError
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.2f}x" if ratio < 2 else f"{ratio:.1f}x"
+
+
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_head(first: str, *numbers: str) -> None:
+    print_row(first, *numbers)
+    print_row("---", *["--:"] * len(numbers))

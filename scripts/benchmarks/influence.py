@@ -19,9 +19,14 @@ _FILES = {
 }
 
 
-def power_law_graph(num_edges, seed=0):
-    """Each end of each edge is node i with a chance that falls as i^(-2/3); 10 edges a node."""
-    ends = (num_edges // 10 * np.random.default_rng(seed).random((num_edges, 2)) ** 3).astype(int)
+def power_law_graph(num_edges, seed=0, power=3):
+    """Each end of each edge is node i with a chance that falls as i^(-2/3); 10 edges a node.
+
+    With a `power` of 1, all nodes are as likely.
+    """
+    ends = (num_edges // 10 * np.random.default_rng(seed).random((num_edges, 2)) ** power).astype(
+        int
+    )
     return bb.Graph(ends)
 
 
@@ -58,28 +63,35 @@ def _pynetim(graph, p, seeds):
     return lambda count, network=network: model.run_monte_carlo_diffusion(count)
 
 
-def rows():
+def _weighted_graphs():
+    """Each with its name, weighting and probabilities, and its ten nodes of highest degree."""
     for name, graph in _graphs():
         hubs = np.argsort(-np.bincount(graph.tails))[:10].tolist()
         uniform = np.random.default_rng(0).uniform(0, 0.1, graph.num_edges)
         for weighting, p in (("1/in-degree", graph.inverse_in_degrees()), ("U(0, 0.1)", uniform)):
-            label = f"{name}, p = {weighting}"
-            ours = partial(bb.expected_spread, graph, p, [graph.nodes[hub] for hub in hubs])
-            peers = {"CyNetDiff": _cynetdiff(graph, p, hubs), "pynetim": _pynetim(graph, p, hubs)}
-            for peer, cascades in peers.items():
-                works = Work(ours, 1000), Work(partial(cascades, 200), 200)
-                yield Row(f"cascade, {label}", *works, peer, 2, turns=3)
-            for k, count in zip((10, 50), _SUBSIM_IN_CASCADES[weighting], strict=True):
-                oracle = bb.InfluenceMaximization(graph, k)
-                spread = bb.expected_spread(graph, p, oracle(p), 4000)
-                title, work = f"{k} seeds, {label} (spread {spread:,.0f})", Work(partial(oracle, p))
-                if name == "Facebook":
-                    stand_in = Work(partial(peers["CyNetDiff"], count))
-                    yield Row(title, work, stand_in, "SUBSIM, in cascades", 2)
-                else:
-                    yield Row(title, work, turns=3)
-    for edges in (1_000_000, 10_000_000):
-        graph = power_law_graph(edges)
-        for label, p in (("1/in-degree", graph.inverse_in_degrees()), ("0.99", 0.99)):
-            work = Work(partial(bb.InfluenceMaximization(graph, 50), p), calls_per_turn=1)
-            yield Row(f"50 seeds, {edges:,} generated edges, p = {label}", work, turns=1)
+            yield graph, name, weighting, p, hubs
+
+
+def cascades():
+    for graph, name, weighting, p, hubs in _weighted_graphs():
+        ours = Work(partial(bb.expected_spread, graph, p, [graph.nodes[it] for it in hubs]), 1000)
+        peers = {
+            peer: Work(partial(build(graph, p, hubs), 200), 200)
+            for peer, build in (("CyNetDiff", _cynetdiff), ("pynetim", _pynetim))
+        }
+        seconds = dict(zip(peers, Row("", *peers.values(), turns=1).measure(), strict=True))
+        faster = min(seconds, key=seconds.get)
+        yield Row(f"a cascade, {name}, p = {weighting}", ours, peers[faster], faster, 3, turns=3)
+
+
+def seeds():
+    for graph, name, weighting, p, hubs in _weighted_graphs():
+        for k, count in zip((10, 50), _SUBSIM_IN_CASCADES[weighting], strict=True):
+            oracle = bb.InfluenceMaximization(graph, k)
+            spread = bb.expected_spread(graph, p, oracle(p), 4000)
+            label = f"{k} seeds, {name}, p = {weighting}; spread {spread:,.0f}"
+            if name == "Facebook":
+                stand_in = Work(partial(_cynetdiff(graph, p, hubs), count))
+                yield Row(label, Work(partial(oracle, p)), stand_in, "SUBSIM, in cascades", 4)
+            else:
+                yield Row(label, Work(partial(oracle, p)), turns=3)

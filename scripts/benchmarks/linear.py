@@ -71,15 +71,15 @@ def rows():
     ridge = LinearRegression(fit_intercept=False, use_float=False).fit(features[:1], np.zeros(1))
     peer = _peer_round(ridge.predict_ucb, ridge.partial_fit, features, respond, 4)
     ours = settled(live_round(bb.algorithms.cascade_lin_ucb(features, 4, c=1.0), respond))
-    yield Row("ask + tell LinUCB, L=3,000, d=20, K=4", ours, peer, "contextualbandits", 2)
+    yield Row("ask + tell LinUCB, L=3,000, d=20, K=4", ours, peer, "contextualbandits", 4)
 
     normal = NormalRegressor(alpha=1.0, beta=1.0, random_state=0).fit(features[:1], np.zeros(1))
     peer = _peer_round(lambda x: normal.sample(x)[0], normal.partial_fit, features, respond, 4)
     ours = settled(live_round(bb.algorithms.cascade_lin_ts(features, 4), respond))
-    yield Row("ask + tell LinTS, L=3,000, d=20, K=4", ours, peer, "bayesianbandits", 5)
+    yield Row("ask + tell LinTS, L=3,000, d=20, K=4", ours, peer, "bayesianbandits", 15)
 
     means = chance.normal(size=1000)
     ours = Work(partial(_default_on_totals, means, 10), _ROUNDS, calls_per_turn=1)
     for name, (rounds, play) in _DENSE_FILTERS.items():
         peer = Work(partial(play, means, 10, rounds), rounds, calls_per_turn=1)
-        yield Row("the default under Total(), L=1,000, K=10", ours, peer, name, 2, turns=3)
+        yield Row("the default under Total(), L=1,000, K=10", ours, peer, name, 2, turns=2)

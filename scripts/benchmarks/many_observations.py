@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import torch
 
 import bayesband as bb
-from benchmarks.harness import Row, Work
+from benchmarks.harness import Row, Work, print_row
 
 _POINTS_PER_BOTORCH_CHUNK = 1 << 12
 _HELD_OUT, _NOISE = 5000, 0.1
@@ -38,8 +39,10 @@ def wide_draws():
         peers = {"BoTorch": False, "BoTorch, points that require a gradient": True}
         for name, with_grads in list(peers.items())[:n]:
             draw = partial(botorch_draws, model, n, pool, 1024, with_grads)
-            works = Work(partial(posterior.sample, n)), Work(lambda draw=draw: list(draw()))
-            yield Row(label, *works, name, None if with_grads else target, turns=3)
+            peer = Work(lambda draw=draw: list(draw()), calls_per_turn=1)
+            peer.rehearsal, is_quick = lambda draw=draw: next(draw()), with_grads or n == 1
+            works = Work(partial(posterior.sample, n)), peer
+            yield Row(label, *works, name, None if with_grads else target, turns=1 + 2 * is_quick)
 
 
 class Regression:
@@ -117,11 +120,14 @@ class Regression:
 
 def rows():
     yield from wide_draws()
-    data, reached = Regression(100_000, 50_000), []
-    goal = data.ours()
+    data, tenth, reached = Regression(100_000, 50_000), Regression(10_000, 5000), []
+    goal, few = data.ours(), Regression(200, 100)
+    ours = Work(data.fit_and_draw, calls_per_turn=1, rehearsal=few.fit_and_draw)
     peer = Work(lambda: reached.append(data.with_gpytorch(goal)), calls_per_turn=1)
+    peer.rehearsal = partial(few.with_gpytorch, inducing=50)
     label = "GP fit to 100,000 observations in 6-d, then 96 draws over 50,000"
-    yield Row(label, Work(data.fit_and_draw, calls_per_turn=1), peer, "GPyTorch", 2, turns=1)
-    print(f"| its held-out log-likelihood | {goal:.3f} | GPyTorch | {reached[-1]:.3f} | | |")
-    works = (Work(Regression(n, n // 2).fit_and_draw, calls_per_turn=1) for n in (100_000, 10_000))
-    yield Row("The same, beside a tenth of each", *works, "itself", 1 / 12, turns=1)
+    yield Row(label, ours, peer, "GPyTorch", 2, turns=1)
+    print_row(
+        "its held-out log-likelihood", f"{goal:.3f}", "GPyTorch", f"{reached[-1]:.3f}", "", ""
+    )
+    yield Row("the same with a tenth of each", replace(ours, call=tenth.fit_and_draw), turns=1)

@@ -91,7 +91,7 @@ def after_3000_results():
         return Work(lambda: tell(optimizer, optimizer.ask()), calls_per_turn=64)
 
     for name, space in ("6 ranges", dict.fromkeys(table, (0, 1))), ("a table of 10,000", table):
-        yield Row(f"Optimizer step at n=3,000, {name}", steps(space), turns=1)
+        yield Row(f"Optimizer step at n=3,000, {name}", steps(space), turns=1, most_seconds=0.35)
 
 
 def with_optuna(function, dimensions, noise, steps, seed):

@@ -85,15 +85,15 @@ def _partition(groups, size, capacity):
 
     ours = bb.PartitionMatroid(np.repeat(np.arange(groups), size), capacity)
     works = [on_fresh_weights(solve, (groups * size,)) for solve in (ours, peer)]
-    return Row(f"partition matroid, {capacity} of {size} in {groups} groups", *works, "NumPy")
+    return Row(f"partition matroid, {capacity} of {size} in {groups} groups", *works, "NumPy", 1)
 
 
 def rows():
-    yield _shortest_path(30, 2)
+    yield _shortest_path(30, 3)
     yield _shortest_path(150, None)
-    yield _spanning_tree(30, 2)
+    yield _spanning_tree(30, 3)
     yield _spanning_tree(150, None)
-    yield _matching(50, 50, 1)
+    yield _matching(50, 50, 2)
     yield _matching(300, 300, None)
     yield _matching(500, 10, None)
     yield _knapsack(50)

@@ -124,6 +124,7 @@ def plain():
                 ours,
                 Work(bare),
                 "its calls alone",
+                most_seconds=3e-6,
             )
 
 
@@ -161,7 +162,7 @@ def batched():
                 runs * _ROUNDS,
             )
             label = f"a user's torch {name}, {runs:,} runs, per run and round"
-            yield Row(label, ours, peer, "a batched NumPy loop", 1.5)
+            yield Row(label, ours, peer, "a batched NumPy loop", 1.5, turns=3)
 
 
 def rows():

@@ -25,7 +25,7 @@ def _click_model(num_items):
     return model
 
 
-def _shared_prior_model(num_items):
+def shared_prior_model(num_items):
     import pyro
     from pyro.distributions import Bernoulli, Beta, LogNormal
 
@@ -37,7 +37,7 @@ def _shared_prior_model(num_items):
     return model
 
 
-def _logistic(library, distributions, num_arms):
+def logistic(library, distributions, num_arms):
     """Hierarchical logistic regression, in Pyro or in NumPyro. With a context, each arm has an
     intercept and all share the slopes."""
 
@@ -71,14 +71,14 @@ def _large_fits(width, num_arms=500, count=100_000):
     clicks, context = 1.0 * (rng.logistic(size=count) < log_odds), context if width else None
 
     def ours():
-        model = _logistic(pyro, pyro.distributions, num_arms)
+        model = logistic(pyro, pyro.distributions, num_arms)
         posterior = bb.PyroPosterior(model, num_arms, width or None)
         posterior.update(arms, clicks, context=context)
         return posterior.latents()["own"].numpy()
 
     def theirs(steps=_NUMPYRO_STEPS):
         jax.clear_caches()
-        model = _logistic(numpyro, numpyro.distributions, num_arms)
+        model = logistic(numpyro, numpyro.distributions, num_arms)
         guide, key = autoguide.AutoNormal(model), jax.random.key(0)
         adam = numpyro.optim.Adam(lambda step: 0.1 * 0.02 ** (step / steps))
         fit = SVI(model, guide, adam, Trace_ELBO()).run(
@@ -108,11 +108,11 @@ def rows():
     import pyro
 
     for size in (16, 100, 1000):
-        logistic = _logistic(pyro, pyro.distributions, size)
+        logit_normal = logistic(pyro, pyro.distributions, size)
         for name, posterior in {
             "a Beta model": bb.PyroPosterior(_click_model(size), size),
-            "with a shared prior": bb.PyroPosterior(_shared_prior_model(size), size),
-            "logit-normal, with its refits": bb.PyroPosterior(logistic, size),
+            "with a shared prior": bb.PyroPosterior(shared_prior_model(size), size),
+            "logit-normal, with its refits": bb.PyroPosterior(logit_normal, size),
             "HierarchicalBernoulli": bb.HierarchicalBernoulli(size, refit_growth=None),
         }.items():
             if size == 1000 and name.startswith("logit"):  # its first rounds take minutes
@@ -122,15 +122,16 @@ def rows():
             target = 1 / 3 if name == "a Beta model" else None
             yield Row(label, _between_refits(posterior), conjugate, "BetaBernoulli", target)
     for width in (0, 3):
-        ours, theirs = (Work(it, calls_per_turn=1) for it in _large_fits(width))
+        fits = zip(_large_fits(width), _large_fits(width, 20, 300), strict=True)
+        ours, theirs = (Work(fit, calls_per_turn=1, rehearsal=small) for fit, small in fits)
         label = f"hierarchical logistic, 500 arms, 100,000 rows, {width} context columns"
         yield Row(label, ours, theirs, "NumPyro's SVI", 2, turns=1)
     label, model = (
         f"a first fit to {_OBSERVATIONS:,} clicks",
-        _logistic(pyro, pyro.distributions, 16),
+        logistic(pyro, pyro.distributions, 16),
     )
     for method in ("svi", "nuts"):
         ours = _first_fit(bb.PyroPosterior(model, 16, method=method))
-        yield Row(f"{label}, logit-normal, {method}, L=16", ours, turns=3)
+        yield Row(f"{label}, logit-normal, {method}, L=16", ours, turns=1)
     ours = _first_fit(bb.HierarchicalBernoulli(1000, np.arange(1000) % 10))
     yield Row(f"{label}, HierarchicalBernoulli, L=1,000 in 10 groups", ours, turns=3)

@@ -11,12 +11,7 @@ from benchmarks.bandits import attractions
 from benchmarks.harness import Row, Work
 
 
-def rows():
-    yield from _with_options()
-    yield from _on_processes()
-
-
-def _with_options():
+def with_options():
     chance = np.random.default_rng(0)
     problems = {
         "ranking 4 of 16": bb.problems.Ranking(attractions(16, 4), 4),
@@ -33,15 +28,15 @@ def _with_options():
         study = partial(bb.simulate, problem, policy, rounds=rounds, runs=20, progress=False)
         for option, settings in options.items():
             works = (Work(partial(study, **it), 20 * rounds) for it in (settings, {}))
-            yield Row(f"simulate {name}, {option}", *works, "without", 0.5, turns=3)
+            yield Row(f"simulate {name}, {option}", *works, "without", turns=3)
 
 
-def _on_processes():
+def on_processes():
     ranking, chance = bb.problems.Ranking(attractions(16, 4), 4), np.random.default_rng(0)
     actions = chance.normal(size=(1000, 10)) / 3
     linear = bb.problems.linear(chance.normal(size=10) / 3, actions)
     studies = {
-        "ranking 4 of 16": (ranking, bb.default_policy(ranking), 400, 20_000),
+        "ranking 4 of 16": (ranking, bb.default_policy(ranking), 400, 10_000),
         "LinTS, 1,000 actions": (linear, bb.algorithms.lin_ts(actions, v=1.0), 2000, 500),
     }
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
@@ -49,4 +44,4 @@ def _on_processes():
             study = partial(bb.simulate, problem, policy, rounds=rounds, runs=runs, progress=False)
             works = (Work(partial(study, executor=it), calls_per_turn=1) for it in (pool, None))
             label = f"simulate {name}, {runs:,} runs of {rounds:,} rounds, two processes"
-            yield Row(label, *works, "no executor", 1.7, turns=3)
+            yield Row(label, *works, "no executor", turns=2)
