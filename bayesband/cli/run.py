@@ -94,7 +94,7 @@ def ranking(
     An SVD of half the users gives item features, and the other half are replayed. By default there
     are 10 runs of 20,000 rounds.
     """
-    from bayesband.readers.cells import lookalikes
+    from bayesband.validation.cells import lookalikes
 
     ratings = bb.read_ratings(file, user=user_column, item=item_column, rating=rating_column)
     problem = bb.problems.Ratings(

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from bayesband.cli import parsing
-from bayesband.optimization.designs import Columns
+from bayesband.optimization.designs import ROUGHLY_MET, Columns
 from bayesband.optimization.optimizer import Optimizer
 from bayesband.readers.cells import FIGURE_OR_PERCENTAGE, columns_called, plain_name
 from bayesband.readers.experiments import (
@@ -106,6 +106,7 @@ def suggest(file: Path, options: Options) -> None:
         remarks.append(f"There are fewer than the batch of {options.batch:,}, so all are listed.")
     if done.sum() < optimizer.initial:
         remarks.append("With so few outcomes, the first suggestions only spread over the space.")
+    remarks += _strays(table, columns if factors else None)[:_MOST_NAMED]
     if has_model:
         remarks += _doubts(table, optimizer)
     print(" ".join(remarks), file=sys.stderr)
@@ -207,13 +208,36 @@ def _counts(table: Experiments, pending: pd.Series, pool: pd.DataFrame | None) -
     return f"{text} and {len(pool) - sum(counts):,} candidates.{remark}"
 
 
+def _strays(table: Experiments, factors: Columns | None) -> list[str]:
+    """Remarks on tried rows with an input that is outside the `factors`, or else the other rows."""
+    remarks, tried = [], _tried(table)
+    for name, cells in table.inputs.items():
+        if factors is not None:
+            column, why = factors[factors.position(name)], "is outside its factor"
+            values = column.read(cells)
+            places = column.scaled(values) if column.numeric else 0 * values
+            is_stray = ~(abs(places - 0.5) <= 0.5 + ROUGHLY_MET)
+        else:
+            counts, why = cells.map(cells.value_counts()).astype(int), "is unlike the other rows"
+            # Only where values repeat, as in a grid, does a single one stand out.
+            usual = cells[counts > 1]
+            is_stray = (counts == 1) & (len(usual) > len(cells) / 2)
+            if cells.dtype != "category":
+                low, high = usual.min(), usual.max()
+                is_stray &= ~cells.between(2 * low - high, 2 * high - low)
+        for line in cells.index[is_stray & tried]:
+            remarks.append(f"Check line {line}: the {name} {table.cells.loc[line, name]} {why}.")
+    return remarks
+
+
 def _doubts(table: Experiments, optimizer: Optimizer) -> list[str]:
     """The optimizer was told the results first, in the order of their lines."""
     history, remarks = optimizer.history, []
     lines = dict(zip(history.index, table.outcomes.dropna().index, strict=False))
     for label, outcome in optimizer.outliers().iloc[:_MOST_NAMED, -2].items():
         value = table.numbers.loc[lines[label], outcome]
-        remarks.append(f"Check line {lines[label]}: {value:g} does not fit the other results.")
+        what = f"the {outcome} " * (table.numbers.shape[1] > 1) + f"{value:g}"
+        remarks.append(f"Check line {lines[label]}: {what} does not fit the other results.")
     return remarks
 
 

@@ -13,6 +13,7 @@ from bayesband.backend.arrays import CPU, check_size
 from bayesband.policies.policy import Policy
 from bayesband.readers.logs import find_roles, read_log, refuse_gaps
 from bayesband.validation.arrays import as_finite, as_indices
+from bayesband.validation.cells import lookalikes
 
 FALSE_ALARM = 1e-6
 """The probability that each of the two tests of the item counts refuses a uniform log."""
@@ -67,6 +68,10 @@ def as_arms(column: pd.Series, policy: Policy, allow_others: bool = False) -> np
         own = "labels" if policy.labels else f"arms 0 to {len(items) - 1}; give it labels="
         unknown = column[arms < 0].tolist()[0]
         raise ValueError(f"the log's item {unknown!r} is not among the policy's {own}")
+    if doubt := lookalikes(column[arms < 0].unique(), items):
+        raise ValueError(
+            f"among the policy's labels and the log's items, {doubt}; spell them alike"
+        )
     return arms
 
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _MOST_CELLS, _MOST_PANELS, _PANELS_IN_A_ROW = 100_000, 64, 3
 _OPTIONS = "rounds", "runs", "seed", "delay", "batch"
+_MOST_TICKS = 5
 
 
 def sweep(
@@ -163,6 +164,10 @@ class Sweep:
             places = np.array([value if are_numbers else str(value) for value, _ in cells])
             shown = draw_curves(ax, places, curves, band, log, {}, self._policies(), marks_all=True)
             ax.set_xlabel(x, parse_math=False)
+            if are_numbers and "x" in log:  # within a decade, Matplotlib's own labels overlap
+                ticks = places[:: -(-len(places) // _MOST_TICKS)]
+                ax.set_xticks(ticks, [f"{tick:.3g}" for tick in ticks])
+                ax.set_xticks([], minor=True)
         return _finished(figure, f"{self.results[0]._measure(metric)} ({shown})")
 
     def plot_curves(self, *, metric: str = "regret", log: str = "", band: Any = "error") -> Figure:

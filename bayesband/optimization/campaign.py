@@ -22,6 +22,7 @@ from bayesband.optimization.space import DONE, FAILED, PENDING, Space, Trial
 from bayesband.optimization.surrogate import suspects
 from bayesband.optimization.warp import Warp
 from bayesband.readers.cells import unused_name
+from bayesband.validation.alignment import beside
 
 MOST_TRIALS = 10_000
 _LARGEST_LISTED_SPACE = 20_000
@@ -59,6 +60,8 @@ class Campaign:
         with self._guard.lock:
             rows = self._space.columns.as_frame(rows)
             outcomes, errors = self._goals.read(values, rows), self._goals.read_errors(std, rows)
+            if isinstance(values, pd.DataFrame) and len(values) == len(rows):
+                self._space.columns.check_order(rows, beside(values, rows, "values"))
             if self._surrogate is not None and (errors > 0).any():
                 raise ValueError("a surrogate of your own models its noise itself; leave out std")
             space, found = self._identify(rows, self._trials)
@@ -199,6 +202,7 @@ class Campaign:
         """The space with room for the rows, and their trials."""
         rows = self._space.columns.as_frame(rows)
         check_count(len(rows))
+        self._space.columns.check_spelling(rows)
         space, designs = self._space.admitting(rows)
         found = space.identify(designs, rows.index, trials)
         for old, new in zip(self._space.columns, space.columns, strict=True):

@@ -13,6 +13,10 @@ from torch import Tensor
 
 from bayesband.backend.arrays import as_tensor
 from bayesband.optimization.columns import Column, Condition
+from bayesband.validation.cells import lookalikes
+
+ROUGHLY_MET = 0.05
+"""A setting within this fraction of its range of the one asked for is taken for that one."""
 
 
 def as_table(rows: Any) -> pd.DataFrame | None:
@@ -72,6 +76,40 @@ class Columns(tuple[Column, ...]):
         if all(old is new for old, new in zip(self, wider, strict=True)):
             return self, designs
         return Columns(wider), Columns(wider).read(frame)
+
+    def check_spelling(self, frame: pd.DataFrame) -> None:
+        """Raise if a new choice in `frame` may be a known one, typed another way."""
+        for column in self:
+            if not column.numeric and column.name in frame:
+                cells = frame[column.name]
+                new = cells[np.isnan(column.read(cells))]
+                for row, cell in new[~new.astype(str).duplicated()].items():
+                    if doubt := lookalikes([cell], column.levels):
+                        raise ValueError(
+                            f"row {row}, column {column.name!r}: {doubt}; spell them alike, or "
+                            "put both in the space"
+                        )
+
+    def check_order(self, rows: pd.DataFrame, results: pd.DataFrame) -> None:
+        """Raise if the inputs that stand beside `results` are those of `rows` in another order."""
+        for column in self:
+            if column.when is None and list(results).count(column.name) == 1:
+                try:
+                    ours, theirs = (column.read(it[column.name]) for it in (rows, results))
+                except ValueError:  # these inputs are not otherwise read
+                    continue
+                if column.numeric:
+                    ours, theirs = column.scaled(ours), column.scaled(theirs)
+                differs, when_sorted = (
+                    abs(arrange(ours) - arrange(theirs)) > ROUGHLY_MET
+                    for arrange in (np.asarray, np.sort)
+                )
+                if differs.sum() > 2 * when_sorted.sum() + 1:
+                    raise ValueError(
+                        f"the values for row {rows.index[differs.argmax()]} stand beside another "
+                        f"{column.name!r}, so they seem to be in another order than the rows; to "
+                        "go by their own inputs, pass that table twice, as tell(results, results)"
+                    )
 
     def read(self, frame: pd.DataFrame) -> np.ndarray:
         """[N, P]. The cells of an input that does not exist in their row are not looked at."""

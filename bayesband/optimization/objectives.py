@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesband.optimization.designs import as_table
-from bayesband.readers.cells import unused_name
+from bayesband.readers.cells import plain_name, unused_name
 from bayesband.validation.alignment import beside
 from bayesband.validation.arrays import LARGEST, as_numbers, as_scalar
 
@@ -34,6 +34,7 @@ class Objectives:
             raise ValueError("objectives gives each direction, so leave out maximize")
         signs, limits = _as_signs(objectives), _as_limits(limits)
         self.count = len(signs)
+        refuse_respelled(limits, list(signs))
         for name, (low, _) in limits.items():
             signs.setdefault(name, 1.0 if low > -np.inf else -1.0)
         if both := [name for name in signs if name in inputs]:
@@ -103,6 +104,15 @@ class Objectives:
             outcomes = f" of {self.names}" * (shape[1] > 1)
             raise ValueError(f"{name} has shape {numbers.shape}, for {shape[0]} rows{outcomes}")
         return numbers.reshape(shape)
+
+
+def refuse_respelled(names: Iterable[Hashable], outcomes: list[Hashable]) -> None:
+    """Raise if one of `names` is missing among the `outcomes` only by how it is written."""
+    names = list(names)
+    wanted = {plain_name(str(it)): it for it in outcomes if it not in names}
+    for name in names:
+        if name not in outcomes and (near := wanted.get(plain_name(str(name)))) is not None:
+            raise ValueError(f"{name!r} is nearly the outcome {near!r}; spell them alike, or apart")
 
 
 def _by_position(column: Any, rows: pd.DataFrame, name: str) -> Any:

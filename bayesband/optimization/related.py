@@ -18,7 +18,7 @@ from torch import Tensor
 from bayesband.backend.arrays import CPU, as_tensor
 from bayesband.optimization.designs import Columns
 from bayesband.optimization.encoding import Encoding
-from bayesband.optimization.objectives import Objectives
+from bayesband.optimization.objectives import Objectives, refuse_respelled
 from bayesband.optimization.space import Trial, designs_of
 from bayesband.optimization.surrogate import Method, Surrogate
 from bayesband.optimization.trended import Trended
@@ -45,6 +45,11 @@ def as_related(related: Any, columns: Columns, goals: Objectives) -> list[pd.Dat
             table = table.rename(columns={"value": goals.names[0]})
         if not (names := [name for name in goals.names if name in table]):
             raise ValueError(f"related[{number}] has no column {goals.names[0]!r}")
+        try:
+            refuse_respelled([name for name in table if name not in columns.names], goals.names)
+            columns.check_spelling(table)
+        except ValueError as error:
+            raise ValueError(f"related[{number}]: {error}") from None
         told = ~np.isnan(as_numbers(table[names], f"related[{number}]").astype(float))
         if told.sum(0).max() < 2:
             raise ValueError(f"related[{number}] must have at least 2 results")

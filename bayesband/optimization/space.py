@@ -12,11 +12,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from bayesband.optimization.designs import Columns
+from bayesband.optimization.designs import ROUGHLY_MET, Columns
 
 PENDING, DONE, FAILED = "pending", "done", "failed"
-# The fraction of its range by which a setting may miss the one that was asked for.
-_ROUGHLY_MET = 0.05
 _NOTHING = np.empty(0)
 
 
@@ -147,11 +145,11 @@ class Space(ABC):
         column = self.columns[i]
         if not column.numeric:
             return np.where(wanted == told, 0.0, np.inf)
-        span = column.high - column.low or _ROUGHLY_MET * abs(column.high) or 1e-300
+        span = column.high - column.low or ROUGHLY_MET * abs(column.high) or 1e-300
         # The coarsest decimal place below the range's own, to which it may have been rounded.
         steps = 10.0 ** (math.ceil(math.log10(span)) - np.arange(1.0, 8.0))
         step = steps[np.abs(np.round(told / steps) * steps - told) <= 1e-6 * steps].max(initial=0)
-        apart = np.abs(column.scaled(wanted) - column.scaled(np.array(told))) / _ROUGHLY_MET
+        apart = np.abs(column.scaled(wanted) - column.scaled(np.array(told))) / ROUGHLY_MET
         apart = apart if column.high > column.low else np.abs(wanted - told) / span
         return np.minimum(apart, np.abs(wanted - told) / (0.5001 * step)) if step else apart
 

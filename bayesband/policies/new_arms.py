@@ -66,11 +66,13 @@ class NewArms(NamedTuple):
             raise ValueError("the new arms are given twice")
         if has_features == (features is None):
             raise ValueError(f"new arms of {kind} {'need' if has_features else 'take no'} features")
-        if (old is None) != (labels is None):
-            raise ValueError("give the new arms' labels exactly if the others have labels")
         if is_one_point(features, posterior._feature_names):
             features = [features]
         table, names = Axis.of_rows(labels), Axis.of_rows(features)
+        if old is not None and labels is None and names and names.has_labels:
+            labels = names.names
+        if (old is None) != (labels is None):
+            raise ValueError("give the new arms' labels= exactly if the others have labels")
         if labels is not None:
             labels = [labels] if isinstance(labels, str | Integral) else as_ordered(labels)
             names = as_labels(labels, len(labels)).axis

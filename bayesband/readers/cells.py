@@ -90,16 +90,6 @@ def as_texts(cells: pd.Series) -> pd.Categorical:
     return pd.Categorical.from_codes(np.append(merged, -1)[codes], pd.Index(names, dtype=object))
 
 
-def lookalikes(labels: Iterable[object]) -> str:
-    """Names the first two labels that may be one, typed in two ways, if there are any."""
-    spellings: dict[str, str] = {}
-    for text in (label for label in labels if isinstance(label, str)):
-        key = unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
-        if (first := spellings.setdefault(key, text)) != text:
-            return f"{first!r} and {text!r} differ only in letter case, width or a last period"
-    return ""
-
-
 def matching(cells: pd.Categorical, pattern: str | re.Pattern[str]) -> np.ndarray:
     """Which cells fit the pattern as a whole. An empty one does not."""
     fits = map(re.compile(pattern).fullmatch, cells.categories.tolist())
@@ -138,6 +128,8 @@ def parse_numbers(
         raise refuse(int(np.isinf(values).argmax()), "is too large")
     if any(percentages := [text.endswith("%") for text in written]):
         if (bare := ~np.array(percentages) & (values != 0)).any():
+            if 0 < sum(percentages) < bare.sum():
+                raise refuse(percentages.index(True), "has a %, but others do not; write all alike")
             raise refuse(int(bare.argmax()), "has no %, but others have; write all alike")
         values /= 100
     return np.append(values, np.nan)[cells.codes]

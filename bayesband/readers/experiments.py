@@ -17,7 +17,6 @@ from bayesband.readers.cells import (
     as_texts,
     columns_called,
     is_numeric,
-    lookalikes,
     matching,
     plain_name,
 )
@@ -26,6 +25,7 @@ from bayesband.readers.layout import ragged_row
 from bayesband.readers.roles import ID_NAME, header_test
 from bayesband.readers.sentinels import NEGATIVE, POSITIVE, find_sentinels
 from bayesband.readers.tables import Column, Table
+from bayesband.validation.cells import lookalikes
 
 PREDICTIONS = ("predicted_mean", "predicted_std")
 """The columns that `suggest` adds to a row, and that come back when its output is pasted."""

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from bayesband.graph import Graph
-from bayesband.readers.cells import lookalikes, plain_name, whole_number
+from bayesband.readers.cells import plain_name, whole_number
 from bayesband.readers.files import File
 from bayesband.readers.formats import read_graph_file
 from bayesband.readers.roles import ID_NAME, assign, header_test
 from bayesband.readers.tables import Column, Table
 from bayesband.validation.arrays import LARGEST
+from bayesband.validation.cells import lookalikes
 
 COST_NAMES = ("cost", "traveltime", "time", "freeflowtime", "latency", "weight")
 PROBABILITY_NAMES = ("probability", "prob", "p", "chance", "weight")

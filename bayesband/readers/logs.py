@@ -60,7 +60,8 @@ def read_log(
     Returns:
         The columns `item` and `reward`, then `position` and `propensity` if the file has them.
         Items keep their own ids, as categories. Other columns of numbers follow under their own
-        names, with NaN for empty cells, or as text if some cell is not a number.
+        names, with NaN for empty cells, or as text if some cell is not a number. Columns of text
+        are left out, so for such a context give `evaluate` the path itself.
 
     Example:
         >>> shown = pd.DataFrame({"ad": ["a", "b"], "click": [0, 1], "pscore": [0.8, 0.2]})

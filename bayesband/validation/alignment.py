@@ -203,7 +203,7 @@ def by_last(values: Any, axis: Axis | None, name: str) -> Any:
     if not hasattr(values, "iloc") or values.ndim == 1:
         return by_rows(values, axis, name)
     given = Axis.of_last(values)
-    order = axis.order_in(given, f"the columns of {name}") if axis and given else None
+    order = axis.order_in(given, f"the header of {name}") if axis and given else None
     return values if order is None else values.iloc[:, order]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import re
+import unicodedata
 from collections.abc import Hashable, Iterable
 from decimal import Decimal
 from numbers import Real
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 Level = str | None
-"""A value as text, so that 7, 7.0 and "7" are one level. `None` is the level of missing values."""
+"""A value as text, so that 7, 7.0 and " 7" are one level. `None` is that of missing values."""
 
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 _AMOUNT = re.compile(r"\s*[-+]?[$€£¥]?\s*\.?\d[\d,.]*([eE][-+]?\d+)?\s*[%$€£¥]?\s*")
@@ -40,7 +41,23 @@ def _level_of(cell: Any) -> Level:
     if _is_missing(cell):
         return None
     is_whole = _is_number(cell) and not isinstance(cell, bool | np.bool_) and cell % 1 == 0
-    return str(int(cell) if is_whole else cell)
+    return str(int(cell) if is_whole else cell).strip()
+
+
+def lookalikes(labels: Iterable[object], known: Iterable[object] = ()) -> str:
+    """Names the first of `labels` that may be an earlier or a `known` one, typed another way."""
+    spellings = {_spelling(text): text for text in known if isinstance(text, str)}
+    for text in (label for label in labels if isinstance(label, str)):
+        if (first := spellings.setdefault(_spelling(text), text)) != text:
+            how = (
+                "spaces" if first.strip() == text.strip() else "letter case, width or a last period"
+            )
+            return f"{first!r} and {text!r} differ only in {how}"
+    return ""
+
+
+def _spelling(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).strip().casefold().removesuffix(".")
 
 
 class Cells(NamedTuple):
@@ -136,6 +153,13 @@ class Cells(NamedTuple):
                         f"{self.where} has held levels such as {known[0]!r}, but now holds the "
                         f"number {level}; give it as text if it is a level too"
                     )
+        # Letter case may be a slip, or all that tells two codes apart, so only the user knows.
+        new = [] if self.is_categorical else sorted(filter(None, {*levels} - {*known}))
+        if new and (doubt := lookalikes(new, known)):
+            raise ValueError(
+                f"in {self.where}, {doubt}; spell them alike, or use .astype('category') to keep "
+                "them apart"
+            )
         return levels, codes
 
     def _number(self, cell: Any) -> float:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from bayesband.validation.alignment import Axis, as_label, by_last
 from bayesband.validation.arrays import as_numbers, padded
+from bayesband.validation.cells import lookalikes
 
 
 def as_list(values: Iterable[Any]) -> list[Any]:
@@ -51,7 +52,10 @@ class Labels:
         try:
             return self._places[as_label(label)]
         except (KeyError, TypeError):
-            raise KeyError(f"{self._missing} {label!r}") from None
+            doubt = lookalikes([label], self.names)
+            if alike := [name for name in self.names if str(name) == str(label)]:
+                doubt = f"there is {alike[0]!r}, of the type {type(alike[0]).__name__}"
+            raise KeyError(f"{self._missing} {label!r}" + f"; {doubt}" * bool(doubt)) from None
 
     def indices(self, labels: Any) -> np.ndarray:
         """[..., K] from one label or nested collections of them. Short rows are padded with -1."""

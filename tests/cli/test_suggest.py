@@ -146,6 +146,17 @@ def test_a_mistyped_result_is_named(run, write):
     assert status == 0 and error.count("Check") == 1 and "Check line 6: 900 does not" in error
 
 
+@pytest.mark.parametrize("factors", [(), ("--factor", "s=THF,DMF", "--factor", "heat=20..80")])
+def test_a_mistyped_input_is_named(factors, run, write):
+    grid = "".join(f"{s},{heat},\n" for s in ("THF", "DMF") for heat in (20, 50, 80))
+    text = "s,heat,yield\nTHF,20,5\nDFM,80,9\nDMF,800,7\nDMF,51,6\n" + grid * (not factors)
+    status, _, error = run("suggest", write(text), "--target", "yield", *factors)
+    assert status == 0 and error.count("Check") == 2
+    assert "line 3: the s DFM is" in error and "line 4: the heat 800 is" in error
+    status, _, error = run("suggest", write(text.replace("DFM", "dmf")), "--target", 3, *factors)
+    assert status != 0 and "letter case" in error
+
+
 def test_a_stray_word_may_be_declared_a_choice(suggest):
     assert len(suggest(CLEAN.replace(",20,", ",rt,"), "--category", "Temp")) == 3
 
@@ -257,7 +268,7 @@ def test_descriptors_and_a_related_table(write, suggest):
     pool = "".join(f"M{n},{n if n in (0, 3, 7, 9, 12) else ''}\n" for n in range(20))
     rows = suggest("molecule,yield\n" + pool, "--descriptors", f"molecule={sizes}")
     assert int(rows.molecule[0][1:]) > 12
-    earlier = write(CLEAN.lower().replace("c#n", "C#N"), "earlier.csv")
+    earlier = write(CLEAN.replace("Ligand,Conc", "ligand,conc"), "earlier.csv")
     first = suggest(FRAME.assign(Yield="").to_csv(index=False), "--related", earlier)
     assert first.Conc[0] == "0.5" and first.Ligand[0] == "C#N"
 

@@ -53,6 +53,7 @@ def test_gzip_double_colons_and_awkward_ids(write):
         ("0,7,1,5\n1,7,2,3\n2,8,1,4\n3,9,1,4\n", "no column is clearly the user"),
         ("user,Up,Jaws,Big,Her\nann,1,5,,2\nbob,4,,3,3\n", "a column of ratings for each item"),
         ("user,71,72\n1,0,1\n2,1,1\n", "a column of ratings for each item"),
+        ("user,item,rating\n1,2,5\n1,3,4%\n1,4,3\n", "line 3, column 'rating': '4%' has a %"),
         ("user,item,rating\n1,2,5%\n1,3,4\n", "line 3, column 'rating': '4' has no %"),
         ("user,item,rating\n1,2,3\n1,3,4\nTotal,5,7\n", "line 4: delete the 'Total' row"),
         ("user,item,rating\n1,2,n/a\n1,3,4\n2,3,4\n", "line 2, column 'rating': 'n/a' is not a"),

@@ -135,6 +135,8 @@ def _evaluate(
     rewards, multipliers = rows.rewards, np.ones(len(rows.items))
     if (weights := policy.weights) is not None:
         multipliers[: len(weights)], multipliers[len(weights) :] = weights.numpy(force=True), np.nan
+    if policy.feedback.by_position:
+        UNIT.check(rewards, f"under {policy.feedback!r}, the log's clicks")
     if limits is None and Range.spanning(rewards) == BINARY:
         limits = UNIT
     if limits is not None:
@@ -168,6 +170,7 @@ def _evaluate(
         by_position=rows.by_position,
         maximize=policy.oracle.maximize,
         in_sample=np.array_equal(policy.posterior.counts.numpy(force=True), counts),
+        other_items=tuple(rows.items[policy.num_arms :]),
     )
 
 

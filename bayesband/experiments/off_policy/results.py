@@ -42,6 +42,7 @@ class Evaluation:
         maximize: Whether the rewards are gains, and not costs.
         in_sample: Whether the policy has been told each arm just as often as the log shows it. It
             has then learned from these rows, which flatters it.
+        other_items: Those of the log that the policy does not have.
     """
 
     doubly_robust: Estimate
@@ -54,6 +55,7 @@ class Evaluation:
     by_position: bool
     maximize: bool
     in_sample: bool
+    other_items: tuple[Hashable, ...] = ()
 
     @property
     def estimate(self) -> float:
@@ -86,6 +88,10 @@ class Evaluation:
             f"Effective sample size {self.effective_sample_size:,.0f}. The log cannot speak for "
             f"{self.uncovered:.1%} of the policy's choices."
         )
+        if others := self.other_items:
+            lines.append(
+                f"The policy lacks {len(others):,} of the log's items, such as {others[0]!r}."
+            )
         lines += [_HINT] * (self.uncovered > _WORTH_A_HINT)
         return "\n".join(lines + [_IN_SAMPLE.format("The policy")] * self.in_sample)
 
