@@ -121,13 +121,13 @@ class Regression:
 def rows():
     yield from wide_draws()
     data, tenth, reached = Regression(100_000, 50_000), Regression(10_000, 5000), []
-    goal, few = data.ours(), Regression(200, 100)
-    ours = Work(data.fit_and_draw, calls_per_turn=1, rehearsal=few.fit_and_draw)
-    peer = Work(lambda: reached.append(data.with_gpytorch(goal)), calls_per_turn=1)
+    few = Regression(200, 100)
+    ours = Work(lambda: reached.append(data.ours()), calls_per_turn=1, rehearsal=few.ours)
+    peer = Work(lambda: reached.append(data.with_gpytorch(reached[0])), calls_per_turn=1)
     peer.rehearsal = partial(few.with_gpytorch, inducing=50)
     label = "GP fit to 100,000 observations in 6-d, then 96 draws over 50,000"
     yield Row(label, ours, peer, "GPyTorch", 2, turns=1)
     print_row(
-        "its held-out log-likelihood", f"{goal:.3f}", "GPyTorch", f"{reached[-1]:.3f}", "", ""
+        "its held-out log-likelihood", f"{reached[0]:.3f}", "GPyTorch", f"{reached[-1]:.3f}", "", ""
     )
     yield Row("the same with a tenth of each", replace(ours, call=tenth.fit_and_draw), turns=1)
