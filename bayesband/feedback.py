@@ -199,7 +199,7 @@ class PositionBased(Feedback):
     Args:
         examination: [k]. By default it is learned, and scaled to be 1 at the best position.
 
-    Example:
+    Examples:
         >>> clicks = bb.PositionBased([1.0, 0.1])
         >>> policy = bb.Policy(bb.BetaBernoulli(3), bb.Greedy(), bb.TopK(2), clicks)
         >>> policy.tell([0, 1], [0, 0])  # the second item was hardly seen

@@ -95,7 +95,7 @@ class Graph(Frozen):
         nodes: Labels of further nodes, which no edge need have.
         zones: Nodes at which a route may start or end, but through which it may not pass.
 
-    Example:
+    Examples:
         >>> roads = bb.Graph([("a", "b"), ("b", "c"), ("a", "c")], edge_data={"km": [1, 2, 5]})
         >>> route = bb.ShortestPath(roads, "a", "c")(roads.edge_data["km"])
         >>> roads.endpoints(route)

@@ -93,7 +93,7 @@ def select_batch(
     Returns:
         The arms [n], in the order in which they were chosen.
 
-    Example:
+    Examples:
         >>> covariance = [[1.0, 0.99, 0.0], [0.99, 1.0, 0.0], [0.0, 0.0, 1.0]]
         >>> posterior = bb.GaussianProcess.from_covariance([0.2, 0.1, 0.0], covariance, 0.1)
         >>> bb.select_batch(posterior, bb.UCB(2.0), 2)  # arm 1 would nearly repeat arm 0

@@ -60,7 +60,7 @@ class Thompson(Acquisition):
         shared: Put every arm at the same random quantile instead. The arms of a large action then
             look good together, which independent draws almost never do (Jin et al. 2026).
 
-    Example:
+    Examples:
         >>> bb.Thompson()(bb.BetaBernoulli(4)).shape
         torch.Size([4])
     """
@@ -111,7 +111,7 @@ class UCB(Optimism):
             gives a number or [...].
         cap: No score is above it. Not under `Total()`.
 
-    Example:
+    Examples:
         >>> posterior = bb.NormalGamma(2, [0.0, 1.0], prior_std=1.0, noise_std=1.0)
         >>> bb.UCB(beta=4.0)(posterior).tolist()
         [2.0, 3.0]

@@ -101,7 +101,7 @@ class KLUCB(Index):
     This is the index of CascadeKL-UCB (Kveton et al. 2015). t is taken as 3 until it gets there.
     An unseen arm beats every seen one.
 
-    Example:
+    Examples:
         >>> posterior = bb.BetaBernoulli(2)
         >>> posterior.update([0, 0, 1, 1], [0, 0, 0, 1])
         >>> [round(score, 2) for score in bb.KLUCB()(posterior, t=3).tolist()]

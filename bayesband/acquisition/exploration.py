@@ -276,7 +276,7 @@ class CLUCB(PureExploration):
         outcome_range: (low, high), if outcomes are known to lie there.
         noise_std: Their noise, if it is known to be sub-Gaussian with at most this scale.
 
-    Example:
+    Examples:
         >>> rule = bb.CLUCB(0.99, outcome_range=(0, 1))
         >>> bb.Identifier(bb.BetaBernoulli(3), rule, bb.TopK(2)).may_stop()
         False
@@ -305,7 +305,7 @@ class TopTwoThompson(PureExploration):
         noise_std: Their noise, if it is known to be sub-Gaussian with at most this scale.
         redraws: How many further draws, from 0 to 5. Each costs a call of the oracle.
 
-    Example:
+    Examples:
         >>> rule = bb.TopTwoThompson(outcome_range=(0, 1))
         >>> len(bb.Identifier(bb.BetaBernoulli(3), rule, bb.TopK(2)).ask())
         1

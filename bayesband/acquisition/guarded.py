@@ -99,7 +99,7 @@ class GuardedThompson(Acquisition):
         optimism: Standard deviations that are added to the steady lift. With a small `spread` it
             suits contexts, whose variety does the work of the draws.
 
-    Example:
+    Examples:
         >>> policy = bb.Policy(bb.BetaBernoulli(5), bb.GuardedThompson(), bb.TopK(2), seed=0)
         >>> policy.ask().shape
         torch.Size([2])

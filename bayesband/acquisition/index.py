@@ -74,7 +74,7 @@ class Index(Acquisition):
         function: As above.
         **settings: In place of the function's defaults.
 
-    Example:
+    Examples:
         >>> import math
         >>> @bb.Index
         ... def bonus(sample_mean, count, sign, c=1.0):

@@ -31,7 +31,7 @@ class FinitePool(_Schedule):
         delta: The probability with which the regret bound may fail.
         scale: Multiplies beta. The paper's experiments use 0.2.
 
-    Example:
+    Examples:
         >>> bb.UCB(bb.schedules.FinitePool(scale=0.2))
         UCB(...FinitePool(delta=0.1, scale=0.2)...)
     """

@@ -52,7 +52,7 @@ def ftpl(
             it both grow with the root of the round.
         seed: Seed of the policy's random stream; by default a fresh one.
 
-    Example:
+    Examples:
         >>> policy = bb.algorithms.ftpl(9, bb.Matching(3, 3), seed=0)
         >>> first, second = policy.ask(), policy.ask()
         >>> policy.tell(second, [1.0, 0.0, 0.5])  # asks may be told in any order

@@ -40,7 +40,7 @@ def glr_klucb(
             which gives their published regret; 1 gives less.
         seed: Seed of the policy's random stream; by default a fresh one.
 
-    Example:
+    Examples:
         >>> policy = bb.algorithms.glr_klucb(2, horizon=1000, seed=0)
         >>> policy.tell([[0]] * 60, [[1]] * 50 + [[0]] * 10)
         >>> policy.posterior.counts.tolist()

@@ -38,7 +38,7 @@ def gp_ucb(
         maximize: Whether greater outcomes are better.
         seed: Seed of the policy's random stream; by default a fresh one.
 
-    Example:
+    Examples:
         >>> points = np.linspace(0, 1, 20)
         >>> policy = bb.algorithms.gp_ucb(points, scale=0.2, seed=0)
         >>> arm = policy.ask()

@@ -50,7 +50,7 @@ def lin_ucb(
         delta: The ellipsoid holds the coefficients in every round with probability 1 - delta.
         seed: Seed of the policy's random stream; by default a fresh one.
 
-    Example:
+    Examples:
         >>> policy = bb.algorithms.lin_ucb(np.eye(2), noise_std=0.1, seed=0)
         >>> policy.tell([0], -1.0)
         >>> policy.ask()
@@ -122,7 +122,7 @@ def comb_lin_ts(
         noise_std: The standard deviation of an outcome about its mean.
         seed: Seed of the policy's random stream; by default a fresh one.
 
-    Example:
+    Examples:
         >>> features = np.random.default_rng(0).normal(size=(100, 5))
         >>> policy = bb.algorithms.comb_lin_ts(features, bb.TopK(3), seed=0)
         >>> arms = policy.ask()

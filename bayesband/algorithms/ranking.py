@@ -52,7 +52,7 @@ def cascade_kl_ucb(
             item at position `order[i]`.
         seed: Seed of the policy's random stream; by default a fresh one.
 
-    Example:
+    Examples:
         >>> policy = bb.algorithms.cascade_kl_ucb(num_items=16, k=4, seed=0)
         >>> shown = policy.ask()
         >>> policy.tell(shown, [0, 1, 0, 0])  # a click on the second item
@@ -149,7 +149,7 @@ def pbm_ts(
             known. By default it is drawn too, and the first positions are taken to be the best.
         seed: Seed of the policy's random stream; by default a fresh one.
 
-    Example:
+    Examples:
         >>> policy = bb.algorithms.pbm_ts(10, 3, examination=[1.0, 0.6, 0.3], seed=0)
         >>> policy.tell(policy.ask(), [1, 0, 1])
         >>> policy.ask().shape

@@ -87,7 +87,7 @@ def comb_ucb1(
         max_outcome: Outcomes lie in [0, max_outcome]. It multiplies the confidence radius.
         seed: Seed of the policy's random stream; by default a fresh one.
 
-    Example:
+    Examples:
         >>> roads = bb.Graph([("a", "b"), ("b", "c"), ("a", "c")])
         >>> policy = bb.algorithms.comb_ucb1(3, bb.ShortestPath(roads, "a", "c"), seed=0)
         >>> policy.tell([2], [0.9])  # the direct road was costly, so the others are tried
@@ -109,7 +109,7 @@ def comb_ts(num_arms: int, oracle: Oracle, *, seed: int | None = None) -> Policy
         oracle: Finds the best action for given scores, such as `TopK` or `ShortestPath`.
         seed: Seed of the policy's random stream; by default a fresh one.
 
-    Example:
+    Examples:
         >>> policy = bb.algorithms.comb_ts(10, bb.TopK(3), seed=0)
         >>> arms = policy.ask()
         >>> policy.tell(arms, [1, 0, 1])
@@ -153,7 +153,7 @@ def escb(
         max_outcome: Outcomes lie in [0, max_outcome]. It multiplies the bonus.
         seed: Seed of the policy's random stream; by default a fresh one.
 
-    Example:
+    Examples:
         >>> policy = bb.algorithms.escb(4, bb.Enumerated([[0, 1], [2, 3]]), seed=0)
         >>> policy.tell([0, 1], [1, 1])
         >>> policy.ask()

@@ -51,7 +51,7 @@ def default_policy(problem: Problem, *, seed: int | None = None) -> Learner:
         problem: Gives the oracle, the feedback model, and any features and weights.
         seed: Starts the policy's random stream.
 
-    Example:
+    Examples:
         >>> problem = bb.problems.Bernoulli([0.1, 0.5, 0.9], bb.TopK(2))
         >>> policy = bb.default_policy(problem, seed=0)
         >>> type(policy.posterior).__name__, len(policy.ask())

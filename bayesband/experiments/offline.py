@@ -122,7 +122,7 @@ def replay(
         seed: Starts the copy's random stream.
         device: Where the copy runs.
 
-    Example:
+    Examples:
         >>> items = np.random.default_rng(0).integers(3, size=600)
         >>> log = pd.DataFrame({"item": items, "reward": 1.0 * (items == 2)})
         >>> result = bb.replay(bb.Policy(bb.BetaBernoulli(3), bb.Thompson(), bb.TopK(1)), log)

@@ -60,7 +60,7 @@ class Results(ByValue):
     Attributes:
         policies: By name, those that were kept. Neither `save` nor `join` carries them.
 
-    Example:
+    Examples:
         >>> problem = bb.problems.Bernoulli([0.2, 0.5, 0.8], bb.TopK(1))
         >>> results = bb.simulate(problem, {"TS": bb.default_policy(problem)}, rounds=50, runs=4)
         >>> results.regret["TS"].shape

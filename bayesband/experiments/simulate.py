@@ -87,7 +87,7 @@ def simulate(
         first_run: Makes these runs a part of a larger study, for `Results.join`.
         share_size: The runs in one shard; by default as many as suit the memory.
 
-    Example:
+    Examples:
         >>> problem = bb.problems.Bernoulli([0.1, 0.5, 0.9], bb.TopK(2))
         >>> results = bb.simulate(problem, {"default": bb.default_policy(problem)}, rounds=50)
         >>> results.regret["default"].shape

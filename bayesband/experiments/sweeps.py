@@ -44,7 +44,7 @@ def sweep(
         **options: Those of `simulate`. Each cell's shards share the `executor`, and a `checkpoint`
             gets a folder for each cell, so a grid may grow.
 
-    Example:
+    Examples:
         >>> def study(gap):
         ...     problem = bb.problems.Bernoulli([0.5, 0.5 - gap], bb.TopK(1))
         ...     return problem, {"default": bb.default_policy(problem)}

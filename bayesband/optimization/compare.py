@@ -94,7 +94,7 @@ def compare_optimizers(
         seed: Of all randomness.
         executor, checkpoint, progress: As for `simulate`.
 
-    Example:
+    Examples:
         >>> table = pd.DataFrame({"x": range(40), "y": [-abs(x - 25) for x in range(40)]})
         >>> rivals = {"Random": None, "Default": bb.Optimizer}
         >>> settings = {"experiments": 12, "runs": 2, "progress": False}

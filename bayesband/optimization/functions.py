@@ -41,7 +41,7 @@ def maximize(
     Returns:
         The `Optimizer`, with its `best()` design and its `history`.
 
-    Example:
+    Examples:
         >>> optimizer = bb.maximize(lambda x: -((x - 3) ** 2), {"x": bb.Integer(0, 9)}, 8, seed=0)
         >>> optimizer.best()["x"]
         3
@@ -75,7 +75,7 @@ def minimize(
     Returns:
         The `Optimizer`, with its `best()` design and its `history`.
 
-    Example:
+    Examples:
         >>> optimizer = bb.minimize(lambda x: (x - 3) ** 2, {"x": bb.Integer(0, 9)}, 8, seed=0)
         >>> optimizer.best()["x"]
         3

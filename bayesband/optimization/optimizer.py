@@ -73,7 +73,7 @@ class Optimizer(Findings, Savable):
             builds such a model, or a Pyro model that observes Y and returns its means. That may
             also be `model(arms, values, context)`, whose one arm has X as its context.
 
-    Example:
+    Examples:
         >>> optimizer = bb.Optimizer({"heat": (20, 120), "solvent": ["THF", "DMF"]}, seed=0)
         >>> plate = optimizer.ask(3)
         >>> optimizer.tell(plate.iloc[:2], [12.0, 48.5])
@@ -145,7 +145,7 @@ class Optimizer(Findings, Savable):
         Returns:
             n rows, with a column for each input. Candidates keep their index.
 
-        Example:
+        Examples:
             >>> space = {"heat": [40, 60, 80], "dose": [1, 2, 5], "ligand": ["a", "b", "c"]}
             >>> plate = bb.Optimizer(space).ask(6, same=["heat"], at_most={"ligand": 2})
             >>> plate.heat.nunique(), sorted(plate.ligand)

@@ -75,7 +75,7 @@ class Enumerated(Oracle):
         actions: Each a list of distinct arms, which an answer has in that order.
         maximize: If false, scores are costs.
 
-    Example:
+    Examples:
         >>> bb.Enumerated([[0, 1], [2]])([1.0, 1.0, 1.5]).tolist()
         [0, 1]
     """

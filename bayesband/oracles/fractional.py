@@ -110,7 +110,7 @@ class UnitBall(FractionalOracle):
     Args:
         dimension: L, the number of coordinates.
 
-    Example:
+    Examples:
         >>> bb.UnitBall(2)([3.0, 4.0]).tolist()
         [0.6, 0.8]
     """
@@ -144,7 +144,7 @@ class Polytope(FractionalOracle, HostOracle):
         b: [M], the constraints' limits.
         maximize: Whether the greatest scores . x is best, or the least.
 
-    Example:
+    Examples:
         >>> bb.Polytope([[1, 1], [1, 0]], [3, 2])([2.0, 1.0]).tolist()
         [2.0, 1.0]
     """

@@ -110,7 +110,7 @@ def from_function(
             total at least 1. `Problem.with_regret` allows for it.
         failure_chance: The probability that a randomised solver misses that ratio.
 
-    Example:
+    Examples:
         >>> best_two = bb.Oracle.from_function(lambda scores: np.argsort(-scores)[:2])
         >>> best_two([0.1, 0.9, 0.5]).tolist()
         [1, 2]

@@ -157,7 +157,7 @@ class Knapsack(Oracle):
         costs: [L], each at least 0. They need not be whole numbers.
         budget: The most that an action's costs may add up to.
 
-    Example:
+    Examples:
         >>> bb.Knapsack(costs=[3, 2, 2], budget=4)([5.0, 3.0, 3.0])
         tensor([1, 2])
     """

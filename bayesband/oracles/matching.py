@@ -134,7 +134,7 @@ class Matching(Oracle):
         columns: The number on the other, which may differ.
         maximize: Whether the greatest total score is best, or the least.
 
-    Example:
+    Examples:
         >>> scores = np.array([[0.9, 0.8], [0.7, 0.1]])
         >>> bb.Matching(2, 2)(scores.ravel())
         tensor([1, 2])

@@ -73,7 +73,7 @@ class PartitionMatroid(Oracle):
             label, or a list [G].
         maximize: Whether the highest scores are best, or the lowest.
 
-    Example:
+    Examples:
         >>> bb.PartitionMatroid(["a", "a", "b", "b"], 1)([0.1, 0.7, 0.4, 0.2])
         tensor([1, 2])
     """

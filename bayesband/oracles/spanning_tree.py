@@ -110,7 +110,7 @@ class SpanningTree(Oracle):
         graph: A `Graph`, whose edges are the arms.
         maximize: Whether the greatest total score is best. By default scores are costs.
 
-    Example:
+    Examples:
         >>> triangle = bb.Graph([("a", "b"), ("b", "c"), ("a", "c")], directed=False)
         >>> sorted(bb.SpanningTree(triangle)([1.0, 5.0, 2.0]).tolist())
         [0, 2]

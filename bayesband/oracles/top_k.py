@@ -107,7 +107,7 @@ class TopK(Oracle):
         order: "best_first", "worst_first", or a permutation of range(k) that puts the i-th best
             arm at position `order[i]`.
 
-    Example:
+    Examples:
         >>> bb.TopK(2)([0.1, 0.7, 0.4])
         tensor([1, 2])
         >>> bb.TopK(2)([0.1, 0.7, 0.4], available=[True, False, True])

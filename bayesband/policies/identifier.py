@@ -37,7 +37,7 @@ class Identifier(Policy):
         labels: The arms' ids [L], by which they then go in every call.
         seed: Starts its random stream; by default the system's entropy does.
 
-    Example:
+    Examples:
         >>> learner = bb.algorithms.clucb(3, bb.TopK(2), outcome_range=(0, 1), labels=list("abc"))
         >>> while not learner.may_stop():
         ...     arms = learner.ask()

@@ -64,7 +64,7 @@ class Policy(WithCompanions):
         restarts: A `GLR` test, which starts an arm anew once its mean has changed.
         seed: Starts its random stream; by default the system's entropy does.
 
-    Example:
+    Examples:
         >>> parts = bb.BetaBernoulli(3), bb.Greedy(), bb.TopK(2), bb.Cascade()
         >>> policy = bb.Policy(*parts, labels=["a", "b", "c"])
         >>> policy.tell(["a", "b"], [0, 1])

@@ -56,7 +56,7 @@ def from_model(model: Any) -> Posterior:
             parameter of `update`, named `weights`. With that, a mean told with `counts=` arrives
             once and weighted, and a further parameter `counts` gets those. Without, it is repeated.
 
-    Example:
+    Examples:
         >>> class Latest:
         ...     def __init__(self):
         ...         self.mean = np.zeros(3)

@@ -90,7 +90,7 @@ class Problem(Named):
         features: What a policy may know about the arms in advance, [L, d] or [runs, L, d].
         names: The arms' labels [L], with which other tables are matched.
 
-    Example:
+    Examples:
         >>> class Tiring(bb.Problem):
         ...     pulls = 0
         ...     def step(self, action, rng):
@@ -157,7 +157,7 @@ class Problem(Named):
             optimum: The best value in every round, if you know it: a number, or [runs]. By default
                 it is that of the oracle's answer on the true means, which may be worse.
 
-        Example:
+        Examples:
             >>> greedy = bb.Oracle.from_function(lambda scores: [scores.argmax()], guarantee=0.5)
             >>> bb.problems.Bernoulli([0.2, 0.8], greedy).with_regret("approximation").comparator
             "0.5 of the oracle's answer on the true means"

@@ -118,7 +118,7 @@ class Drifting(_Changing):
         features: What a policy may know about the arms in advance, [L, d] or [runs, L, d].
         feedback: What a policy observes; by default `SemiBandit()`. Click models are refused.
 
-    Example:
+    Examples:
         >>> problem = bb.problems.Drifting([[1, 0], [0, 1]], bb.TopK(1), change_points=[3])
         >>> first = bb.Policy(bb.BetaBernoulli(2, [99, 1], [1, 99]), bb.Greedy(), bb.TopK(1))
         >>> bb.simulate(problem, first, rounds=4, runs=1).regret["policy"].tolist()

@@ -62,7 +62,7 @@ class Classification(Problem):
     Attributes:
         labels: The arms' labels [L], or `None` where they are just their numbers.
 
-    Example:
+    Examples:
         >>> ages, tastes = [[15], [25], [60], [70]], ["pop", "pop", "jazz", "jazz"]
         >>> problem = bb.problems.Classification(ages, tastes, comparators={"pop": ["pop"] * 4})
         >>> problem.labels, problem.comparator

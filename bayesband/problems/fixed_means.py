@@ -108,7 +108,7 @@ class Bernoulli(FixedMeans):
         groups: Integers [L]. Arms with the same one share a uniform draw, which correlates them as
             strongly as their means allow. By default all are independent.
 
-    Example:
+    Examples:
         >>> problem = bb.problems.Bernoulli([0.1, 0.5, 0.9], bb.TopK(2))
         >>> results = bb.simulate(problem, bb.default_policy(problem), rounds=100, runs=4)
         >>> bool((results.regret["policy"][:, -1] < 20).all())

@@ -182,7 +182,7 @@ class Influence(_NodeProblem):
         observed: An edge is seen when its "source" is reached, or when "either" end is. One whose
             target alone is reached shows whether it would have fired, and reaches no one.
 
-    Example:
+    Examples:
         >>> graph = bb.Graph([("Ann", "Bo"), ("Bo", "Cy"), ("Dee", "Cy")])
         >>> problem = bb.problems.Influence(graph, 1.0, k=1, observed="either")
         >>> study = {"rounds": 5, "runs": 1, "keep_policies": True}

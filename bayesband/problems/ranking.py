@@ -78,7 +78,7 @@ class Ranking(Problem):
         examination: Each position's probability of being looked at, [k].
         features: What a policy may know about the items in advance, [L, d] or [runs, L, d].
 
-    Example:
+    Examples:
         >>> problem = bb.problems.Ranking([0.3, 0.2, 0.05, 0.05], k=2)
         >>> problem.oracle, problem.feedback
         (TopK(2), Cascade())

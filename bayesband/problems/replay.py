@@ -77,7 +77,7 @@ class Replay(Problem):
             is worth the fraction of rows in which it has one.
         features: What a policy may know about the arms in advance, [L, d].
 
-    Example:
+    Examples:
         >>> likes = [[1, 0, 0], [1, 1, 0], [0, 0, 1]]
         >>> bb.problems.Replay(likes, bb.TopK(2), bb.Cascade()).num_rows
         3

@@ -86,7 +86,7 @@ def read_experiments(
         and all `cells` as text, each indexed by line number; the `numbers` of the target and the
         others; the `header`, the columns `left_out`, and a `summary` of how it was understood.
 
-    Example:
+    Examples:
         >>> screen = pd.DataFrame({"solvent": ["THF", "DMF"], "yield": ["31%", ""]})
         >>> screen.to_csv("screen.csv", index=False)
         >>> bb.read_experiments("screen.csv", "yield").outcomes.tolist()

@@ -53,7 +53,7 @@ def read_graph(
             default they are those with the usual name of a cost or a probability, or else the only
             column of numbers.
 
-    Example:
+    Examples:
         >>> roads = pd.DataFrame({"from": ["oak", "elm"], "to": ["elm", "ash"], "cost": [5, 4]})
         >>> roads.to_csv("roads.csv", index=False)
         >>> bb.read_graph("roads.csv")

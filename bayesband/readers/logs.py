@@ -63,7 +63,7 @@ def read_log(
         names, with NaN for empty cells, or as text if some cell is not a number. Columns of text
         are left out, so for such a context give `evaluate` the path itself.
 
-    Example:
+    Examples:
         >>> shown = pd.DataFrame({"ad": ["a", "b"], "click": [0, 1], "pscore": [0.8, 0.2]})
         >>> shown.to_csv("log.csv", index=False)
         >>> bb.read_log("log.csv")

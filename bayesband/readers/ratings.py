@@ -47,7 +47,7 @@ def read_ratings(
         The columns `user`, `item` and `rating`, in which users and items keep their own ids.
         `attrs["summary"]` says how the file was understood.
 
-    Example:
+    Examples:
         >>> plays = pd.DataFrame({"user": ["ann", "bob"], "artist": "Bach", "plays": [40, 2]})
         >>> plays.to_csv("plays.csv", index=False)
         >>> bb.read_ratings("plays.csv")

@@ -43,7 +43,7 @@ def read_readings(
         ignore: Columns that hold no readings, by name or by number from 1.
         sheet: The sheet of a workbook that has several.
 
-    Example:
+    Examples:
         >>> rooms = pd.DataFrame({"Time (s)": [0, 60], "hall": [21.5, 21], "roof": [None, 18.5]})
         >>> rooms.to_csv("rooms.csv", index=False)
         >>> bb.read_readings("rooms.csv")

@@ -86,7 +86,7 @@ def load(
         **parts: Those that you wrote, which a file cannot hold, such as
             `acquisition=my_function`. The error for a missing one says what to pass.
 
-    Example:
+    Examples:
         >>> policy = bb.algorithms.comb_ts(10, bb.TopK(3), seed=0)
         >>> policy.save("policy.bb")
         >>> bb.load("policy.bb").ask().tolist() == policy.ask().tolist()

@@ -128,7 +128,7 @@ def check_oracle(
         seed: Decides the scores and masks.
         device: Where the scores are put.
 
-    Example:
+    Examples:
         >>> def singletons(available):
         ...     return [[arm] for arm in available]
         >>> bb.testing.check_oracle(bb.TopK(1), 4, singletons, instances=5)

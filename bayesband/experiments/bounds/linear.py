@@ -97,7 +97,7 @@ def im_lin_ucb(
         ratio: The oracle's approximation ratio times the probability that it holds. The regret is
             that of `problems.Influence(regret="scaled")`, in which rewards are divided by this.
 
-    Example:
+    Examples:
         >>> graph = bb.problems.star(5)
         >>> relevance = bb.max_observed_relevance(graph, 1.0)
         >>> round(bb.bounds.im_lin_ucb(1000, graph.num_edges, 2, 7.5, relevance, 0.53).item())

@@ -27,7 +27,7 @@ def cascade_ucb1(rounds: ArrayLike, attraction: ArrayLike, k: int) -> Tensor:
         attraction: [L], each item's probability of a click.
         k: K, the length of a list.
 
-    Example:
+    Examples:
         >>> bb.bounds.cascade_ucb1([1e3, 1e5], [0.2, 0.2, 0.1, 0.1], k=2).round().tolist()
         [1671.0, 2776.0]
     """

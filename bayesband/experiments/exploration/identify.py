@@ -72,7 +72,7 @@ def identify(
         executor: As for `simulate`. The results are the same.
         progress: Whether to show a progress bar, in terminals and notebooks.
 
-    Example:
+    Examples:
         >>> problem = bb.problems.Bernoulli([0.1, 0.5, 0.9], bb.TopK(2))
         >>> found = bb.identify(problem, bb.algorithms.clucb(3, problem.oracle), confidence=0.95)
         >>> found.summary().error_rate.item()

@@ -39,7 +39,7 @@ class Identification(ByValue):
         tolerance: An answer with no more regret than this is right.
         seconds: By policy, the time taken, added up over its workers. Compilation is left out.
 
-    Example:
+    Examples:
         >>> problem = bb.problems.Gaussian([0.0, 1.0, 5.0], bb.TopK(1))
         >>> found = bb.identify(problem, {"CLUCB": bb.algorithms.clucb(3, bb.TopK(1))}, budget=30)
         >>> found.answers["CLUCB"].unique(), found.wrong["CLUCB"].shape

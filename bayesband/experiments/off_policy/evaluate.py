@@ -71,7 +71,7 @@ def evaluate(
     Returns:
         An `Evaluation`, or for a dict of policies an `Evaluations`.
 
-    Example:
+    Examples:
         >>> live = bb.Policy(bb.BetaBernoulli(3), bb.Thompson(), bb.TopK(1), seed=0)
         >>> decisions = [live.decide() for _ in range(300)]
         >>> log = [(decision, decision.action == 2) for decision in decisions]

@@ -104,7 +104,7 @@ class Coverage(NodeOracle):
             name both a source and a target.
         k: How many sources to choose.
 
-    Example:
+    Examples:
         >>> audiences = bb.Graph([("news", 1), ("news", 2), ("sport", 2), ("film", 3)])
         >>> bb.Coverage(audiences, k=2)([0.9, 0.9, 0.8, 0.5])
         ['news', 'film']

@@ -83,7 +83,7 @@ class InfluenceMaximization(NodeOracle):
             smaller one gives slightly better seeds.
         seed: The random seed. With the same one, the same input gives the same answer.
 
-    Example:
+    Examples:
         >>> graph = bb.Graph([("Ann", "Bo"), ("Ann", "Cy"), ("Ann", "Dee"), ("Eve", "Flo")])
         >>> bb.InfluenceMaximization(graph, k=2)(0.9)
         ['Ann', 'Eve']
@@ -262,7 +262,7 @@ def expected_spread(
     Returns:
         The spread [...], with the batch's shape.
 
-    Example:
+    Examples:
         >>> chain = bb.Graph([("a", "b"), ("b", "c")])
         >>> bb.expected_spread(chain, 1.0, [["a"], ["c"]]).tolist()
         [3.0, 1.0]

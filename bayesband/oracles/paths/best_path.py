@@ -99,7 +99,7 @@ class ShortestPath(_PathOracle):
         source: The label of the node where every route starts.
         target: The label of the node where it ends.
 
-    Example:
+    Examples:
         >>> roads = bb.Graph([("home", "bridge"), ("bridge", "work"), ("home", "work")])
         >>> bb.ShortestPath(roads, "home", "work")([4.0, 5.0, 12.0])
         tensor([0, 1])
@@ -117,7 +117,7 @@ class LongestPath(_PathOracle):
         source: The label of the node where every route starts.
         target: The label of the node where it ends.
 
-    Example:
+    Examples:
         >>> dag = bb.Graph([("a", "b"), ("b", "c"), ("a", "c")])
         >>> bb.LongestPath(dag, "a", "c")([0.2, 0.3, 0.9])
         tensor([2])

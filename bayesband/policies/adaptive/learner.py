@@ -41,7 +41,7 @@ class AdaptiveSubmodular(Learner):
         k: The picks in an episode.
         seed: Starts its random stream.
 
-    Example:
+    Examples:
         >>> gain = bb.CoverageGain([[1, 1, 1, 0], [1, 1, 0, 0], [0, 0, 0, 1]])
         >>> learner = bb.AdaptiveSubmodular(bb.BetaBernoulli(3), bb.Greedy(), gain, k=2)
         >>> int(learner.ask())

@@ -120,7 +120,7 @@ class FTPL(AdversarialLearner):
             Frechet with shape 2, and the constants are practical ones with no theorem.
         seed: Starts its random stream.
 
-    Example:
+    Examples:
         >>> policy = bb.FTPL(9, bb.Matching(3, 3, maximize=False), learn_scale=True, seed=0)
         >>> policy.tell(policy.ask(), [12.5, 40.0, 7.0])
         >>> policy.t

@@ -201,7 +201,7 @@ class HybridFTRL(_TopKLearner):
             then practical ones, with no theorem.
         seed: Starts its random stream.
 
-    Example:
+    Examples:
         >>> policy = bb.HybridFTRL(4, bb.TopK(2), seed=0)
         >>> policy.tell([0, 1], [1.0, 0.0])
         >>> [round(p, 2) for p in policy.probabilities.tolist()]

@@ -67,7 +67,7 @@ class Conjugate(IndependentPosterior):
         num_arms: L.
         **prior: Prior settings, each a number, [L], or [..., L] for a batch.
 
-    Example:
+    Examples:
         >>> class GammaPoisson:
         ...     def parameters(count, total, shape=1.0, rate=1.0):
         ...         return shape + total, rate + count

@@ -78,7 +78,7 @@ class BetaBernoulli(KeepsRemoved, Conjugate):
         guess: Rough means [L] for a learned prior, which starts there and learns how far to trust
             them.
 
-    Example:
+    Examples:
         >>> posterior = bb.BetaBernoulli(3)
         >>> posterior.update([0, 0, 2, 2], [1, 1, 0, 0])
         >>> posterior.mean.tolist()

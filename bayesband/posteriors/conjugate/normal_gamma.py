@@ -121,7 +121,7 @@ class NormalGamma(KeepsRemoved, Conjugate):
         prior_std: The spread of the arms' means around it.
         noise_std: The typical noise of one outcome.
 
-    Example:
+    Examples:
         >>> posterior = bb.NormalGamma(2, 0.0, prior_std=1.0, noise_std=1.0)
         >>> posterior.update([1], [3.0])
         >>> posterior.mean.tolist()

@@ -121,7 +121,7 @@ class PositionBasedModel(ListPosterior, BetaBernoulli):
             and scaled to be 1 at the best position.
         learn_prior: Fit one Beta prior to all the items. By default it is uniform.
 
-    Example:
+    Examples:
         >>> posterior = bb.PositionBasedModel(3, 2)
         >>> posterior.update([[0, 1], [1, 0]], [[0.4, 0.1], [0.2, 0.2]], counts=10_000)
         >>> [round(it, 2) for it in posterior.examination.tolist()]

@@ -196,7 +196,7 @@ class GLR(Frozen):
             change, which is taken as (restarts + 2) / (outcomes + 1000). That brings back the arms
             which are not played.
 
-    Example:
+    Examples:
         >>> policy = bb.Policy(bb.NormalGamma(2), bb.Thompson(), bb.TopK(1), restarts=bb.GLR())
         >>> policy.tell([[0]] * 110, [[900], [910]] * 50 + [[300], [310]] * 5)
         >>> policy.posterior.sample_means[0].item(), policy.posterior.counts[0].item()

@@ -74,7 +74,7 @@ class DependentClickModel(ListPosterior, Conjugate):
         num_arms: L.
         k: The length of a list.
 
-    Example:
+    Examples:
         >>> posterior = bb.DependentClickModel(3, 2)
         >>> posterior.update([[0, 2], [1, 2]] * 20, [[1, 1], [1, 0]] * 20)
         >>> bool(posterior.mean[1] > 5 * posterior.mean[0])  # nobody stops at item 0

@@ -72,7 +72,7 @@ class ContextualGaussianProcess(ContextualPosterior):
         num_landmarks: m. More can follow finer detail; a round costs O(L (m + c)^2).
         noise_std: Of one outcome; by default it is learned.
 
-    Example:
+    Examples:
         >>> posterior = bb.ContextualGaussianProcess(2, 1, num_landmarks=16)
         >>> hours = [[hour] for hour in range(24)]
         >>> posterior.update([[0, 1]] * 24, [[8 <= h < 18, 0.5] for [h] in hours], context=hours)

@@ -29,7 +29,7 @@ class ContextualLinear(ContextualPosterior):
             share nothing.
         noise_std: Of one outcome.
 
-    Example:
+    Examples:
         >>> policy = bb.Policy(bb.ContextualLinear(2, 1), bb.Greedy(), bb.TopK(1))
         >>> for age in range(20, 70):
         ...     policy.tell([0, 1], [age < 40, age >= 40], context=[age])

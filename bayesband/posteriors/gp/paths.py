@@ -44,7 +44,7 @@ class SamplePaths(ByValue):
             below the noise; the attribute `dtype` says which it was.
         columns: The inputs' names, with which a DataFrame of points is matched.
 
-    Example:
+    Examples:
         >>> paths = bb.GaussianProcess(np.linspace(0, 1, 50)).sample_paths(3)
         >>> paths([[0.25], [0.75]]).shape
         torch.Size([3, 2])
@@ -91,7 +91,7 @@ class SamplePaths(ByValue):
             bounds: [2, d], the lower corner and then the upper one. An input whose two bounds are
                 equal stays fixed.
 
-        Example:
+        Examples:
             >>> x = np.linspace(0, 1, 21)
             >>> posterior = bb.GaussianProcess(x, noise_std=1e-4)
             >>> posterior.update(range(21), -((x - 0.32) ** 2))

@@ -58,7 +58,7 @@ class GaussianProcess(PoolPosterior):
         fit: Whether to learn the given kernel's parameters too, under its own priors, with a
             constant mean. Those without `requires_grad` stay as they are.
 
-    Example:
+    Examples:
         >>> x = np.linspace(0, 1, 21)
         >>> posterior = bb.GaussianProcess(x)
         >>> posterior.update(range(0, 21, 4), np.sin(np.pi * x[::4]))

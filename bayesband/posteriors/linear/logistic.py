@@ -121,7 +121,7 @@ class BayesianLogistic(HierarchicalRegression):
         residual_std: Of each arm's own deviation in log-odds, with which a wrong model recovers.
             By default it is learned if `prior_std` is, and otherwise 0.
 
-    Example:
+    Examples:
         >>> posterior = bb.BayesianLogistic([[10.0], [50.0], [90.0]])  # prices
         >>> posterior.update([0, 1], [0.06, 0.02], counts=1000)
         >>> posterior.mean[:2].round(decimals=2).tolist()

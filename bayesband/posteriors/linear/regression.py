@@ -70,7 +70,7 @@ class BayesianLinear(HierarchicalRegression, GaussianPosterior):
         residual_std: Of each arm's own deviation from what its features predict, with which a wrong
             model recovers. By default it is learned if `prior_std` is, and otherwise 0.
 
-    Example:
+    Examples:
         >>> posterior = bb.BayesianLinear([[1.0], [2.0]], prior_std=1.0, noise_std=1.0)
         >>> posterior.update([0], [4.0])
         >>> posterior.mean.round(decimals=6).tolist()

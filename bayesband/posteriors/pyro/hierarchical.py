@@ -94,7 +94,7 @@ class HierarchicalPoisson(Grouped, KeepsRemoved, Conjugate):  # type: ignore[mis
             on `refit()`.
         seed: Of the fits.
 
-    Example:
+    Examples:
         >>> posterior = bb.HierarchicalPoisson(6, list("aaabbb"))
         >>> posterior.update([0, 1, 3, 4] * 5, [30, 34, 2, 3] * 5)
         >>> bool(posterior.mean[2] > 2 * posterior.mean[5])  # neither has been tried
@@ -140,7 +140,7 @@ class HierarchicalNormal(Grouped, NormalGamma):  # type: ignore[misc]
             on `refit()`.
         seed: Of the fits.
 
-    Example:
+    Examples:
         >>> posterior = bb.HierarchicalNormal(6, list("aaabbb"))
         >>> posterior.update([0, 1, 3, 4] * 6, [900, 940, 300, 330, 910, 950, 290, 320] * 3)
         >>> bool(posterior.mean[2] > posterior.mean[5] + 200)  # neither has been tried

@@ -47,7 +47,7 @@ class PyroPosterior(LearningPosterior):
         kept_per_arm: An arm with more distinct rows is thinned to weighted ones that tell the same.
         seed: Of the fits.
 
-    Example:
+    Examples:
         >>> import pyro
         >>> from pyro.distributions import Bernoulli, Beta
         >>> def revenue(arms, values):
