@@ -135,7 +135,7 @@ def regret(runs=100, rounds=500):
     table(title, list(found), [map(with_error, found.values())])
 
 
-def memory(outcomes=1_000_000, batch=50_000):
+def memory(outcomes=200_000, batch=10_000):
     def row(name):
         model = models.ZOO[name]
         rows, posterior, held = world(model, outcomes, 0), bb.PyroPosterior(*model), []
