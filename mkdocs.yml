@@ -29,6 +29,7 @@ plugins:
           options:
             # A method may come from a base class that is not public.
             inherited_members: true
+            extensions: [griffe_inherited_docstrings]
             # What only the parts call on each other is left out.
             filters:
               - "!^_"
