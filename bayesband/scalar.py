@@ -15,8 +15,8 @@ from bayesband.backend.numerics import (
     kl_upper_bound,
     student_quantile,
 )
-from bayesband.backend.random import next_beta, next_gamma, next_normal, next_uniform
-from bayesband.backend.routine import Array, Bits, routine
+from bayesband.backend.random import FAILED, Rng, next_beta, next_gamma, next_normal, next_uniform
+from bayesband.backend.routine import Bits, routine
 
 __all__ = [
     "beta",
@@ -31,33 +31,47 @@ __all__ = [
 
 
 @routine
-def _advance(rng: Array, draw: tuple[float, Bits]) -> float:
-    rng[0] = np.int64(draw[1])
-    return draw[0]
+def _state(rng: Rng) -> Bits:
+    states, arm, _ = rng
+    return np.uint64(states[arm])
 
 
 @routine
-def uniform(rng: Array) -> float:
+def _is_hasty(rng: Rng) -> bool:
+    return rng[2]
+
+
+@routine
+def _advance(rng: Rng, draw: tuple[float, Bits]) -> float:
+    (states, arm, hasty), (value, state) = rng, draw
+    has_failed = hasty and (math.isnan(value) | (states[arm] == FAILED))
+    states[arm] = FAILED if has_failed else np.int64(state)
+    # The caller will be run again. Until then it gets a number that any of these could have drawn.
+    return 0.5 if has_failed else value
+
+
+@routine
+def uniform(rng: Rng) -> float:
     """A draw from (0, 1), ends excluded.
 
     Args:
         rng: The random state.
     """
-    return _advance(rng, next_uniform(np.uint64(rng[0])))
+    return _advance(rng, next_uniform(_state(rng)))
 
 
 @routine
-def normal(rng: Array) -> float:
+def normal(rng: Rng) -> float:
     """A standard normal draw.
 
     Args:
         rng: The random state.
     """
-    return _advance(rng, next_normal(np.uint64(rng[0])))
+    return _advance(rng, next_normal(_state(rng), _is_hasty(rng)))
 
 
 @routine
-def gamma(rng: Array, shape: float) -> float:
+def gamma(rng: Rng, shape: float) -> float:
     """A draw from the Gamma distribution with the rate 1.
 
     Args:
@@ -66,12 +80,17 @@ def gamma(rng: Array, shape: float) -> float:
     """
     if not 0.0 < shape < math.inf:
         return math.nan
-    draw = _advance(rng, next_gamma(shape if shape >= 1.0 else shape + 1.0, np.uint64(rng[0])))
-    return draw if shape >= 1.0 else draw * uniform(rng) ** (1.0 / shape)
+    raised = shape if shape >= 1.0 else shape + 1.0
+    draw = _advance(rng, next_gamma(raised, _state(rng), _is_hasty(rng)))
+    if shape >= 1.0:
+        return draw
+    if _is_hasty(rng):  # a power is not vectorised
+        return _advance(rng, (math.nan, _state(rng)))
+    return draw * uniform(rng) ** (1.0 / shape)
 
 
 @routine
-def beta(rng: Array, a: float, b: float) -> float:
+def beta(rng: Rng, a: float, b: float) -> float:
     """A draw from Beta(a, b).
 
     Args:
@@ -80,7 +99,7 @@ def beta(rng: Array, a: float, b: float) -> float:
     """
     if not (a > 0.0 and b > 0.0 and a + b < math.inf):
         return math.nan
-    return _advance(rng, next_beta(a, b, np.uint64(rng[0])))
+    return _advance(rng, next_beta(a, b, _state(rng), _is_hasty(rng)))
 
 
 @routine

@@ -10,17 +10,17 @@ import dis
 import inspect
 import math
 from collections.abc import Callable, Collection, Mapping
-from functools import lru_cache
-from types import CodeType, FunctionType
+from functools import lru_cache, partial
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bayesband.backend.digest import is_ours
+from bayesband.backend.digest import BUILT_INTO_NUMBA, is_ours, variables_of
 from bayesband.backend.program import Program
-from bayesband.backend.random import lane_state
+from bayesband.backend.random import FAILED, branch
 from bayesband.backend.routine import GENERATED, routine, row_of
 
 Function = Callable[..., Any]
@@ -31,7 +31,7 @@ _READS = {
     "arm": ("inputs[{i}][row_of(inputs[{i}], run), first:]", "x{i}[arm]"),
     "run": ("inputs[{i}][row_of(inputs[{i}], run), 0]", "x{i}"),
     "number": ("inputs[{i}]", "x{i}"),
-    "rng": ("inputs[{i}][run, lane:]", "x{i}"),
+    "rng": ("inputs[{i}][run, start:]; key = inputs[-1][run]", "(x{i}, arm, hasty)"),
 }
 _SOURCE = """
 def each_arm(run, lane, size, block, blocks, inputs, out):
@@ -39,15 +39,21 @@ def each_arm(run, lane, size, block, blocks, inputs, out):
     start = first if lane < blocks else first + lane // blocks * size
     {reads}
     results = out[run, start:]
+    count = min(block, size - first)
     {blanking}
-    for arm in range(min(block, size - first)):
-        {seeding}
-        result = {call}
-        results[arm] = math.nan if result is None else result
+    {loops}
+"""
+_LOOP = """
+    hasty = {hasty}
+    for arm in range(count):
+        if {is_needed}:
+            {seeding}
+            result = {call}
+            results[arm] = math.nan if result is None or {has_failed} else result
 """
 # Compiled code can only print an exception and leave the lane, so that must leave NaN behind.
-_BLANKING = "for arm in range(min(block, size - first)): results[arm] = math.nan"
-_SEEDING = "{rng}[0] = np.int64(lane_state(inputs[-1], run, start + arm))"
+_BLANKING = "for arm in range(count): results[arm] = math.nan"
+_SEEDING = "{states}[arm] = np.int64(branch(key, start + arm))"
 
 
 def parameters_of(function: Function) -> Mapping[str, inspect.Parameter]:
@@ -109,33 +115,58 @@ def plan_elementwise(
             values[place] = float(value)
             kinds.append("number")
     if keys is not None:
-        values += [program.buffer(draws * blocks, dtype=torch.int64), keys]
+        values += [program.buffer(draws * size, dtype=torch.int64), keys]
         kinds.append("rng")
+    # A card has no vectors, and a failed draw could make a loop endless or an index invalid.
+    is_hasty = keys is not None and program.device.type == "cpu" and _is_formula(then)
     out, codes = program.buffer(draws * size), (function.__code__, then and then.__code__)
-    each_arm = _generate(function, then, tuple(kinds), codes)
+    each_arm = _generate(function, then, tuple(kinds), is_hasty, codes)
     arguments = size, block, blocks, tuple(values), out
     program.launch(each_arm, *arguments, lanes=draws * blocks, items_per_lane=block)
     return out
 
 
 @lru_cache(256)
-def _generate(function: Any, then: Function | None, kinds: tuple[str, ...], _: object) -> Function:
+def _generate(
+    function: Any, then: Function | None, kinds: tuple[str, ...], is_hasty: bool, _: object
+) -> Function:
     reads = [f"x{i} = {_READS[kind][0].format(i=i)}" for i, kind in enumerate(kinds)]
     uses = [_READS[kind][1].format(i=i) for i, kind in enumerate(kinds)]
     count = len(parameters_of(function))
     call = f"function({', '.join(uses[:count])})"
-    source = _SOURCE.format(
-        reads="; ".join(reads),
-        blanking="" if is_ours(function) else _BLANKING,
-        seeding=_SEEDING.format(rng=uses[-1]) if "rng" in kinds else "",
+    states = f"x{len(kinds) - 1}"
+    loop = partial(
+        _LOOP.format,
+        seeding=_SEEDING.format(states=states) if "rng" in kinds else "",
         call=f"then(*{call}, {', '.join(uses[count:])})" if then else call,
     )
-    scope: dict[str, Any] = {"math": math, "np": np, "row_of": row_of, "lane_state": lane_state}
+    if is_hasty:  # a vectorised loop draws nine arms in ten, and a plain one the rest
+        loops = loop(hasty=True, is_needed=True, has_failed=f"{states}[arm] == {FAILED}")
+        loops += loop(hasty=False, is_needed="math.isnan(results[arm])", has_failed=False)
+    else:
+        loops = loop(hasty=False, is_needed=True, has_failed=False)
+    blanking = "" if is_ours(function) else _BLANKING
+    source = _SOURCE.format(reads="; ".join(reads), blanking=blanking, loops=loops)
+    scope: dict[str, Any] = {"math": math, "np": np, "row_of": row_of, "branch": branch}
     scope |= {"function": _positional(function), "then": then and _positional(then)}
     # Under the function's module, since only our own routines are trusted never to change.
     scope["__name__"] = function.__module__
     exec(compile(source, GENERATED, "exec"), scope)
     return routine(scope["each_arm"])
+
+
+def _is_formula(function: Any) -> bool:
+    """Whether `function` has no loop and no subscript, and calls only the libraries and us."""
+    for step in dis.get_instructions(function):
+        is_subscript = "SUBSCR" in step.opname or step.argrepr == "[]"  # the latter in Python 3.14
+        if is_subscript or "BACKWARD" in step.opname or isinstance(step.argval, CodeType):
+            return False
+    return all(
+        value.__name__.partition(".")[0] in {"bayesband", *BUILT_INTO_NUMBA}
+        if isinstance(value, ModuleType)
+        else not callable(value) or hasattr(value, "is_routine")
+        for value in variables_of(function).values()
+    )
 
 
 def _positional(function: Any) -> Function:

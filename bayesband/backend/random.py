@@ -3,6 +3,9 @@
 A run's stream is a counter that starts from (seed, purpose, run). Each use in a program takes the
 next key from it. Within a use, word `i` of lane `lane` is `mix(key + lane * A + i * B)`, so lanes
 need no shared state. `mix` is the SplitMix64 finaliser.
+
+With `hasty`, a sampler gives NaN unless its first proposal passes its cheapest test. It then has no
+loop, so a loop around it can be vectorised. Any other result is the one that it gives anyway.
 """
 
 from __future__ import annotations
@@ -23,6 +26,11 @@ from bayesband.backend.routine import Array, Bits, routine
 
 POLICY, WORLD = 0, 1
 """Purposes: one seed gives a policy and its world unrelated streams."""
+
+Rng = tuple[Array, int, bool]
+"""What `bb.scalar` draws from: the arms' states, one arm, and whether to be hasty."""
+FAILED = 0
+"""The state of an arm once a hasty draw has failed."""
 
 _LANE_STRIDE = np.uint64(0x9E3779B97F4A7C15)
 _WORD_STRIDE = np.uint64(0xD1B54A32D192ED03)
@@ -198,13 +206,15 @@ def next_exponential(state: Bits) -> tuple[float, Bits]:
 
 
 @routine
-def next_normal(state: Bits) -> tuple[float, Bits]:
+def next_normal(state: Bits, hasty: bool = False) -> tuple[float, Bits]:
     while True:
         bits, state = next_bits(state)
         layer = np.int64(bits & np.uint64(_LAYERS - 1))
         x = (2.0 * to_uniform(bits) - 1.0) * _EDGES[layer]
         if abs(x) < _EDGES[layer + 1]:
             return x, state
+        if hasty:
+            return math.nan, state
         u, state = next_uniform(state)
         if layer == 0:
             while True:
@@ -218,13 +228,13 @@ def next_normal(state: Bits) -> tuple[float, Bits]:
 
 
 @routine
-def next_gamma(shape: float, state: Bits) -> tuple[float, Bits]:
+def next_gamma(shape: float, state: Bits, hasty: bool = False) -> tuple[float, Bits]:
     """Gamma(shape, 1) for shape >= 1, by the method of Marsaglia and Tsang."""
     d = shape - 1.0 / 3.0
     c_squared = 1.0 / (9.0 * d)
     c = math.sqrt(c_squared)
     while True:
-        z, state = next_normal(state)
+        z, state = next_normal(state, hasty)
         u, state = next_uniform(state)
         root = 1.0 + c * z
         cube = root * root * root
@@ -232,15 +242,19 @@ def next_gamma(shape: float, state: Bits) -> tuple[float, Bits]:
         # tightens as the shape grows, so a well-observed arm almost never takes a logarithm.
         if (1.0 - u) * min(root, 1.0) * 12.0 > z * z * z * z * c_squared:
             return d * cube, state
+        if hasty:
+            return math.nan, state
         if root > 0.0 and math.log(u) < 0.5 * z * z + d * (1.0 - cube + math.log(cube)):
             return d * cube, state
 
 
 @routine
-def next_beta(a: float, b: float, state: Bits) -> tuple[float, Bits]:
-    x, state = next_gamma(a if a >= 1.0 else a + 1.0, state)
-    y, state = next_gamma(b if b >= 1.0 else b + 1.0, state)
+def next_beta(a: float, b: float, state: Bits, hasty: bool = False) -> tuple[float, Bits]:
+    x, state = next_gamma(a if a >= 1.0 else a + 1.0, state, hasty)
+    y, state = next_gamma(b if b >= 1.0 else b + 1.0, state, hasty)
     if a < 1.0 or b < 1.0:
+        if hasty:
+            return math.nan, state
         # Gamma(a) is Gamma(a + 1) U^(1/a). Both powers can underflow, so take only their ratio.
         u, state = next_uniform(state)
         v, state = next_uniform(state)

@@ -10,6 +10,7 @@ from torch import Tensor
 from bayesband import scalar
 from bayesband.backend.arrays import device_of
 from bayesband.backend.program import Program
+from bayesband.backend.random import Rng
 from bayesband.backend.routine import Array, routine
 from bayesband.posteriors.conjugate.base import Conjugate
 from bayesband.posteriors.conjugate.beta_quantiles import plan_beta_quantiles
@@ -64,7 +65,7 @@ class Beta:
 
     @staticmethod
     @routine
-    def sample(a: float, b: float, rng: Array) -> float:
+    def sample(a: float, b: float, rng: Rng) -> float:
         return scalar.beta(rng, a, b)
 
 

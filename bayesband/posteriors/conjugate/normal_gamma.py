@@ -10,6 +10,7 @@ from torch import Tensor
 from bayesband import scalar
 from bayesband.backend.elementwise import plan_elementwise
 from bayesband.backend.program import Program
+from bayesband.backend.random import Rng
 from bayesband.backend.routine import Array, reordering_routine, routine, row_of
 from bayesband.posteriors.conjugate.base import Conjugate
 from bayesband.posteriors.conjugate.tails import hope_for_tails
@@ -104,7 +105,7 @@ class StudentT:
 
     @staticmethod
     @routine
-    def sample(centre: float, shape: float, rate: float, rng: Array) -> float:
+    def sample(centre: float, shape: float, rate: float, rng: Rng) -> float:
         precision = scalar.gamma(rng, shape)
         return centre + scalar.normal(rng) * math.sqrt(rate / precision)
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from bayesband import scalar
 from bayesband.backend.program import Program
+from bayesband.backend.random import Rng
 from bayesband.backend.routine import Array, routine
 from bayesband.posteriors.conjugate.base import Conjugate
 from bayesband.posteriors.conjugate.beta_bernoulli import SHAPE_RANGE, BetaBernoulli
@@ -77,7 +78,7 @@ class Gamma:
 
     @staticmethod
     @routine
-    def sample(shape: float, rate: float, rng: Array) -> float:
+    def sample(shape: float, rate: float, rng: Rng) -> float:
         return scalar.gamma(rng, shape) / rate
 
 
