@@ -1,10 +1,6 @@
 import gc
-import os
 import re
-import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from importlib.util import find_spec
 from pathlib import Path
 
 import matplotlib
@@ -52,28 +48,8 @@ def pytest_runtest_makereport(item):
 
 
 def pytest_collection_modifyitems(items):
-    """What waits for the portability checks comes last, when they have long ended."""
-    items.sort(key=lambda item: "reports" in item.fixturenames)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def portability_checks(request):
-    """Starts the processes that `test_portability.py` needs, so they run beside the other tests."""
-    is_wanted = any("reports" in item.fixturenames for item in request.session.items)
-    if not is_wanted or find_spec("numba_cuda") is None:
-        yield {}
-        return
-    from portability import CHECKS
-
-    def start(check):
-        command = [sys.executable, Path(__file__).with_name("portability.py"), check]
-        environment = {**os.environ, "NUMBA_ENABLE_CUDASIM": str(int(check == "simulator"))}
-        options = {"env": environment, "cwd": Path.cwd(), "capture_output": True, "text": True}
-        return pool.submit(subprocess.run, command, **options)
-
-    pool = ThreadPoolExecutor(1)
-    yield {check: start(check) for check in CHECKS}
-    pool.shutdown(cancel_futures=True)
+    """The portability checks take longest, so a worker starts on them at once."""
+    items.sort(key=lambda item: item.path.name != "test_portability.py")
 
 
 @pytest.fixture(params=["cpu", "cuda"])

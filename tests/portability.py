@@ -30,7 +30,6 @@ from bayesband.backend.arrays import CPU
 from bayesband.backend.cpu import Tape, numba_type
 from bayesband.backend.program import Program
 
-CHECKS = ("ptx", "simulator", "pretend")
 _REPLAYS = 3
 """Of each routine in each scenario: the first, and the last ones."""
 reached = set()

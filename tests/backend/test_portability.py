@@ -4,12 +4,16 @@ import ast
 import importlib.util
 import json
 import os
+import subprocess
+import sys
+from functools import cache
 from pathlib import Path
 
+import portability
 import pytest
 import torch
 from mistakes import MISTAKES
-from portability import CHECKS, assert_same
+from portability import assert_same
 from scenarios import SCENARIOS
 
 import bayesband as bb
@@ -18,30 +22,33 @@ from bayesband.backend import arrays
 PACKAGE = Path(bb.__file__).parent
 
 
-@pytest.fixture(scope="module")
-def reports(portability_checks):
-    if not portability_checks:
+@cache
+def report(check):
+    if importlib.util.find_spec("numba_cuda") is None:
         pytest.skip("needs numba-cuda")
-    done = {check: future.result() for check, future in portability_checks.items()}
-    for process in done.values():
-        assert process.returncode == 0, process.stderr
-    return {check: json.loads(process.stdout.splitlines()[-1]) for check, process in done.items()}
+    environment = {**os.environ, "NUMBA_ENABLE_CUDASIM": str(int(check == "simulator"))}
+    command = [sys.executable, portability.__file__, check]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
 
 
-@pytest.mark.parametrize("check", CHECKS)
-def test_every_scenario_passes(reports, check):
-    failures = [f"{n}: {why}" for n, why in reports[check]["failures"].items() if n in SCENARIOS]
+@pytest.mark.parametrize(
+    "check", [pytest.param("ptx", marks=pytest.mark.slow), "simulator", "pretend"]
+)
+def test_every_scenario_passes(check):
+    failures = [f"{n}: {why}" for n, why in report(check)["failures"].items() if n in SCENARIOS]
     if failures:
         pytest.fail("\n".join(failures), pytrace=False)
 
 
 @pytest.mark.parametrize("name", MISTAKES)
-def test_the_checks_catch(reports, name):
+def test_the_checks_catch(name):
     _, check, message = MISTAKES[name]
-    assert message in reports[check]["failures"].get(name, "")
+    assert message in report(check)["failures"].get(name, "")
 
 
-def test_every_routine_is_reached_by_a_scenario(reports):
+def test_every_routine_is_reached_by_a_scenario():
     routines = {
         f"{path.relative_to(PACKAGE)}: {node.name}"
         for path in PACKAGE.rglob("*.py")
@@ -49,7 +56,7 @@ def test_every_routine_is_reached_by_a_scenario(reports):
         if any(ast.unparse(d).endswith("routine") for d in getattr(node, "decorator_list", ()))
     }
     assert "oracles/top_k.py: _top_k".replace("/", os.sep) in routines
-    missed = sorted(routines - set(reports["simulator"]["reached"]))
+    missed = sorted(routines - set(report("simulator")["reached"]))
     assert not missed, f"add a line to SCENARIOS in tests/scenarios.py that reaches {missed}"
 
 

@@ -405,7 +405,7 @@ from bayesband.experiments.parallel import dispatch
 
 def build(scale=1.0):
     def rule(posterior, *, t, maximize, generator):
-        if t == 20 and sys.argv[0] == "-c":
+        if t == 20 and "be killed" in sys.argv:
             os.kill(os.getpid(), signal.SIGKILL)
         return scale * posterior.sample(1, generator)[0]
     problem = bb.problems.Bernoulli([0.2, 0.4, 0.5], bb.TopK(1))
@@ -419,7 +419,7 @@ if __name__ == "__main__":
 
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 def test_a_study_resumes_after_its_process_is_killed(tmp_path, played):
-    status = subprocess.run([sys.executable, "-c", _KILLED_STUDY, tmp_path]).returncode
+    status = subprocess.run([sys.executable, "-c", _KILLED_STUDY, tmp_path, "be killed"]).returncode
     assert status == -signal.SIGKILL
     exec(_KILLED_STUDY, script := {"__name__": "resuming"})
     resumed = bb.simulate(*script["build"](), rounds=30, runs=2, checkpoint=tmp_path)
