@@ -47,11 +47,6 @@ def pytest_runtest_makereport(item):
     return _skipped_if_lacking((yield), item)
 
 
-def pytest_collection_modifyitems(items):
-    """The portability checks take longest, so a worker starts on them at once."""
-    items.sort(key=lambda item: item.path.name != "test_portability.py")
-
-
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     if request.param == "cpu":

@@ -33,21 +33,22 @@ def report(check):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-@pytest.mark.parametrize(
-    "check", [pytest.param("ptx", marks=pytest.mark.slow), "simulator", "pretend"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("check", ["ptx", "simulator", "pretend"])
 def test_every_scenario_passes(check):
     failures = [f"{n}: {why}" for n, why in report(check)["failures"].items() if n in SCENARIOS]
     if failures:
         pytest.fail("\n".join(failures), pytrace=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MISTAKES)
 def test_the_checks_catch(name):
     _, check, message = MISTAKES[name]
     assert message in report(check)["failures"].get(name, "")
 
 
+@pytest.mark.slow
 def test_every_routine_is_reached_by_a_scenario():
     routines = {
         f"{path.relative_to(PACKAGE)}: {node.name}"
