@@ -48,9 +48,13 @@ class Guide(NamedTuple):
     def standardised(self, points: np.ndarray) -> np.ndarray:
         """The inverse of `place`, for [n, D]."""
         offsets = (points - self.centre).T
-        return (
-            offsets / self.factor if self.is_diagonal else np.linalg.solve(self.factor, offsets)
-        ).T
+        if self.is_diagonal:
+            return (offsets / self.factor).T
+        try:
+            return np.linalg.solve(self.factor, offsets).T
+        except np.linalg.LinAlgError:
+            # An improper density stretches a guide without end, which the chains go on to report.
+            return np.linalg.lstsq(self.factor, offsets)[0].T
 
     def pulled_back(self, grads: np.ndarray) -> np.ndarray:
         """Gradients [n, D] with respect to z, from those with respect to the points."""

@@ -281,7 +281,9 @@ def test_a_failed_fit_in_one_run_changes_no_run():
     assert policy.t == 2
 
 
-def test_a_fit_that_cannot_converge_warns(monkeypatch):
+@pytest.mark.filterwarnings("error:.*not converged")
+@pytest.mark.parametrize("seed", [0, 3, 7])
+def test_a_fit_that_cannot_converge_warns(monkeypatch, seed):
     monkeypatch.setattr("bayesband.posteriors.pyro.mcmc._BLOCKS", (8, 16))  # gives up sooner
 
     def model(arms, values):
@@ -289,8 +291,8 @@ def test_a_fit_that_cannot_converge_warns(monkeypatch):
         pyro.factor("unbounded", means.pow(4).sum())
         return means
 
-    with pytest.warns(RuntimeWarning, match="not converged"):
-        small(model, num_draws=128).update([0], [1.0])
+    with pytest.raises(RuntimeWarning, match="not converged"):
+        small(model, num_draws=128, seed=seed).update([0], [1.0])
 
 
 def also(extra):
