@@ -39,6 +39,11 @@ def blaming(path: PathLike) -> Iterator[None]:
         yield
     except NotAsSaved as error:
         raise ValueError(str(error)) from None
+    except ModuleNotFoundError as error:
+        raise ValueError(
+            f"{path} needs {error.name}, which is not installed; install the release of that "
+            "library with which the file was saved"
+        ) from error
     except KeyError as error:
         raise damaged(path, f"{error} is missing or unknown") from error
     except (ValueError, TypeError, LookupError, AttributeError, RuntimeError) as error:

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from bayesband.saving.writer import save
 
 RELEASED = json.loads(EXPECTED.read_text())
 NUMBERS = {"belief", "next belief", "predicted"}
+NEW_PRIORS = "botorch.models.utils.priors"
 
 # These hold what they held, and go on under a better rule than the release's.
 IMPROVED = {"replicated", "learned-linear", "linear-contexts"}
@@ -49,8 +51,20 @@ def test_a_released_file_opens_whole_and_continues(name, tmp_path):
     assert_as_released(name, saved_examples.load(name, tmp_path / "again.bb"))
 
 
+def skip_if_too_new(name):
+    if name == "tasks":
+        pytest.importorskip(NEW_PRIORS, reason="the file holds a prior of BoTorch 0.18")
+
+
+def test_a_file_from_a_newer_library_names_what_is_missing(monkeypatch):
+    monkeypatch.setitem(sys.modules, NEW_PRIORS, None)
+    with pytest.raises(ValueError, match=r"needs botorch\.models\..*not installed"):
+        saved_examples.load("tasks")
+
+
 @pytest.mark.parametrize("name", LATER)
 def test_a_later_file_opens_whole(name):
+    skip_if_too_new(name)
     seen = held(saved_examples.load(name))
     assert seen.keys() == RELEASED[name].keys()
     for key, expected in RELEASED[name].items():
@@ -106,6 +120,7 @@ def test_the_table_leads_to_each_class_and_parameter(name):
 
 @pytest.mark.parametrize("name", EXAMPLES | LATER)
 def test_what_is_written_has_the_released_keys_and_no_others_than_the_tables(name, tmp_path):
+    skip_if_too_new(name)
     saved_examples.load(name).save(tmp_path / "again.bb")
     pairs = zip(entries(FOLDER / f"{name}-v1.bb"), entries(tmp_path / "again.bb"), strict=True)
     for old, new in pairs:
