@@ -281,9 +281,8 @@ def test_a_failed_fit_in_one_run_changes_no_run():
     assert policy.t == 2
 
 
-@pytest.mark.filterwarnings("error:.*not converged")
-@pytest.mark.parametrize("seed", [0, 3, 7])
-def test_a_fit_that_cannot_converge_warns(monkeypatch, seed):
+@pytest.fixture
+def improper(monkeypatch):
     monkeypatch.setattr("bayesband.posteriors.pyro.mcmc._BLOCKS", (8, 16))  # gives up sooner
 
     def model(arms, values):
@@ -291,8 +290,19 @@ def test_a_fit_that_cannot_converge_warns(monkeypatch, seed):
         pyro.factor("unbounded", means.pow(4).sum())
         return means
 
+    return model
+
+
+def test_a_fit_that_cannot_converge_warns(improper):
+    with pytest.warns(RuntimeWarning, match="not converged"):
+        small(improper, num_draws=128).update([0], [1.0])
+
+
+@pytest.mark.filterwarnings("error:.*not converged")
+@pytest.mark.parametrize("seed", [3, 7])
+def test_a_guide_that_became_singular_is_reported_as_not_converged(improper, seed):
     with pytest.raises(RuntimeWarning, match="not converged"):
-        small(model, num_draws=128, seed=seed).update([0], [1.0])
+        small(improper, num_draws=128, seed=seed)
 
 
 def also(extra):
